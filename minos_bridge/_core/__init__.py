@@ -1,0 +1,1 @@
+"""What the Minos and the upstream types both need. Nothing here is public."""

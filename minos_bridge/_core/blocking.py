@@ -1,0 +1,104 @@
+"""Runs the async logic for callers that block."""
+
+import asyncio
+import atexit
+import contextlib
+import contextvars
+import os
+import selectors
+import threading
+from collections.abc import Coroutine
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+# A blocking call borrows an idle loop and runs it on the calling thread. The loops outlive the calls, and so do
+# the connections opened on them; and since no loop belongs to a thread, a thread that ends leaves nothing behind.
+_idle: list[asyncio.AbstractEventLoop] = []
+
+
+def run(call: Coroutine[Any, Any, T]) -> T:
+    """Run a coroutine to its end, from any thread, even one whose own event loop is running."""
+    try:
+        loop = _idle.pop()
+    except IndexError:
+        loop = _new_loop()
+    return _run_borrowed(loop, call)
+
+
+def run_if_idle(loop: asyncio.AbstractEventLoop, call: Coroutine[Any, Any, object]) -> bool:
+    """Run a coroutine on one of the blocking calls' loops. False, with nothing run, if that loop is not idle here."""
+    try:
+        _idle.remove(loop)
+    except ValueError:
+        return False
+    _run_borrowed(loop, call)
+    return True
+
+
+def _new_loop() -> asyncio.AbstractEventLoop:
+    # An epoll object is shared with a forked child, whose clean-up would then unregister the parent's sockets.
+    if hasattr(selectors, "PollSelector"):
+        return asyncio.SelectorEventLoop(selectors.PollSelector())
+    return asyncio.new_event_loop()
+
+
+def _run_borrowed(loop: asyncio.AbstractEventLoop, call: Coroutine[Any, Any, T]) -> T:
+    task = loop.create_task(call)
+    if asyncio._get_running_loop() is None:
+        return _drive(loop, task)
+    outcome: Future[T] = Future()
+
+    def beside() -> None:
+        try:
+            outcome.set_result(_drive(loop, task))
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=contextvars.copy_context().run, args=(beside,), daemon=True).start()
+    try:
+        return outcome.result()
+    finally:
+        if not outcome.done():  # Ctrl-C reached the waiting thread
+            loop.call_soon_threadsafe(task.cancel)
+
+
+def _drive(loop: asyncio.AbstractEventLoop, task: asyncio.Task[T]) -> T:
+    process = os.getpid()
+    try:
+        return loop.run_until_complete(task)
+    finally:
+        if not task.done():  # Ctrl-C: let the call give its connection back
+            task.cancel()
+            with contextlib.suppress(Exception, asyncio.CancelledError):
+                loop.run_until_complete(task)
+        if process == os.getpid():
+            _idle.append(loop)
+
+
+def abandon(inherited: object) -> None:
+    """Keep a forked child from ever finalising what it inherited: closing it would disturb the parent's use of it."""
+    import ctypes
+
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(inherited))
+
+
+def _abandon_loops() -> None:
+    if _idle:
+        abandon(_idle.copy())
+        _idle.clear()
+
+
+@atexit.register
+def _close_loops() -> None:
+    while _idle:
+        loop = _idle.pop()
+        for task in asyncio.all_tasks(loop):
+            task.cancel()
+        loop.run_until_complete(loop.shutdown_asyncgens())
+        loop.close()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_abandon_loops)

@@ -1,0 +1,88 @@
+"""One resource, such as a connection pool, for each event loop that a client is used on."""
+
+import asyncio
+import contextlib
+import os
+import weakref
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from typing import Any, Generic, TypeVar
+
+from . import blocking
+
+T = TypeVar("T")
+
+_all: "weakref.WeakSet[PerLoop[Any]]" = weakref.WeakSet()
+
+
+class PerLoop(Generic[T]):
+    """Opens a resource at its first use on a loop, and closes it with that loop or in `aclose`.
+
+    A forked child starts with none, so it never shares a socket with its parent.
+    """
+
+    def __init__(self, open_one: Callable[[], T], close_one: Callable[[T], Awaitable[object]]) -> None:
+        self._open_one = open_one
+        self._close_one = close_one
+        self._open: dict[asyncio.AbstractEventLoop, tuple[T, AsyncGenerator[None, None]]] = {}
+        _all.add(self)
+
+    def get(self) -> T:
+        """The running loop's resource."""
+        loop = asyncio.get_running_loop()
+        entry = self._open.get(loop)
+        if entry is None:
+            for other in list(self._open):
+                if other.is_closed():  # closed by hand, without `shutdown_asyncgens`
+                    self._open.pop(other, None)
+            resource = self._open_one()
+            keeper = _keep(weakref.ref(self), loop, resource, self._close_one)
+            with contextlib.suppress(StopIteration):
+                keeper.asend(None).send(None)
+            entry = self._open[loop] = resource, keeper
+        return entry[0]
+
+    async def aclose(self) -> None:
+        """Close every resource, each on its own loop. A loop that is busy elsewhere does so at its next turn."""
+        here = asyncio.get_running_loop()
+        for loop in list(self._open):
+            entry = self._open.pop(loop, None)
+            if entry is None:
+                continue
+            closing = _finish(entry[1])
+            if loop is here:
+                await closing
+            elif not blocking.run_if_idle(loop, closing):
+                try:
+                    asyncio.run_coroutine_threadsafe(closing, loop)
+                except RuntimeError:  # that loop is closed
+                    closing.close()
+
+
+async def _keep(
+    owner: "weakref.ref[PerLoop[T]]",
+    loop: asyncio.AbstractEventLoop,
+    resource: T,
+    close_one: Callable[[T], Awaitable[object]],
+) -> AsyncGenerator[None, None]:
+    """A loop has no close hook, but it finishes its async generators when it shuts down or they are dropped."""
+    try:
+        yield
+    finally:
+        if (per_loop := owner()) is not None and per_loop._open.get(loop, (None,))[0] is resource:
+            del per_loop._open[loop]
+        await close_one(resource)
+
+
+async def _finish(keeper: AsyncGenerator[None, None]) -> None:
+    await keeper.aclose()
+
+
+def _abandon_all() -> None:
+    for per_loop in list(_all):
+        if per_loop._open:
+            blocking.abandon(per_loop._open)
+            per_loop._open = {}
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_abandon_all)

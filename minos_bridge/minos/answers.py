@@ -1,0 +1,173 @@
+"""The answer to each kind of question."""
+
+from collections.abc import Iterable, Mapping
+from enum import StrEnum
+from math import isfinite
+from typing import Any, ClassVar, TypeAlias, final
+
+from .._core.checks import Distribution, distribution, flag, integer, number, sequence, text, unit
+from .._core.frozen import EMPTY, properties
+from .._core.value import Value, names_only, value
+from .questions import QuestionKind
+
+
+class ProbabilitySource(StrEnum):
+    """How probabilities were made, strongest first: by the model, from token log probabilities, or stated in text."""
+
+    MODEL = "model"
+    LOGPROBS = "logprobs"
+    VERBALIZED = "verbalized"
+
+
+_MODEL = ProbabilitySource.MODEL
+
+
+@final
+@value
+class NoulAnswer(Value):
+    """The probability that the answer is yes."""
+
+    kind: ClassVar = QuestionKind.NOUL
+    probability: float
+    source: ProbabilitySource
+    extensions: Mapping[str, Any] = names_only()
+
+    def __new__(
+        cls, probability: float, *, source: ProbabilitySource = _MODEL, extensions: Mapping[str, Any] | None = None
+    ) -> "NoulAnswer":
+        self = cls._draft()
+        self.probability = unit(probability, "probability")
+        self.source = source if source is _MODEL else ProbabilitySource(source)
+        self.extensions = EMPTY if extensions is None else properties(extensions, "extensions")
+        self.__class__ = cls
+        return self
+
+    @property
+    def value(self) -> bool:
+        """Yes from a probability of 0.5."""
+        return self.probability >= 0.5
+
+    @property
+    def certainty(self) -> float:
+        """The probability of the likelier side, which escalation compares with its threshold."""
+        return max(self.probability, 1.0 - self.probability)
+
+
+@final
+@value
+class ChoiceAnswer(Value):
+    """The option chosen, which need not be the most probable one, and each option's probability in option order.
+
+    With no `confidence`, the chosen option's probability stands in and `confidence_assumed` is set.
+    """
+
+    kind: ClassVar = QuestionKind.CHOICE
+    choice: str
+    probabilities: Mapping[str, float]
+    confidence: float
+    confidence_assumed: bool
+    source: ProbabilitySource
+    extensions: Mapping[str, Any] = names_only()
+
+    def __new__(
+        cls,
+        choice: str,
+        probabilities: Mapping[str, float],
+        confidence: float | None = None,
+        *,
+        confidence_assumed: bool = False,
+        source: ProbabilitySource = _MODEL,
+        extensions: Mapping[str, Any] | None = None,
+    ) -> "ChoiceAnswer":
+        self = cls._draft()
+        if type(probabilities) is not Distribution:
+            probabilities = distribution(probabilities, "probabilities")
+        self.probabilities = probabilities
+        self.choice = choice = choice if type(choice) is str else text(choice, "choice")
+        if choice not in probabilities:
+            raise ValueError("choice is not one of the keys of probabilities.")
+        self.confidence = probabilities[choice] if confidence is None else unit(confidence, "confidence")
+        self.confidence_assumed = confidence is None or (
+            confidence_assumed is not False and flag(confidence_assumed, "confidence_assumed")
+        )
+        self.source = source if source is _MODEL else ProbabilitySource(source)
+        self.extensions = EMPTY if extensions is None else properties(extensions, "extensions")
+        self.__class__ = cls
+        return self
+
+    @property
+    def certainty(self) -> float:
+        """The confidence, which escalation compares with its threshold."""
+        return self.confidence
+
+    def _key(self) -> object:
+        return ChoiceAnswer._compared(self), *self.probabilities
+
+
+@final
+@value
+class ScoreAnswer(Value):
+    """The mean level as the provider reported it, and each level's probability, lowest first.
+
+    `level` defaults to the most probable one, the lower on a tie. With no `confidence`, the greatest probability
+    stands in and `confidence_assumed` is set.
+    """
+
+    kind: ClassVar = QuestionKind.SCORE
+    expected: float
+    probabilities: tuple[float, ...]
+    confidence: float
+    level: int
+    confidence_assumed: bool
+    source: ProbabilitySource
+    extensions: Mapping[str, Any] = names_only()
+
+    def __new__(
+        cls,
+        expected: float,
+        probabilities: Iterable[float],
+        confidence: float | None = None,
+        *,
+        level: int | None = None,
+        confidence_assumed: bool = False,
+        source: ProbabilitySource = _MODEL,
+        extensions: Mapping[str, Any] | None = None,
+    ) -> "ScoreAnswer":
+        self = cls._draft()
+        self.expected = expected if type(expected) is float else number(expected, "expected")
+        if not isfinite(expected):
+            raise ValueError("expected must be a finite number.")
+        values = probabilities if type(probabilities) is tuple else sequence(probabilities, "probabilities")
+        for each in values:
+            if not (type(each) is float and 0.0 <= each <= 1.0):
+                values = tuple([unit(p, "Each of probabilities") for p in values])
+                break
+        if not values:
+            raise ValueError("probabilities is empty.")
+        self.probabilities = values
+        self.level = values.index(max(values)) if level is None else integer(level, "level")
+        if level is not None and not 0 <= level < len(values):
+            raise ValueError("level is not the position of one of the levels.")
+        self.confidence = max(values) if confidence is None else unit(confidence, "confidence")
+        self.confidence_assumed = confidence is None or (
+            confidence_assumed is not False and flag(confidence_assumed, "confidence_assumed")
+        )
+        self.source = source if source is _MODEL else ProbabilitySource(source)
+        self.extensions = EMPTY if extensions is None else properties(extensions, "extensions")
+        self.__class__ = cls
+        return self
+
+    @property
+    def normalized(self) -> float:
+        """`expected` on a scale from 0 to 1; 0 when there is one level."""
+        last = len(self.probabilities) - 1
+        return min(1.0, max(0.0, self.expected / last)) if last else 0.0
+
+    @property
+    def certainty(self) -> float:
+        """The confidence, which escalation compares with its threshold."""
+        return self.confidence
+
+
+Answer: TypeAlias = NoulAnswer | ChoiceAnswer | ScoreAnswer
+"""Any answer."""

@@ -1,0 +1,125 @@
+"""A response: one answer for each question, and what the provider said about the call."""
+
+from collections.abc import Mapping
+from typing import Any, TypeVar, final
+
+from .._core.checks import flag, text, wrong_type
+from .._core.frozen import EMPTY, FrozenDict, properties
+from .._core.value import Value, names_only, value
+from .answers import Answer, ChoiceAnswer, NoulAnswer, ProbabilitySource, ScoreAnswer
+from .path import DecisionPath
+from .questions import Choice, Noul, Question, QuestionSet, Score
+from .usage import DecisionUsage, reported
+
+A = TypeVar("A", NoulAnswer, ChoiceAnswer, ScoreAnswer)
+
+
+@final
+@value
+class DecisionResponse(Value):
+    """The answers by key, in question order. `response[key]` is one of them.
+
+    `id` is the provider's id for the response, `upstream_provider` the host that an aggregator routed the call
+    to, and `path` is set by the escalation and fallback stages.
+    """
+
+    questions: QuestionSet
+    answers: Mapping[str, Answer]
+    model: str | None
+    id: str | None
+    usage: DecisionUsage | None
+    upstream_provider: str | None
+    is_cached: bool
+    path: DecisionPath | None
+    extensions: Mapping[str, Any] = names_only()
+
+    def __new__(
+        cls,
+        questions: Mapping[str, Question],
+        answers: Mapping[str, Answer],
+        *,
+        model: str | None = None,
+        id: str | None = None,
+        usage: DecisionUsage | None = None,
+        upstream_provider: str | None = None,
+        is_cached: bool = False,
+        path: DecisionPath | None = None,
+        extensions: Mapping[str, Any] | None = None,
+    ) -> "DecisionResponse":
+        self = cls._draft()
+        self.questions = questions = questions if type(questions) is QuestionSet else QuestionSet(questions)
+        self.answers = _fitted(questions, answers)
+        self.model = None if model is None else text(model, "model")
+        self.id = None if id is None else text(id, "id")
+        self.usage = None if usage is None else reported(usage)
+        self.upstream_provider = None if upstream_provider is None else text(upstream_provider, "upstream_provider")
+        self.is_cached = is_cached is not False and flag(is_cached, "is_cached")
+        if path is not None:
+            if type(path) is not DecisionPath:
+                raise wrong_type(path, "path", "a DecisionPath")
+            if [route.key for route in path.routes] != [*self.answers]:
+                raise ValueError("A path needs one route for each question, in question order.")
+        self.path = path
+        self.extensions = EMPTY if extensions is None else properties(extensions, "extensions")
+        self.__class__ = cls
+        return self
+
+    def __getitem__(self, key: str) -> Any:
+        """The answer to one question. `nouls`, `choices` and `scores` give the same with its type."""
+        return self.answers[key]
+
+    __iter__ = None  # `__getitem__` alone would make `for` and `in` ask for key 0
+
+    def __contains__(self, key: object) -> bool:
+        return key in self.answers
+
+    def _of(self, kind: type[A]) -> dict[str, A]:
+        return {key: answer for key, answer in self.answers.items() if isinstance(answer, kind)}
+
+    @property
+    def nouls(self) -> Mapping[str, NoulAnswer]:
+        """The yes/no answers by key."""
+        return self._of(NoulAnswer)
+
+    @property
+    def choices(self) -> Mapping[str, ChoiceAnswer]:
+        """The Choice answers by key."""
+        return self._of(ChoiceAnswer)
+
+    @property
+    def scores(self) -> Mapping[str, ScoreAnswer]:
+        """The Score answers by key."""
+        return self._of(ScoreAnswer)
+
+    @property
+    def source(self) -> ProbabilitySource:
+        """The weakest source among the answers."""
+        sources = {answer.source for answer in self.answers.values()}
+        return next((each for each in reversed(ProbabilitySource) if each in sources), ProbabilitySource.MODEL)
+
+
+def _fitted(questions: QuestionSet, answers: Mapping[str, Answer]) -> FrozenDict[Answer]:
+    """The answers in question order, each checked against its question."""
+    if not isinstance(answers, (dict, Mapping)):
+        raise wrong_type(answers, "answers", "a mapping from key to answer")
+    ordered: dict[str, Answer] = {}
+    for key, question in questions.items():
+        answer = answers.get(key)
+        if type(answer) is NoulAnswer and type(question) is Noul:
+            pass
+        elif type(answer) is ChoiceAnswer and type(question) is Choice:
+            if [*answer.probabilities] != [*question.options]:
+                if answer.probabilities.keys() != question.options.keys():
+                    raise ValueError(f"The answer to {key!r} needs one probability for each option, and no other.")
+                answer = answer.replace(probabilities={name: answer.probabilities[name] for name in question.options})
+        elif type(answer) is ScoreAnswer and type(question) is Score:
+            if len(answer.probabilities) != len(question.levels):
+                raise ValueError(f"The answer to {key!r} needs one probability for each level.")
+        elif answer is None:
+            raise ValueError(f"Question {key!r} has no answer.")
+        else:
+            raise ValueError(f"The answer to {key!r} must be a {type(question).__name__}Answer.")
+        ordered[key] = answer
+    if len(ordered) != len(answers):
+        raise ValueError("There is an answer to a question that is not in the set.")
+    return FrozenDict(ordered)

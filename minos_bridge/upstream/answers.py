@@ -1,0 +1,201 @@
+"""The upstream answers. Each checks its numbers against the precision that it declares."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, ClassVar, TypeAlias, TypeVar, final
+
+from .._core.checks import Distribution, distribution, number, sequence, wrong_type
+from .._core.frozen import EMPTY, properties
+from .._core.value import Value, derived, diagnostic, names_only, stands_for, value
+from .errors import DecisionProtocolException
+from .precision import DecisionPrecision, check_distribution, check_score
+from .questions import DecisionKind, required_text
+
+_HIGH = DecisionPrecision.HIGH_PRECISION
+
+
+@final
+@value
+class DecisionProbability(Value):
+    """The probability of one candidate or level. The answer that it is given to checks the value."""
+
+    id: str
+    value: float
+
+    def __new__(cls, id: str, value: float) -> "DecisionProbability":
+        self = cls._draft()
+        self.id = required_text(id, "id")
+        self.value = number(value, "value")
+        self.__class__ = cls
+        return self
+
+
+Probabilities: TypeAlias = Iterable[DecisionProbability] | Mapping[str, float]
+
+
+class DecisionAnswer(Value):
+    """A binary, a choice or a score answer. `raw_representation` is for diagnostics and is outside equality."""
+
+    __slots__ = ()
+    kind: ClassVar[DecisionKind]
+    question_id: str
+    precision: DecisionPrecision
+    raw_representation: object
+    additional_properties: Mapping[str, Any] | None
+
+    def __init_subclass__(cls) -> None:
+        if not cls.__module__.startswith(("minos_bridge.upstream.", "minos_bridge._core.")):
+            raise TypeError("DecisionAnswer is closed to its three kinds.")
+
+    def _key(self) -> object:
+        return type(self)._compared(self), self.additional_properties or EMPTY, *getattr(self, "distribution", ())
+
+
+A = TypeVar("A", bound=DecisionAnswer)
+
+
+def _start(cls: type[A], question_id: str, precision: int, raw: object, additional: Mapping[str, Any] | None) -> A:
+    self = cls._draft()
+    self.question_id = required_text(question_id, "question_id")
+    self.precision = precision if type(precision) is DecisionPrecision else DecisionPrecision(precision)
+    self.raw_representation = raw
+    self.additional_properties = None if additional is None else properties(additional, "additional_properties")
+    return self
+
+
+def _distribution(given: Probabilities) -> Distribution:
+    if isinstance(given, (dict, Mapping)):
+        by_id = {required_text(id, "A probability's id"): each for id, each in given.items()}
+    else:
+        entries = sequence(given, "probabilities")
+        by_id = {}
+        for entry in entries:
+            if entry is None:
+                raise DecisionProtocolException("A probability is missing.")
+            if type(entry) is not DecisionProbability:
+                raise wrong_type(entry, "Each of probabilities", "a DecisionProbability")
+            by_id[entry.id] = entry.value
+        if len(by_id) != len(entries):
+            raise DecisionProtocolException("An id is repeated among the probabilities.")
+    try:
+        return distribution(by_id, "the probabilities")
+    except ValueError as error:
+        raise DecisionProtocolException(str(error)) from None
+
+
+def _pairs(by_id: Mapping[str, float]) -> tuple[DecisionProbability, ...]:
+    return tuple(map(DecisionProbability, by_id, by_id.values()))
+
+
+@final
+@value
+class BinaryDecisionAnswer(DecisionAnswer):
+    """The probability that the answer is yes."""
+
+    kind: ClassVar = DecisionKind.BINARY
+    question_id: str
+    true_probability: float
+    precision: DecisionPrecision
+    raw_representation: object = diagnostic()
+    additional_properties: Mapping[str, Any] | None = names_only(compare=False)
+
+    def __new__(
+        cls,
+        question_id: str,
+        true_probability: float,
+        precision: DecisionPrecision = _HIGH,
+        raw_representation: object = None,
+        additional_properties: Mapping[str, Any] | None = None,
+    ) -> "BinaryDecisionAnswer":
+        self = _start(cls, question_id, precision, raw_representation, additional_properties)
+        self.true_probability = number(true_probability, "true_probability")
+        if not 0.0 <= true_probability <= 1.0:
+            raise DecisionProtocolException("The probability is not a number from 0 to 1.")
+        self.__class__ = cls
+        return self
+
+
+@final
+@value
+class ChoiceDecisionAnswer(DecisionAnswer):
+    """The selected candidate and each candidate's probability, given as pairs or as a mapping by id.
+
+    `probabilities` reads them as pairs, and `distribution` as a mapping.
+    """
+
+    kind: ClassVar = DecisionKind.CHOICE
+    question_id: str
+    selected_candidate_id: str
+    distribution: Mapping[str, float] = stands_for("probabilities")
+    precision: DecisionPrecision
+    raw_representation: object = diagnostic()
+    additional_properties: Mapping[str, Any] | None = names_only(compare=False)
+
+    def __new__(
+        cls,
+        question_id: str,
+        selected_candidate_id: str,
+        probabilities: Probabilities,
+        precision: DecisionPrecision = _HIGH,
+        raw_representation: object = None,
+        additional_properties: Mapping[str, Any] | None = None,
+    ) -> "ChoiceDecisionAnswer":
+        self = _start(cls, question_id, precision, raw_representation, additional_properties)
+        self.selected_candidate_id = selected = required_text(selected_candidate_id, "selected_candidate_id")
+        self.distribution = by_id = (
+            probabilities if type(probabilities) is Distribution else _distribution(probabilities)
+        )
+        if not by_id:
+            raise DecisionProtocolException("A choice answer needs at least one probability.")
+        check_distribution(by_id.values(), precision)
+        if selected not in by_id:
+            raise DecisionProtocolException("The selected candidate is not among the probabilities.")
+        self.__class__ = cls
+        return self
+
+    @property
+    def probabilities(self) -> tuple[DecisionProbability, ...]:
+        """Each candidate's probability, in candidate order."""
+        return _pairs(self.distribution)
+
+
+@final
+@value
+class ScoreDecisionAnswer(DecisionAnswer):
+    """The provider's own score, if it gave one, and each level's probability, as pairs or as a mapping by id.
+
+    `expected_score` is the mean level, worked out from the probabilities. `distribution` reads them as a mapping.
+    """
+
+    kind: ClassVar = DecisionKind.SCORE
+    question_id: str
+    score: float | None
+    distribution: Mapping[str, float] = stands_for("probabilities")
+    precision: DecisionPrecision
+    raw_representation: object = diagnostic()
+    additional_properties: Mapping[str, Any] | None = names_only(compare=False)
+    expected_score: float = derived()
+
+    def __new__(
+        cls,
+        question_id: str,
+        score: float | None,
+        probabilities: Probabilities,
+        precision: DecisionPrecision = _HIGH,
+        raw_representation: object = None,
+        additional_properties: Mapping[str, Any] | None = None,
+    ) -> "ScoreDecisionAnswer":
+        self = _start(cls, question_id, precision, raw_representation, additional_properties)
+        self.score = score = None if score is None else number(score, "score")
+        self.distribution = by_id = (
+            probabilities if type(probabilities) is Distribution else _distribution(probabilities)
+        )
+        if len(by_id) < 2:
+            raise DecisionProtocolException("A score answer needs at least two probabilities.")
+        self.expected_score = check_score(score, by_id.values(), precision)
+        self.__class__ = cls
+        return self
+
+    @property
+    def probabilities(self) -> tuple[DecisionProbability, ...]:
+        """Each level's probability, lowest level first."""
+        return _pairs(self.distribution)

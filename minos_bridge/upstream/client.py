@@ -1,0 +1,78 @@
+"""The base class of every upstream client, and what one says about itself."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from typing import TypeVar, final
+
+from .._core import blocking
+from .._core.checks import optional_text
+from .._core.closing import Closeable
+from .._core.value import Value, value
+from .options import DecisionOptions
+from .questions import DecisionKind, DecisionQuestion, DecisionRequest
+from .response import DecisionResponse
+
+S = TypeVar("S")
+
+
+@final
+@value
+class DecisionClientMetadata(Value):
+    """The provider behind a client. `supported_kinds` None means unknown; an empty one means none."""
+
+    provider_name: str | None
+    provider_uri: str | None
+    default_model_id: str | None
+    supported_kinds: tuple[DecisionKind, ...] | None
+
+    def __new__(
+        cls,
+        provider_name: str | None = None,
+        provider_uri: str | None = None,
+        default_model_id: str | None = None,
+        supported_kinds: Iterable[DecisionKind] | None = None,
+    ) -> "DecisionClientMetadata":
+        self = cls._draft()
+        self.provider_name = optional_text(provider_name, "provider_name")
+        self.provider_uri = optional_text(provider_uri, "provider_uri")
+        self.default_model_id = optional_text(default_model_id, "default_model_id")
+        self.supported_kinds = (
+            None if supported_kinds is None else (*dict.fromkeys(map(DecisionKind, supported_kinds)),)
+        )
+        self.__class__ = cls
+        return self
+
+
+class DecisionClient(Closeable, ABC):
+    """A client of the upstream API.
+
+    A subclass writes `get_response`, may set `metadata`, and frees what it holds in `aclose`.
+    """
+
+    metadata: DecisionClientMetadata | None = None
+    """The provider behind this client, if it says."""
+
+    @abstractmethod
+    async def get_response(self, request: DecisionRequest, options: DecisionOptions | None = None) -> DecisionResponse:
+        """Answer the request. A failed call raises `DecisionClientException` or `DecisionProtocolException`."""
+
+    def get_response_sync(self, request: DecisionRequest, options: DecisionOptions | None = None) -> DecisionResponse:
+        """`get_response`, for blocking code."""
+        return blocking.run(self.get_response(request, options))
+
+    async def ask(
+        self, state: object, questions: Iterable[DecisionQuestion], options: DecisionOptions | None = None
+    ) -> DecisionResponse:
+        """Build the request, call once, and check that the response is to that request."""
+        request = DecisionRequest(state, questions)
+        response = await self.get_response(request, options)
+        response.validate_against(request)
+        return response
+
+    def get_service(self, service_type: type[S], key: object = None) -> S | None:
+        """An object of exactly that type, for that key, or None."""
+        if key is None:
+            for service in (self, self.metadata):
+                if type(service) is service_type:
+                    return service
+        return None

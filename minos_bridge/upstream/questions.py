@@ -1,0 +1,193 @@
+"""The upstream questions and request."""
+
+from collections.abc import Iterable
+from enum import IntEnum
+from typing import Any, ClassVar, Self, TypeVar, final
+
+from .._core.checks import is_blank, sequence_of, text
+from .._core.jsons import EncodedJson
+from .._core.value import Value, derived, stands_for, value
+
+
+class DecisionKind(IntEnum):
+    """Which of the three kinds a question or an answer is."""
+
+    BINARY = 0
+    CHOICE = 1
+    SCORE = 2
+
+
+def required_text(given: object, name: str) -> str:
+    """Text that is not blank."""
+    result = given if type(given) is str and given.isascii() else text(given, name)
+    if (not result or result.isspace()) and is_blank(result):
+        raise ValueError(f"{name} must not be blank.")
+    return result
+
+
+class _Described(Value):
+    __slots__ = ()
+
+    def __new__(cls, id: str, description: str) -> Self:
+        self: Any = cls._draft()
+        self.id = required_text(id, "id")
+        self.description = required_text(description, "description")
+        self.__class__ = cls
+        return self  # type: ignore[no-any-return]
+
+
+@final
+@value
+class DecisionCandidate(_Described):
+    """One option of a choice question."""
+
+    id: str
+    description: str
+
+
+@final
+@value
+class DecisionScoreLevel(_Described):
+    """One level of a score question."""
+
+    id: str
+    description: str
+
+
+class DecisionQuestion(Value):
+    """A binary, a choice or a score question. There is no other kind."""
+
+    __slots__ = ()
+    kind: ClassVar[DecisionKind]
+    id: str
+    instructions: str
+
+    def __init_subclass__(cls) -> None:
+        if not cls.__module__.startswith(("minos_bridge.upstream.", "minos_bridge._core.")):
+            raise TypeError("DecisionQuestion is closed to its three kinds.")
+
+
+Q = TypeVar("Q", bound=DecisionQuestion)
+
+
+def _start(cls: type[Q], id: str, instructions: str | None) -> Q:
+    self = cls._draft()
+    self.id = required_text(id, "id")
+    self.instructions = "" if instructions is None else text(instructions, "instructions")
+    return self
+
+
+T = TypeVar("T", DecisionCandidate, DecisionScoreLevel, DecisionQuestion)
+
+
+def _distinct(kind: type[T], given: Iterable[T], name: str, least: int) -> tuple[tuple[T, ...], tuple[str, ...]]:
+    items = sequence_of(kind, given, name)
+    if len(items) < least:
+        raise ValueError(f"{name} must hold at least {least}.")
+    ids = tuple([item.id for item in items])
+    if len(set(ids)) != len(ids):
+        raise ValueError(f"An id is repeated in {name}.")
+    return items, ids
+
+
+@final
+@value
+class BinaryDecisionQuestion(DecisionQuestion):
+    """A yes/no question. It needs instructions, or both descriptions."""
+
+    kind: ClassVar = DecisionKind.BINARY
+    id: str
+    instructions: str
+    true_description: str | None
+    false_description: str | None
+
+    def __new__(
+        cls,
+        id: str,
+        instructions: str | None = None,
+        true_description: str | None = None,
+        false_description: str | None = None,
+    ) -> "BinaryDecisionQuestion":
+        self = _start(cls, id, instructions)
+        if is_blank(self.instructions) and (true_description is None or false_description is None):
+            raise ValueError("A binary question needs instructions, or both descriptions.")
+        self.true_description = (
+            None if true_description is None else required_text(true_description, "true_description")
+        )
+        self.false_description = (
+            None if false_description is None else required_text(false_description, "false_description")
+        )
+        self.__class__ = cls
+        return self
+
+
+@final
+@value
+class ChoiceDecisionQuestion(DecisionQuestion):
+    """One candidate out of one or more. `ids` lists the candidates' ids."""
+
+    kind: ClassVar = DecisionKind.CHOICE
+    id: str
+    instructions: str
+    candidates: tuple[DecisionCandidate, ...]
+    ids: tuple[str, ...] = derived()
+
+    def __new__(
+        cls, id: str, instructions: str | None, candidates: Iterable[DecisionCandidate]
+    ) -> "ChoiceDecisionQuestion":
+        self = _start(cls, id, instructions)
+        self.candidates, self.ids = _distinct(DecisionCandidate, candidates, "candidates", 1)
+        self.__class__ = cls
+        return self
+
+
+@final
+@value
+class ScoreDecisionQuestion(DecisionQuestion):
+    """A place among two or more levels, lowest first. `ids` lists the levels' ids."""
+
+    kind: ClassVar = DecisionKind.SCORE
+    id: str
+    instructions: str
+    levels: tuple[DecisionScoreLevel, ...]
+    ids: tuple[str, ...] = derived()
+
+    def __new__(
+        cls, id: str, instructions: str | None, levels: Iterable[DecisionScoreLevel]
+    ) -> "ScoreDecisionQuestion":
+        self = _start(cls, id, instructions)
+        self.levels, self.ids = _distinct(DecisionScoreLevel, levels, "levels", 2)
+        self.__class__ = cls
+        return self
+
+
+class CheckedQuestions(tuple[DecisionQuestion, ...]):
+    """A request's questions. Another request takes them without checking them again."""
+
+    __slots__ = ()
+
+    @classmethod
+    def of(cls, questions: Iterable[DecisionQuestion]) -> "CheckedQuestions":
+        """One or more questions with distinct ids."""
+        return cls(_distinct(DecisionQuestion, questions, "questions", 1)[0])
+
+
+@final
+@value
+class DecisionRequest(Value):
+    """A state, which is any JSON value, a pydantic model or a dataclass, and one or more questions about it."""
+
+    encoded_state: EncodedJson = stands_for("state")
+    questions: tuple[DecisionQuestion, ...]
+
+    def __new__(cls, state: object, questions: Iterable[DecisionQuestion]) -> "DecisionRequest":
+        self = cls._draft()
+        self.encoded_state = state if type(state) is EncodedJson else EncodedJson(state, "The state")
+        self.questions = questions if type(questions) is CheckedQuestions else CheckedQuestions.of(questions)
+        self.__class__ = cls
+        return self
+
+    @property
+    def state(self) -> Any:
+        """A new copy of the JSON value."""
+        return self.encoded_state.value
