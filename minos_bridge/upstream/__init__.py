@@ -9,6 +9,7 @@ from .answers import (
 )
 from .client import DecisionClient, DecisionClientMetadata
 from .errors import DecisionClientException, DecisionProtocolException
+from .json_form import from_json, to_json
 from .options import DecisionOptions
 from .precision import DecisionPrecision
 from .properties import AdditionalProperties
@@ -49,4 +50,6 @@ __all__ = [
     "ScoreDecisionAnswer",
     "ScoreDecisionQuestion",
     "UsageDetails",
+    "from_json",
+    "to_json",
 ]
