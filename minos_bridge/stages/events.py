@@ -1,0 +1,43 @@
+"""What the stages log. Fields are names, counts and kinds: never a message, which may quote content."""
+
+import logging
+from contextvars import ContextVar
+from typing import NamedTuple
+
+LOGGER = logging.getLogger("Minos.DecisionClient")
+"""Where every stage logs, unless a logging stage around it was given another logger."""
+LOGGER.addHandler(logging.NullHandler())
+
+current_logger: ContextVar[logging.Logger] = ContextVar("minos_logger", default=LOGGER)
+
+
+class Event(NamedTuple):
+    """One kind of log record."""
+
+    id: int
+    name: str
+    level: int
+
+    def log(self, **fields: str | float | None) -> None:
+        """Log the fields that are not None, in the message and as attributes of the record."""
+        logger = current_logger.get()
+        if logger.isEnabledFor(self.level):
+            # `repr` keeps a line break or a terminal escape in a provider's model name or request id as text.
+            shown = " ".join(f"{name}={item!r}" for name, item in fields.items() if item is not None)
+            extra = {"event_id": self.id, "event_name": self.name, **fields}
+            logger.log(self.level, "%s %s", self.name, shown, extra=extra, stacklevel=2)
+
+
+EVALUATION_SUCCEEDED = Event(1001, "EvaluationSucceeded", logging.DEBUG)
+EVALUATION_FAILED = Event(1002, "EvaluationFailed", logging.WARNING)
+ATTEMPT_RETRYING = Event(1003, "AttemptRetrying", logging.WARNING)
+MODELS_LISTED = Event(1004, "ModelsListed", logging.DEBUG)
+MODELS_LIST_FAILED = Event(1005, "ModelsListFailed", logging.WARNING)
+UNEXPECTED_EXCEPTION = Event(1006, "UnexpectedException", logging.ERROR)
+ESCALATED = Event(1014, "Escalated", logging.INFO)
+ESCALATION_SKIPPED_FOR_TIME = Event(1015, "EscalationSkippedForTime", logging.INFO)
+ESCALATION_TARGET_FAILED = Event(1016, "EscalationTargetFailed", logging.WARNING)
+FALLBACK_STEP_FAILED = Event(1017, "FallbackStepFailed", logging.WARNING)
+FALLBACK_STEP_SKIPPED_FOR_TIME = Event(1018, "FallbackStepSkippedForTime", logging.INFO)
+FALLBACK_EXHAUSTED = Event(1019, "FallbackExhausted", logging.WARNING)
+FELL_BACK = Event(1020, "FellBack", logging.INFO)
