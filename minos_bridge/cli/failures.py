@@ -1,0 +1,54 @@
+"""How a command ends: the one place where an exception becomes a line on standard error and an exit status."""
+
+import io
+import os
+import sys
+from collections.abc import Callable
+
+from .terminal import say
+
+FAILED = 1
+"""The command ran, and a call, a check or the system failed."""
+BAD_INPUT = 2
+"""The arguments, an input file or the configuration are wrong."""
+INTERRUPTED = 130
+"""Ctrl-C, as a shell reports it."""
+PIPE_CLOSED = 141
+"""The reader of the output went away, as a shell reports it."""
+
+
+def reported(command: Callable[[], int]) -> int:
+    """Run a command. `ValueError`, `ImportError` and a missing file are bad input; a bug keeps its traceback."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        try:
+            return command()
+        finally:
+            sys.stdout.flush()
+    except SystemExit as finished:  # --help and --version
+        if isinstance(finished.code, str):
+            raise
+        return finished.code or 0
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except BrokenPipeError:
+        # Python flushes once more on exit, and would complain.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return PIPE_CLOSED
+    except (ValueError, ImportError) as error:
+        return _line(str(error), BAD_INPUT)
+    except OSError as error:
+        message = f"{error.filename}: {error.strerror}." if error.filename else str(error)
+        return _line(message, BAD_INPUT if isinstance(error, FileNotFoundError | IsADirectoryError) else FAILED)
+    except Exception as error:
+        from ..minos import DecisionError
+
+        if not isinstance(error, DecisionError):
+            raise
+        return _line(str(error) + (f" (request {error.request_id})" if error.request_id else ""), FAILED)
+
+
+def _line(message: str, status: int) -> int:
+    say(f"minos-bridge: {' '.join(message.split())}", sys.stderr)
+    return status
