@@ -7,7 +7,11 @@ from typing import Concatenate, ParamSpec, Self, TypeAlias, cast
 from .._core.checks import wrong_type
 from ..minos import DecisionClient, DecisionError, DecisionRequest, DecisionResponse
 from .delegating import DelegatingDecisionClient, minos_client
+from .escalation import EscalatingDecisionClient
+from .fallback import FallbackDecisionClient
+from .logs import LoggingDecisionClient
 from .retry import RetryingDecisionClient
+from .telemetry import OpenTelemetryDecisionClient
 
 P = ParamSpec("P")
 
@@ -46,6 +50,10 @@ class DecisionClientBuilder:
             self._factories.append(cast(Factory, factory))
         return self
 
+    use_open_telemetry = _adds(OpenTelemetryDecisionClient)
+    use_logging = _adds(LoggingDecisionClient)
+    use_escalation = _adds(EscalatingDecisionClient)
+    use_fallback = _adds(FallbackDecisionClient)
     use_retries = _adds(RetryingDecisionClient)
 
     def build(self) -> DecisionClient:

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 from .._core.checks import flag, integer, wrong_type
 from ..minos import DecisionClient, DecisionError, DecisionErrorKind, DecisionRequest, DecisionResponse, ModelInfo
 from . import events
-from .deadlines import evaluate_by, seconds, was_cut
+from .deadlines import evaluate_by, seconds
 from .delegating import DelegatingDecisionClient
 
 S = TypeVar("S")
@@ -148,7 +148,7 @@ class RetryingDecisionClient(DelegatingDecisionClient):
             return error
         events.ATTEMPT_RETRYING.log(
             attempt=retry,
-            error_kind="DeadlineExceeded" if was_cut(error) else error.kind.label,
+            error_kind=error.kind.label,
             status_code=error.status_code,
             retry_after=error.retry_after,
         )
