@@ -1,0 +1,136 @@
+"""The checks that every answer passes, whichever wire or SDK it came through. Nothing is clamped or recomputed."""
+
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
+from typing import Any
+
+from .._core.checks import distribution, unit
+from ..minos import (
+    Answer,
+    Choice,
+    ChoiceAnswer,
+    DecisionError,
+    DecisionErrorKind,
+    DecisionResponse,
+    Noul,
+    NoulAnswer,
+    QuestionFailure,
+    QuestionSet,
+    Score,
+    ScoreAnswer,
+)
+
+ROUNDING = 0.005
+"""How far each probability that a server sends may move the sum from 1: half a unit of the second decimal place."""
+
+_FLOAT_ERROR = 1e-6
+_NAMED_REFUSALS = 5
+
+
+def read_answers(
+    questions: QuestionSet, sent: object, noul_type: str = "noul", noul_member: str = "noul"
+) -> dict[str, Answer] | DecisionError:
+    """The answers in a parsed `answers` object of System One form, or a `Refused` or `InvalidResponse` error.
+
+    Dialects differ in what they call a yes/no answer and its probability. The error quotes nothing that was sent.
+    """
+    if type(sent) is not dict:
+        return invalid("The response holds no answers.")
+    answers: dict[str, Answer] = {}
+    try:
+        for key, question in questions.items():
+            members = sent.get(key)
+            if type(members) is not dict:
+                raise ValueError("it is missing." if members is None else "it is not an object.")
+            if members.get("type") != (noul_type if type(question) is Noul else question.kind):
+                raise ValueError(f"its type does not fit a {type(question).__name__} question.")
+            if isinstance(question, Noul):
+                answers[key] = NoulAnswer(unit(members.get(noul_member), noul_member))
+            elif isinstance(question, Choice):
+                answers[key] = _choice(question, members)
+            else:
+                answers[key] = _score(question, members)
+    except (TypeError, ValueError) as error:
+        declined = [each for each in questions if type(sent.get(each)) is dict and sent[each].get("type") == "refusal"]
+        return refused(declined) if declined else _unfit(key, error)
+    return answers
+
+
+def check_response(response: DecisionResponse) -> DecisionResponse | DecisionError:
+    """The response if its answers pass the checks of `read_answers` that their constructors leave open."""
+    try:
+        for key, answer in response.answers.items():  # noqa: B007 (the error names the key)
+            if isinstance(answer, ChoiceAnswer):
+                _check_sum(sum(answer.probabilities.values()), len(answer.probabilities))
+            elif isinstance(answer, ScoreAnswer):
+                _check_score(answer, len(answer.probabilities))
+    except ValueError as error:
+        return _unfit(key, error)
+    return response
+
+
+def invalid(message: str) -> DecisionError:
+    """The error for a success whose answers cannot be trusted."""
+    return DecisionError(DecisionErrorKind.INVALID_RESPONSE, message, status_code=200)
+
+
+def refused(keys: Iterable[str], reason: str | None = None) -> DecisionError:
+    """The error for questions that the model declined, with a failure for each."""
+    failures = [QuestionFailure("refusal", key, f"The model refused to answer {key!r}.") for key in keys]
+    names = [str(failure.question_key) for failure in failures[:_NAMED_REFUSALS]]
+    if len(failures) > len(names):
+        names.append(f"and {len(failures) - len(names)} more")
+    message = f"The model refused to answer{f' ({reason})' if reason else ''}: {', '.join(names)}."
+    return DecisionError(DecisionErrorKind.REFUSED, message, status_code=200, failures=failures)
+
+
+def _unfit(key: str, cause: Exception) -> DecisionError:
+    return invalid(f"The answer to {key!r} cannot be used: {cause}")
+
+
+def _choice(question: Choice, members: dict[str, Any]) -> ChoiceAnswer:
+    sent: Any = members.get("probabilities")
+    probabilities = distribution(_placed(dict.fromkeys(question.options, 0.0), sent), "probabilities")
+    _check_sum(sum(probabilities.values()), len(sent))
+    choice = members.get("choice")
+    if type(choice) is not str or choice not in probabilities:
+        raise ValueError("its choice is not one of the options.")
+    return ChoiceAnswer(choice, probabilities, members.get("confidence"))
+
+
+def _score(question: Score, members: dict[str, Any]) -> ScoreAnswer:
+    sent: Any = members.get("probabilities")
+    probabilities = tuple(_placed(_zeros(len(question.levels)).copy(), sent).values())
+    score: Any = members.get("score")
+    if type(score) is not float and type(score) is not int:
+        raise ValueError("its score is not a number.")
+    answer = ScoreAnswer(score, probabilities, members.get("confidence"))
+    _check_score(answer, len(sent))
+    return answer
+
+
+@lru_cache(maxsize=64)
+def _zeros(levels: int) -> dict[str, float]:
+    return dict.fromkeys(map(str, range(levels)), 0.0)
+
+
+def _placed(zeros: dict[str, float], sent: object) -> Mapping[str, Any]:
+    """What was sent, in the question's order. One left out stays 0, and the sum then shows whether it was."""
+    if type(sent) is not dict or not sent:
+        raise ValueError("it has no probabilities.")
+    asked = len(zeros)
+    zeros.update(sent)
+    if len(zeros) != asked:
+        raise ValueError("it has a probability for an option or level that was not asked.")
+    return zeros
+
+
+def _check_score(answer: ScoreAnswer, sent: int) -> None:
+    _check_sum(sum(answer.probabilities), sent)
+    if not 0 <= answer.expected <= len(answer.probabilities) - 1:
+        raise ValueError(f"its score is outside the levels, 0 to {len(answer.probabilities) - 1}.")
+
+
+def _check_sum(total: float, sent: int) -> None:
+    if not total or abs(total - 1.0) > ROUNDING * sent + _FLOAT_ERROR:
+        raise ValueError(f"its probabilities sum to {total:.6g}, not 1.")

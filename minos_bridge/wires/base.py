@@ -1,0 +1,182 @@
+"""The seam between a dialect and a transport."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from sys import float_info
+from typing import Any, ClassVar
+
+from .._core.checks import text
+from .._core.jsons import dumps
+from ..minos import (
+    DecisionError,
+    DecisionErrorKind,
+    DecisionRequest,
+    DecisionResponse,
+    DecisionUsage,
+    ModelInfo,
+    QuestionFailure,
+    QuestionSet,
+    json_form,
+)
+from . import errors
+from .answers import check_response, invalid
+from .masking import Secrets
+
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_CREDENTIAL_HEADER = re.compile("auth|key|token|secret|cookie|passw|credential|signature", re.IGNORECASE)
+_TRANSPORT_HEADERS = frozenset({"content-length", "transfer-encoding", "content-encoding", "accept-encoding"})
+
+
+class Wire(ABC):
+    """One vendor dialect, as pure functions between Minos values and the parts of an HTTP exchange.
+
+    `headers` are sent on every call. Response headers are given as a mapping that answers to lower-case names.
+    """
+
+    dialect: ClassVar[str]
+    """The family of bodies: `systemone`, `openai`, `gateway` or `google`."""
+    id_headers: ClassVar[tuple[str, ...]] = errors.REQUEST_ID_HEADERS
+    """Where the request id is looked for, in order."""
+    key_header: ClassVar[tuple[str, str]] = ("Authorization", "Bearer ")
+    """The header that carries the key, and what comes before the key in it."""
+
+    def __init__(self, url: str = "", api_key: str | None = None, *, headers: Mapping[str, str] | None = None) -> None:
+        self._url = url
+        self._headers = {_header_name(name): header_value(each, name) for name, each in (headers or {}).items()}
+        if api_key:
+            name, scheme = self.key_header
+            if name.lower() in map(str.lower, self._headers):
+                raise ValueError(f"Give either a key or an {name} header, not both.")
+            self._headers[name] = scheme + header_value(api_key, "The key")
+        credentials = [each for name, each in self._headers.items() if _CREDENTIAL_HEADER.search(name)]
+        self.has_credentials = bool(credentials)
+        self.secrets = Secrets([api_key, *(each.partition(" ")[2] or each for each in credentials)])
+
+    def url(self, model: str) -> str:
+        """Where a call is posted. A model name that cannot be sent is a `ValueError`, here or in `headers`."""
+        return self._url
+
+    def headers(self, model: str) -> dict[str, str]:
+        """The dialect's headers. The transport adds the media type, the encodings and the user agent."""
+        return dict(self._headers)
+
+    def request_headers(self, request: DecisionRequest) -> dict[str, str]:
+        """What a retry or a request with images adds to `headers`."""
+        return {}
+
+    def question_failures(self, provider: str, questions: QuestionSet) -> tuple[QuestionFailure, ...]:
+        """Whatever in the questions the dialect cannot express. `encode` is only for a set with none."""
+        return ()
+
+    @abstractmethod
+    def encode(self, request: DecisionRequest, model: str) -> bytes:
+        """The JSON body."""
+
+    @abstractmethod
+    def read(
+        self, members: dict[str, Any], request: DecisionRequest, request_id: str | None
+    ) -> DecisionResponse | DecisionError:
+        """The dialect's part of `decode`: the response in a parsed body."""
+
+    def decode(
+        self, body: bytes, headers: Mapping[str, str], request: DecisionRequest, status: int = 200
+    ) -> DecisionResponse | DecisionError:
+        """The outcome of a call, whatever its status and its bytes. This never raises."""
+        if not 200 <= status < 300:
+            return self.error(status, headers, body, request)
+        members, request_id = errors.parse_body(body), errors.request_id(headers, self.id_headers)
+        result: DecisionResponse | DecisionError
+        if type(members) is not dict:
+            result = invalid("The response is not a JSON object; check the base URL.")
+        elif "minos" not in members:
+            result = self.read(members, request, request_id)
+        else:
+            try:
+                if (relayed := errors.relayed_error(members, self.secrets)) is not None:
+                    return relayed
+                exact = errors.member(members, "minos", "response")
+                result = check_response(json_form.response_from_json(exact, request.questions))
+            except ValueError as error:
+                result = invalid(f"The response's 'minos' member is malformed: {error}")
+        if isinstance(result, DecisionResponse):
+            return result
+        said = ""
+        if result.kind is DecisionErrorKind.INVALID_RESPONSE and type(members) is dict:
+            said = errors.reason({name: members.get(name) for name in ("error", "errors", "detail", "message")})
+        return result.replace(
+            message=self.secrets.message(result.message + (said and f" The server said: {said}"), request),
+            status_code=status,
+            detail=errors.detail(members, self.secrets) if said and len(body) <= errors.MAX_DETAIL_BYTES else None,
+            request_id=self.secrets.mask(request_id),
+        )
+
+    def error(
+        self, status: int, headers: Mapping[str, str], body: bytes, request: DecisionRequest | None = None
+    ) -> DecisionError:
+        """The error for a status that is not a success."""
+        return errors.status_error(status, headers, body, request, secrets=self.secrets, id_headers=self.id_headers)
+
+    def decode_models(self, body: bytes) -> tuple[ModelInfo, ...] | DecisionError:
+        """The models in a listing of any vendor's shape. An entry that says it is of another kind is left out."""
+        parsed = errors.parse_body(body)
+        entries = errors.member(parsed, "models")
+        entries = errors.member(parsed, "data") if entries is None else entries
+        if type(entries) is not list or not all(type(entry) is dict for entry in entries):
+            return invalid("The response is not a list of models.")
+        models = []
+        for entry in entries:
+            if not (name := string(entry.get("id")) or string(entry.get("name"))):
+                return invalid("A listed model has no name.")
+            if entry.get("modelType") in (None, "decision", "evaluation"):
+                models.append(ModelInfo(name, string(entry.get("description")), string(entry.get("release_date"))))
+        return tuple(models)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self._url}>"
+
+
+def header_value(given: object, name: str) -> str:
+    """Text that can go in a header as it is. The error does not quote it."""
+    value = text(given, name).strip(" ")
+    if not (value.isascii() and value.isprintable()):
+        raise ValueError(f"{name} goes in an HTTP header, so it must be printable ASCII.")
+    return value
+
+
+def _header_name(given: object) -> str:
+    name = text(given, "A header name")
+    if not _HEADER_NAME.fullmatch(name):
+        raise ValueError("A header name may hold only letters, digits and marks such as '-'.")
+    if name.lower() in _TRANSPORT_HEADERS:
+        raise ValueError(f"The {name} header is the transport's to set.")
+    return name
+
+
+def state_as_string(request: DecisionRequest) -> bytes:
+    """The state as a JSON string, for a slot that holds only text."""
+    state = request.encoded_state
+    return state.data if state.is_text else dumps(state.text)
+
+
+def string(sent: object) -> str | None:
+    """An optional member that holds text. Another type reads as absent: the answers do not depend on it."""
+    return sent if type(sent) is str and sent else None
+
+
+def amount(sent: Any) -> float | None:
+    """An optional member that holds a cost."""
+    return float(sent) if (type(sent) is float or type(sent) is int) and 0 <= sent <= float_info.max else None
+
+
+def read_usage(sent: object, input_name: str, output_name: str, cost: float | None = None) -> DecisionUsage:
+    """The token counts of an optional usage object, under the dialect's names."""
+    if type(sent) is not dict:
+        return DecisionUsage(cost=cost)
+    return DecisionUsage(_count(sent.get(input_name)), _count(sent.get(output_name)), cost)
+
+
+def _count(sent: object) -> int | None:
+    if type(sent) is float and sent.is_integer():
+        sent = int(sent)
+    return sent if type(sent) is int and sent >= 0 else None

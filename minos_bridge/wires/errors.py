@@ -1,0 +1,148 @@
+"""From a failing status, its headers and its body to a `DecisionError`."""
+
+import re
+import time
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from math import isfinite
+from typing import Any
+
+from .._core.jsons import freeze, loads
+from ..minos import DecisionError, DecisionErrorKind, DecisionRequest, json_form
+from .masking import Secrets
+
+MAX_DETAIL_BYTES = 64 * 1024
+"""The largest error body that is kept as `detail`. The reason is read from a larger one too."""
+
+MAX_REQUEST_ID_CHARS = 256
+"""The longest request-id header that is taken as one."""
+
+REQUEST_ID_HEADERS = ("x-request-id", "x-typesafe-request-id", "request-id")
+
+_KINDS = {
+    400: DecisionErrorKind.VALIDATION,
+    401: DecisionErrorKind.UNAUTHORIZED,
+    403: DecisionErrorKind.UNAUTHORIZED,
+    422: DecisionErrorKind.VALIDATION,
+    429: DecisionErrorKind.RATE_LIMITED,
+    503: DecisionErrorKind.OVERLOADED,
+    529: DecisionErrorKind.OVERLOADED,
+}
+_HOLDERS = ("error", "errors", "detail", "message", "msg")
+_CODES = ("error_type", "code", "status", "type", "title")
+_DEEPEST_REASON, _MOST_REASONS = 8, 5
+_DECIMAL = re.compile(r"[0-9]+\.?[0-9]*|\.[0-9]+")
+_NO_SECRETS = Secrets()
+
+
+def parse_body(body: bytes) -> Any:
+    """The JSON value in a body, or None if there is none. Servers mislabel bodies, so the media type is not asked."""
+    try:
+        return loads(body.removeprefix(b"\xef\xbb\xbf"))
+    except ValueError:
+        return None
+
+
+def status_error(
+    status: int,
+    headers: Mapping[str, str],
+    body: bytes,
+    request: DecisionRequest | None = None,
+    *,
+    secrets: Secrets = _NO_SECRETS,
+    id_headers: Iterable[str] = REQUEST_ID_HEADERS,
+) -> DecisionError:
+    """The error for a response that is not a success. `headers` must answer to lower-case names."""
+    parsed = parse_body(body)
+    with suppress(ValueError):
+        if (relayed := relayed_error(parsed, secrets)) is not None:
+            return relayed
+    said = reason(parsed)
+    if parsed is None and headers.get("content-type", "").lower().startswith("text/plain"):
+        said = body.decode(errors="replace")
+    redirect = " Redirects are not followed; check the base URL." if 300 <= status < 400 else ""
+    return DecisionError(
+        _KINDS.get(status, DecisionErrorKind.SERVER if status >= 500 else DecisionErrorKind.HTTP),
+        (secrets.message(said, request) or f"The API returned HTTP {status}.") + redirect,
+        status_code=status,
+        retry_after=retry_after(headers),
+        detail=detail(parsed, secrets) if len(body) <= MAX_DETAIL_BYTES else None,
+        request_id=secrets.mask(request_id(headers, id_headers)),
+    )
+
+
+def relayed_error(parsed: Any, secrets: Secrets) -> DecisionError | None:
+    """The exact error that a minos-bridge gateway put under `minos.error`. A malformed one is a `ValueError`."""
+    members = member(parsed, "minos", "error")
+    if members is None:
+        return None
+    error = json_form.error_from_json(members)
+    return error.replace(
+        message=secrets.mask(error.message)[:MAX_DETAIL_BYTES],
+        detail=secrets.mask(error.detail),
+        request_id=secrets.mask(error.request_id),
+        failures=[failure.replace(message=secrets.mask(failure.message)) for failure in error.failures],
+    )
+
+
+def member(item: Any, *names: str) -> Any:
+    """The value at a path of member names, or None where the path ends early."""
+    for name in names:
+        item = item.get(name) if isinstance(item, dict) else None
+    return item
+
+
+def detail(parsed: Any, secrets: Secrets) -> Any:
+    """The body as an error keeps it: masked, or None when it is too deep or holds a number that is not finite."""
+    try:
+        return secrets.mask(freeze(parsed, "detail"))
+    except ValueError:
+        return None
+
+
+def reason(item: Any, room: int = _DEEPEST_REASON) -> str:
+    """What a parsed error body gives as its reason or its code, in any vendor's shape; empty if it gives none."""
+    if not room:
+        return ""
+    if isinstance(item, str):  # a relay passes on the provider's body as JSON text inside its own message
+        inner = parse_body(item.encode())
+        return reason(inner, room - 1) if isinstance(inner, dict | list) else item.strip()
+    if isinstance(item, list):
+        return "; ".join(filter(None, (reason(each, room - 1) for each in item[:_MOST_REASONS])))
+    if not isinstance(item, dict):
+        return ""
+    said = next(filter(None, (reason(item.get(name), room - 1) for name in _HOLDERS)), "")
+    if not said:
+        return next((str(item[name]) for name in _CODES if type(item.get(name)) in (str, int) and item[name]), "")
+    if routed := reason(member(item, "metadata", "raw"), room - 1):  # OpenRouter's "Provider returned error"
+        said = f"{said}: {routed}"
+    place = item.get("loc") or item.get("path")
+    if isinstance(place, list) and place and all(type(step) in (str, int) for step in place):
+        return f"{'.'.join(map(str, place))}: {said}"
+    return said
+
+
+def request_id(headers: Mapping[str, str], names: Iterable[str] = REQUEST_ID_HEADERS) -> str | None:
+    """The first of these headers that holds an id."""
+    for name in names:
+        found = headers.get(name)
+        if found and (found := found.strip()) and len(found) <= MAX_REQUEST_ID_CHARS and found.isprintable():
+            return found
+    return None
+
+
+def retry_after(headers: Mapping[str, str]) -> float | None:
+    """The wait that the server asks for, in seconds: `retry-after-ms`, else `Retry-After` as a number or a date."""
+    for name, per_second in (("retry-after-ms", 1000), ("retry-after", 1)):
+        given = headers.get(name, "").strip()
+        if _DECIMAL.fullmatch(given) and isfinite(wait := float(given) / per_second):
+            return wait
+    if not given:
+        return None
+    from email.utils import mktime_tz, parsedate_tz
+
+    try:
+        date = parsedate_tz(given)
+        return None if date is None else max(0.0, mktime_tz(date) - time.time())
+    except (ValueError, OverflowError, IndexError):
+        return None

@@ -1,0 +1,81 @@
+"""Keeps keys and the state out of text that a server or a library wrote."""
+
+import re
+from collections.abc import Iterable
+from typing import Any
+from urllib.parse import quote
+
+from .._core.jsons import dumps
+from ..minos import DecisionRequest
+
+MAX_MESSAGE_CHARS = 500
+"""The most of a server's reason that an error's message carries. `detail` has the whole body."""
+
+# Text shorter than this, such as the key "ollama", is also an ordinary word or a part of one.
+_DISTINCTIVE = 8
+# Any echo of the state that is `_WINDOW + _STRIDE` characters long holds a whole window.
+_WINDOW, _STRIDE = 24, 8
+# How pydantic, and so most Python servers, quote the input inside a message.
+_QUOTED_INPUT = re.compile(r"""(?:['"]input['"]: ?|input_value=).*""", re.DOTALL)
+
+
+class Secrets:
+    """Credentials to mask, in the spellings that an echo has: plain, escaped for JSON and escaped for a URL."""
+
+    def __init__(self, secrets: Iterable[str | None] = ()) -> None:
+        self._secrets = tuple(filter(None, secrets))
+
+    def __repr__(self) -> str:
+        return f"<{len(self._secrets)} secrets>"
+
+    def mask(self, item: Any) -> Any:
+        """A copy of the text or JSON value with `***` for each secret."""
+        spellings = {spelling for secret in self._secrets for spelling in _spellings(secret)}
+        if not spellings:
+            return item
+        pattern = "|".join(
+            re.escape(each) if len(each) >= _DISTINCTIVE else rf"(?<![\w-]){re.escape(each)}(?![\w-])"
+            for each in sorted(spellings, key=len, reverse=True)
+        )
+        return _masked(item, re.compile(pattern))
+
+    def message(self, text: str, request: DecisionRequest | None = None) -> str:
+        """Someone else's text as one printable line of bounded length, with no secret and no echo of the state."""
+        text = _QUOTED_INPUT.sub("...", self.mask(text)[: 2 * MAX_MESSAGE_CHARS])
+        if request is not None:
+            state = request.encoded_state
+            for spelling in {state.text, state.data.decode().strip('"')}:
+                text = _without(self.mask(spelling), text)
+        text = " ".join("".join(each if each.isprintable() else " " for each in text).split())
+        return text if len(text) <= MAX_MESSAGE_CHARS else text[: MAX_MESSAGE_CHARS - 3] + "..."
+
+
+def _spellings(secret: str) -> tuple[str, ...]:
+    escaped = dumps(secret).decode()[1:-1]
+    return secret, escaped, escaped.replace("/", r"\/"), quote(secret, safe="")
+
+
+def _masked(item: Any, secrets: re.Pattern[str]) -> Any:
+    if isinstance(item, str):
+        return secrets.sub("***", item)
+    if isinstance(item, dict):
+        return {_masked(name, secrets): _masked(member, secrets) for name, member in item.items()}
+    if isinstance(item, list):
+        return [_masked(each, secrets) for each in item]
+    return item
+
+
+def _without(state: str, text: str) -> str:
+    """The text with `[state]` for the whole state, and for each long run of it."""
+    if len(state) >= _DISTINCTIVE:
+        text = text.replace(state, "[state]")
+    kept, done = "", 0
+    for start in range(0, len(text) - _WINDOW + 1, _STRIDE):
+        if start >= done and (found := state.find(text[start : start + _WINDOW])) >= 0:
+            shift, end = found - start, start + _WINDOW
+            while start > done and start + shift > 0 and text[start - 1] == state[start + shift - 1]:
+                start -= 1
+            while end < len(text) and end + shift < len(state) and text[end] == state[end + shift]:
+                end += 1
+            kept, done = f"{kept}{text[done:start]}[state]", end
+    return kept + text[done:]

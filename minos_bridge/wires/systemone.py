@@ -1,0 +1,115 @@
+"""System One: TypeSafe's protocol, which OpenRouter and the self-hosted servers also speak."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from .._core.jsons import dumps
+from ..minos import DecisionError, DecisionRequest, DecisionResponse
+from ..minos.json_form import questions_to_bytes
+from .answers import read_answers
+from .base import Wire, amount, read_usage, state_as_string, string
+from .errors import member
+
+
+def _in_state(request: DecisionRequest, text: bytes) -> bytes:
+    parts = [{"type": "image_url", "image_url": {"url": image.data_url}} for image in request.images]
+    return b"[%b,%b" % (text, dumps(parts)[1:])
+
+
+def _as_assets(request: DecisionRequest) -> bytes:
+    """An image takes the place of its `<image N>` mark. One that nothing refers to follows the state."""
+    assets = {
+        f"<image {number}>": {"type": "image", "format": image.media_type[6:], "data_base64": image.base64}
+        for number, image in enumerate(request.images, 1)
+    }
+    state, questions = request.encoded_state.data, request.questions.derived(questions_to_bytes)
+    if unplaced := [mark for mark in assets if mark.encode() not in state and mark.encode() not in questions]:
+        state = b"[%b,%b" % (state, dumps(unplaced)[1:])
+    return b'%b,"assets":%b' % (state, dumps(assets))
+
+
+def _beside_state(request: DecisionRequest, images: list[str]) -> bytes:
+    return b'%b,"images":%b' % (request.encoded_state.data, dumps(images))
+
+
+IMAGE_FORMS: dict[str, Callable[[DecisionRequest], bytes]] = {
+    "parts": lambda request: _in_state(request, b'{"type":"text","text":%b}' % state_as_string(request)),
+    "items": lambda request: _in_state(request, state_as_string(request)),
+    "assets": _as_assets,
+    "data_urls": lambda request: _beside_state(request, [image.data_url for image in request.images]),
+    "base64": lambda request: _beside_state(request, [image.base64 for image in request.images]),
+}
+"""How each server takes images. A form gives the value of `state`, and any member that goes after it."""
+
+
+class SystemOneWire(Wire):
+    """The System One dialect. `image_form` is a key of `IMAGE_FORMS`; `members` are added to every body."""
+
+    dialect = "systemone"
+
+    def __init__(
+        self,
+        url: str = "",
+        api_key: str | None = None,
+        *,
+        headers: Mapping[str, str] | None = None,
+        image_form: str = "parts",
+        members: Mapping[str, Any] | None = None,
+    ) -> None:
+        super().__init__(url, api_key, headers=headers)
+        if image_form not in IMAGE_FORMS:
+            raise ValueError(f"image_form must be one of {', '.join(IMAGE_FORMS)}.")
+        self._image_form = image_form
+        self._ending = b"," + dumps(dict(members))[1:] if members else b"}"
+
+    def request_headers(self, request: DecisionRequest) -> dict[str, str]:
+        """The number of the retry, and TypeSafe's switch for images."""
+        headers = {"X-TypeSafe-Retry-Count": str(request.retry_attempt)} if request.retry_attempt else {}
+        if request.images and self._image_form == "assets":
+            headers["TypeSafe-Danger-Zone-Images"] = "true"
+        return headers
+
+    def encode(self, request: DecisionRequest, model: str) -> bytes:
+        """The JSON body."""
+        state = IMAGE_FORMS[self._image_form](request) if request.images else request.encoded_state.data
+        questions = request.questions.derived(questions_to_bytes)
+        return b"".join((b'{"model":', dumps(model), b',"state":', state, b',"questions":', questions, self._ending))
+
+    def read(
+        self, members: dict[str, Any], request: DecisionRequest, request_id: str | None
+    ) -> DecisionResponse | DecisionError:
+        """The response in a parsed body."""
+        return read_response(members, members.get("answers"), request, request_id)
+
+
+def read_response(
+    members: dict[str, Any],
+    sent: object,
+    request: DecisionRequest,
+    request_id: str | None,
+    noul_type: str = "noul",
+    noul_member: str = "noul",
+) -> DecisionResponse | DecisionError:
+    """The response whose answers are `sent`, with what a System One or OpenAI body says beside them."""
+    answers = read_answers(request.questions, sent, noul_type, noul_member)
+    if isinstance(answers, DecisionError):
+        return answers
+    usage = members.get("usage")
+    cost = _cost(usage) if type(usage) is dict and "cost" in usage else None
+    return DecisionResponse(
+        request.questions,
+        answers,
+        model=string(members.get("model")),
+        id=string(members.get("id")) or request_id,
+        usage=read_usage(usage, "input_tokens", "output_tokens", cost),
+        upstream_provider=string(members.get("provider")),
+    )
+
+
+def _cost(usage: dict[str, Any]) -> float | None:
+    cost = amount(usage["cost"])
+    if cost is None or usage.get("is_byok") is not True:
+        return cost
+    # With the caller's own provider key, OpenRouter's `cost` is only its fee.
+    inference = amount(member(usage, "cost_details", "upstream_inference_cost"))
+    return amount(cost + (inference or 0.0))
