@@ -1,7 +1,9 @@
 """The Minos types: questions, requests, answers, errors, and the client that every provider and stage is."""
 
 from .answers import Answer, ChoiceAnswer, NoulAnswer, ProbabilitySource, ScoreAnswer
+from .batches import read_in_thread
 from .client import DecisionClient
+from .confidence import ConfidenceThresholds, ConfidenceTier
 from .content import Content, Criterion, DecisionImage
 from .errors import DecisionError, DecisionErrorKind, QuestionFailure
 from .metadata import DecisionCapabilities, DecisionClientMetadata, ModelInfo
@@ -9,6 +11,8 @@ from .path import CallStatus, DecisionCall, DecisionPath, QuestionRoute, RouteRe
 from .questions import Choice, Noul, Question, QuestionKind, QuestionSet, Score
 from .request import DecisionRequest
 from .response import DecisionResponse
+from .rules import question_warnings
+from .typed import TypedChoice, TypedNoul, TypedQuestions, TypedScore, bind, question, questions_of
 from .usage import DecisionUsage
 
 __all__ = [
@@ -16,6 +20,8 @@ __all__ = [
     "CallStatus",
     "Choice",
     "ChoiceAnswer",
+    "ConfidenceThresholds",
+    "ConfidenceTier",
     "Content",
     "Criterion",
     "DecisionCall",
@@ -41,4 +47,13 @@ __all__ = [
     "RouteReason",
     "Score",
     "ScoreAnswer",
+    "TypedChoice",
+    "TypedNoul",
+    "TypedQuestions",
+    "TypedScore",
+    "bind",
+    "question",
+    "question_warnings",
+    "questions_of",
+    "read_in_thread",
 ]

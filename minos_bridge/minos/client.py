@@ -1,19 +1,33 @@
 """The base class of every Minos client."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
-from typing import Any, TypeVar
+from collections.abc import AsyncGenerator, AsyncIterable, Coroutine, Generator, Iterable, Mapping
+from typing import Any, TypeAlias, TypedDict, TypeVar, Unpack, overload
 
 from .._core import blocking
+from .._core.checks import wrong_type
 from .._core.closing import Closeable
+from .batches import DEFAULT_CONCURRENCY, checked_concurrency, in_order, in_order_sync
 from .content import DecisionImage
 from .errors import DecisionError, DecisionErrorKind
 from .metadata import DecisionCapabilities, DecisionClientMetadata, ModelInfo
-from .questions import Question
+from .questions import QuestionSet
 from .request import DecisionRequest
 from .response import DecisionResponse
+from .typed.classes import QuestionMapping, Typed, bind, questions_of
 
 S = TypeVar("S")
+
+Requests: TypeAlias = Iterable[DecisionRequest] | AsyncIterable[DecisionRequest]
+
+
+class AskOptions(TypedDict, total=False):
+    """The keywords of `ask`, which go to its `DecisionRequest`."""
+
+    model: str | None
+    images: Iterable[DecisionImage]
+    deadline: float | None
+    extensions: Mapping[str, Any] | None
 
 
 class DecisionClient(Closeable, ABC):
@@ -35,40 +49,57 @@ class DecisionClient(Closeable, ABC):
         """`evaluate`, for blocking code."""
         return blocking.run(self.evaluate(request))
 
+    @overload
+    async def ask(self, state: object, questions: type[Typed], **options: Unpack[AskOptions]) -> Typed: ...
+    @overload
     async def ask(
-        self,
-        state: object,
-        questions: Mapping[str, Question],
-        *,
-        model: str | None = None,
-        images: Iterable[DecisionImage] = (),
-        deadline: float | None = None,
-        extensions: Mapping[str, Any] | None = None,
-    ) -> DecisionResponse:
-        """Build a `DecisionRequest` and evaluate it. A failed call raises its `DecisionError`."""
+        self, state: object, questions: QuestionMapping, **options: Unpack[AskOptions]
+    ) -> DecisionResponse: ...
+    async def ask(self, state: object, questions: Any, **options: Unpack[AskOptions]) -> Any:
+        """Ask the questions about the state. A failed call raises its `DecisionError`.
+
+        A `QuestionSet` or any mapping of questions or System One dicts gives the `DecisionResponse`. A
+        `TypedQuestions` class or a pydantic model gives an instance of it. The options are a `DecisionRequest`'s:
+        `model`, `images`, `deadline` and `extensions`.
+        """
         if self.closed:
             raise self._closed_error()
-        result = await self.evaluate(
-            DecisionRequest(state, questions, model=model, images=images, deadline=deadline, extensions=extensions)
-        )
+        asked = questions if type(questions) is QuestionSet else questions_of(questions)
+        result = await self.evaluate(DecisionRequest(state, asked, **options))
         if isinstance(result, DecisionError):
             raise result.with_traceback(None)
-        return result
+        return bind(result, questions) if isinstance(questions, type) else result
 
+    @overload
+    def ask_sync(self, state: object, questions: type[Typed], **options: Unpack[AskOptions]) -> Typed: ...
+    @overload
     def ask_sync(
-        self,
-        state: object,
-        questions: Mapping[str, Question],
-        *,
-        model: str | None = None,
-        images: Iterable[DecisionImage] = (),
-        deadline: float | None = None,
-        extensions: Mapping[str, Any] | None = None,
-    ) -> DecisionResponse:
+        self, state: object, questions: QuestionMapping, **options: Unpack[AskOptions]
+    ) -> DecisionResponse: ...
+    def ask_sync(self, state: object, questions: Any, **options: Unpack[AskOptions]) -> Any:
         """`ask`, for blocking code."""
-        return blocking.run(
-            self.ask(state, questions, model=model, images=images, deadline=deadline, extensions=extensions)
-        )
+        return blocking.run(self.ask(state, questions, **options))
+
+    def evaluate_many(
+        self, requests: Requests, *, concurrency: int = DEFAULT_CONCURRENCY
+    ) -> AsyncGenerator[DecisionResponse | DecisionError, None]:
+        """Evaluate requests, `concurrency` at a time, and yield each result in order as soon as it is ready.
+
+        The input is read as calls start, so it may be endless. Wrap a plain iterable that waits for its items in
+        `read_in_thread`. Closing the generator, or cancelling its consumer, cancels the calls in flight.
+        """
+        return in_order(self._evaluate_one, requests, checked_concurrency(concurrency))
+
+    def evaluate_many_sync(
+        self, requests: Requests, *, concurrency: int = DEFAULT_CONCURRENCY
+    ) -> Generator[DecisionResponse | DecisionError, None, None]:
+        """`evaluate_many`, for blocking code. Calls in flight go on while the caller works on a result."""
+        return in_order_sync(self._evaluate_one, requests, checked_concurrency(concurrency))
+
+    def _evaluate_one(self, request: DecisionRequest) -> Coroutine[Any, Any, DecisionResponse | DecisionError]:
+        if type(request) is not DecisionRequest:
+            raise wrong_type(request, "Each of requests", "a DecisionRequest")
+        return self.evaluate(request)
 
     async def list_models(self) -> tuple[ModelInfo, ...]:
         """The provider's models. A failure, or a provider that lists none, raises a `DecisionError`."""

@@ -1,0 +1,40 @@
+"""Three tiers of confidence, for a caller who acts on one, checks another and hands the third to a person."""
+
+from enum import IntEnum
+from typing import final
+
+from .._core.checks import number, unit
+from .._core.value import Value, value
+
+
+class ConfidenceTier(IntEnum):
+    """How sure an answer is. Tiers compare in this order."""
+
+    LOW = 0
+    MEDIUM = 1
+    HIGH = 2
+
+
+@final
+@value
+class ConfidenceThresholds(Value):
+    """The least confidence of the medium tier and of the high one. Escalation has thresholds of its own."""
+
+    medium: float
+    high: float
+
+    def __new__(cls, medium: float = 0.5, high: float = 0.9) -> "ConfidenceThresholds":
+        self = cls._draft()
+        self.medium = unit(medium, "medium")
+        self.high = unit(high, "high")
+        if self.medium > self.high:
+            raise ValueError("medium must not be greater than high.")
+        self.__class__ = cls
+        return self
+
+    def classify(self, confidence: float) -> ConfidenceTier:
+        """The tier of a confidence, or of any answer's `certainty`. NaN is low."""
+        confidence = number(confidence, "confidence")
+        if confidence >= self.high:
+            return ConfidenceTier.HIGH
+        return ConfidenceTier.MEDIUM if confidence >= self.medium else ConfidenceTier.LOW

@@ -1,0 +1,117 @@
+"""An answer in the caller's own terms: the field types of a `TypedQuestions` class."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Generic, TypeVar, final
+
+from ..answers import ChoiceAnswer, NoulAnswer, ScoreAnswer
+
+T = TypeVar("T")
+
+
+@final
+@dataclass(frozen=True, repr=False)
+class TypedNoul:
+    """The answer to a yes/no question. It is true in an `if` when the answer is yes."""
+
+    answer: NoulAnswer
+
+    @property
+    def value(self) -> bool:
+        """Yes from a probability of 0.5."""
+        return self.answer.value
+
+    @property
+    def probability(self) -> float:
+        """The probability of yes."""
+        return self.answer.probability
+
+    @property
+    def certainty(self) -> float:
+        """The probability of the likelier side."""
+        return self.answer.certainty
+
+    def __bool__(self) -> bool:
+        return self.answer.value
+
+    def __repr__(self) -> str:
+        return f"TypedNoul({self.value}, probability={self.probability})"
+
+
+@final
+@dataclass(frozen=True, repr=False)
+class TypedChoice(Generic[T]):
+    """The answer to a choice among the members of an `Enum` or the values of a `Literal`."""
+
+    answer: ChoiceAnswer
+    _options: Mapping[str, T]
+
+    @property
+    def value(self) -> T:
+        """The option that the provider chose."""
+        return self._options[self.answer.choice]
+
+    @property
+    def probabilities(self) -> Mapping[T, float]:
+        """Each option's probability, in option order."""
+        return dict(zip(self._options.values(), self.answer.probabilities.values(), strict=True))
+
+    @property
+    def confidence(self) -> float:
+        """The provider's confidence, which need not be the chosen option's probability."""
+        return self.answer.confidence
+
+    @property
+    def certainty(self) -> float:
+        """The confidence, under the name that every answer has."""
+        return self.answer.certainty
+
+    def __repr__(self) -> str:
+        return f"TypedChoice({self.value!r}, confidence={self.confidence})"
+
+
+@final
+@dataclass(frozen=True, repr=False)
+class TypedScore(Generic[T]):
+    """The answer on a scale whose levels are the members of an `Enum` or the values of a `Literal`."""
+
+    answer: ScoreAnswer
+    _levels: tuple[T, ...]
+
+    @property
+    def value(self) -> T:
+        """The most probable level, the lower on a tie."""
+        return self._levels[self.answer.level]
+
+    @property
+    def level(self) -> int:
+        """The position of `value`, from 0."""
+        return self.answer.level
+
+    @property
+    def expected(self) -> float:
+        """The mean position, from 0, whatever numbers the members have."""
+        return self.answer.expected
+
+    @property
+    def normalized(self) -> float:
+        """`expected` on a scale from 0 to 1."""
+        return self.answer.normalized
+
+    @property
+    def probabilities(self) -> Mapping[T, float]:
+        """Each level's probability, lowest first."""
+        return dict(zip(self._levels, self.answer.probabilities, strict=True))
+
+    @property
+    def confidence(self) -> float:
+        """The provider's confidence, which need not be the greatest probability."""
+        return self.answer.confidence
+
+    @property
+    def certainty(self) -> float:
+        """The confidence, under the name that every answer has."""
+        return self.answer.certainty
+
+    def __repr__(self) -> str:
+        return f"TypedScore({self.value!r}, expected={self.expected}, confidence={self.confidence})"
