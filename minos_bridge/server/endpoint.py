@@ -1,0 +1,120 @@
+"""The gateway without I/O: an HTTP request's parts in, a `Reply` out."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
+
+from ..minos import DecisionClient, DecisionError, DecisionErrorKind, DecisionRequest, DecisionResponse
+from ..minos.json_form import error_to_json, response_to_json
+from ..wires.served import openai, raw, system_one
+from ..wires.served.call import Call, Parts
+from ..wires.served.errors import error_body, status_of
+from . import bodies
+from .models import Models, default_model
+from .privacy import shareable
+from .reply import Rejection, Reply, failure, header_safe, json_reply, new_id
+
+
+class _Dialect(NamedTuple):
+    read: Callable[[Mapping[str, bytes], Parts], Call]
+    write: Callable[[Call, DecisionResponse, str], dict[str, Any]]
+    write_refusal: Callable[[Call, str], dict[str, Any]] | None
+    statuses: Mapping[int, int]
+
+
+# OpenRouter's SDK has no exception for 422 or 504. TypeSafe has no refusal, and its SDK drops one in silence.
+_OPENROUTER = _Dialect(system_one.read_openrouter, system_one.write, system_one.write_refusal, {422: 400, 504: 524})
+_DIALECTS = {
+    "/v1/systemone": _Dialect(system_one.read, system_one.write, None, {}),
+    "/v1/decisions": _Dialect(openai.read, openai.write, openai.write_refusal, {}),
+    "/api/v1/systemone": _OPENROUTER,
+    "/api/alpha/decisions": _OPENROUTER,
+}
+
+HEALTH_PATH = "/health"
+_PAGES = ("/v1/models", "/api/v1/models", HEALTH_PATH)
+
+
+class Endpoint:
+    """Serves a Minos client on the System One, OpenRouter and OpenAI paths. It checks no keys and closes nothing.
+
+    A request's `model` may name one of `pipelines`, or one of `models`, which is passed on to `client`. An SDK's
+    default name means `client` with its own model, and any other name is a 404.
+
+    Set `trusted` when the caller is the owner's own code, in the same process: any other model name is then passed
+    on, and errors go out whole, a provider's 401 as a 401.
+    """
+
+    def __init__(
+        self,
+        client: DecisionClient,
+        *,
+        pipelines: Mapping[str, DecisionClient] | None = None,
+        models: Iterable[str] = (),
+        trusted: bool = False,
+    ) -> None:
+        self._models = Models(client, pipelines or {}, models, any_name=trusted)
+        self._trusted = trusted
+
+    async def handle(self, method: str, path: str, headers: Mapping[str, str], body: bytes) -> Reply:
+        """Answer one request. Header names are in lower case. Only what the pipeline itself raises is raised."""
+        try:
+            dialect = _DIALECTS.get(path)
+            if dialect is None or method != "POST":
+                return self._page(method, path)
+            client, call, request = self._read(dialect, headers, body)
+        except Rejection as rejection:
+            return rejection.reply
+        result = await client.evaluate(request)
+        if isinstance(result, DecisionError):
+            return _failed(dialect, call, result if self._trusted else shareable(result), _model(client, request))
+        answer = dialect.write(call, result, result.model or _model(client, request))
+        answer["minos"] = {"response": response_to_json(result)}
+        return json_reply(200, answer, header_safe(result.id) or new_id())
+
+    def _read(
+        self, dialect: _Dialect, headers: Mapping[str, str], body: bytes
+    ) -> tuple[DecisionClient, Call, DecisionRequest]:
+        if len(body) > bodies.MAX_BODY_BYTES:
+            raise bodies.too_large()
+        if "content-encoding" in headers:
+            body = bodies.decompressed(body, headers["content-encoding"])
+        try:
+            members, parts = bodies.opened(body, headers.get("content-type", ""))
+            name = raw.parsed(members.get("model"), "'model'")
+            if name is not None and type(name) is not str:
+                raise ValueError("'model' must be a string.")
+            client, model = self._models.select(name)
+            call = dialect.read(members, parts)
+            retries = headers.get("x-typesafe-retry-count") or headers.get("x-stainless-retry-count")
+            attempt = int(retries) if retries and retries.isdecimal() and len(retries) < 10 else 0
+            request = DecisionRequest(
+                call.state, call.questions, model=model, images=call.images, retry_attempt=attempt
+            )
+        except (TypeError, ValueError) as error:
+            raise Rejection(400, str(error)) from None
+        except RecursionError:
+            raise Rejection(400, "The request is nested too deeply.") from None
+        return client, call, request
+
+    def _page(self, method: str, path: str) -> Reply:
+        if path in _DIALECTS:
+            raise Rejection(405, f"{path} takes POST.", allow="POST")
+        if path not in _PAGES:
+            raise Rejection(404, f"No such path. This gateway serves {', '.join([*_DIALECTS, *_PAGES])}.")
+        if method not in ("GET", "HEAD"):
+            raise Rejection(405, f"{path} takes GET.", allow="GET, HEAD")
+        return json_reply(200, {"status": "ok"} if path == HEALTH_PATH else self._models.listing(), new_id())
+
+
+def _model(client: DecisionClient, request: DecisionRequest) -> str:
+    """The name to report when the pipeline reports none: every client insists on one."""
+    return request.model or default_model(client) or "default"
+
+
+def _failed(dialect: _Dialect, call: Call, error: DecisionError, model: str) -> Reply:
+    exact = {"minos": {"error": error_to_json(error)}}
+    if error.kind is DecisionErrorKind.REFUSED and dialect.write_refusal is not None:
+        return json_reply(200, dialect.write_refusal(call, model) | exact, header_safe(error.request_id) or new_id())
+    status = status_of(error)
+    status = dialect.statuses.get(status, status)
+    return failure(status, error_body(status, error.message) | exact, header_safe(error.request_id), error.retry_after)

@@ -1,0 +1,60 @@
+"""What a request's `model` selects."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from .._core.checks import sequence_of, text, wrong_type
+from ..minos import DecisionClient, DecisionClientMetadata
+from .reply import Rejection
+
+STAND_INS = ("default", "jev-latest", "~typesafe/jev-latest", "gpt-6-luna")
+"""Names that mean the default pipeline with its own model. SDKs send these when their user has chosen none."""
+
+Selection = tuple[DecisionClient, str | None]
+
+
+class Models:
+    """The names that a gateway serves. Only the owner's own names reach a provider, unless `any_name` is set."""
+
+    def __init__(
+        self, client: DecisionClient, pipelines: Mapping[str, DecisionClient], allowed: Iterable[str], any_name: bool
+    ) -> None:
+        for each in (client, *pipelines.values()):
+            if not isinstance(each, DecisionClient):
+                raise wrong_type(each, "A pipeline", "a Minos DecisionClient")
+        self._client, self._any_name = client, any_name
+        own = default_model(client)
+        self._served: dict[str | None, Selection] = {
+            **({own: (client, own)} if own else {}),
+            **dict.fromkeys((None, *STAND_INS), (client, None)),
+            **{name: (client, name) for name in sequence_of(str, allowed, "models")},
+            **{text(name, "A pipeline's name"): (each, None) for name, each in pipelines.items()},
+        }
+
+    def select(self, name: str | None) -> Selection:
+        """The client that answers for this name, and the model to ask it for."""
+        if (selection := self._served.get(name)) is not None:
+            return selection
+        if self._any_name:
+            return self._client, name
+        served = ", ".join(filter(None, self._served))
+        raise Rejection(404, f"The model {str(name)[:100]!r} is not served here. Ask for one of: {served}.")
+
+    def listing(self) -> dict[str, Any]:
+        """The body of `/v1/models`, in TypeSafe's form and OpenAI's at once."""
+        described = {
+            name: f"Answered by {model or default_model(client) or 'a pipeline'}."
+            for name, (client, model) in self._served.items()
+            if name
+        }
+        return {
+            "object": "list",
+            "models": [{"name": name, "description": about, "release_date": ""} for name, about in described.items()],
+            "data": [{"id": name, "object": "model", "created": 0, "owned_by": "minos-bridge"} for name in described],
+        }
+
+
+def default_model(client: DecisionClient) -> str | None:
+    """The model that a client asks when a request names none, if it says."""
+    metadata = client.get_service(DecisionClientMetadata)
+    return metadata and metadata.default_model

@@ -1,0 +1,81 @@
+"""What both served wires share: a call as it was read, and the checks on its parts."""
+
+from collections.abc import Mapping, Sized
+from typing import Any, NamedTuple, TypeVar
+
+from ..._core.checks import wrong_type
+from ..._core.jsons import EncodedJson
+from ...minos import DecisionImage, QuestionSet
+from . import raw
+
+T = TypeVar("T")
+
+MAX_QUESTIONS = 1000
+"""The most questions in one request to the gateway."""
+
+MAX_IMAGES = 128
+"""The most images in one request to the gateway."""
+
+DECIMALS = 6
+"""Numbers go out rounded to this many places, since pydantic-ai checks a score to its last printed digit."""
+
+Parts = Mapping[str, tuple[str, bytes]]
+"""The media type and bytes of each attachment of a multipart request, by name."""
+
+
+class Call(NamedTuple):
+    """One request as a wire read it. `echo` is what that wire's answers repeat of the questions."""
+
+    state: EncodedJson
+    questions: QuestionSet
+    images: tuple[DecisionImage, ...]
+    echo: Any
+
+
+def required(body: Mapping[str, bytes], name: str) -> bytes:
+    """A member of the request that must be there."""
+    if name not in body:
+        raise ValueError(f"The request has no {name!r}.")
+    return body[name]
+
+
+def shaped(given: object, kind: type[T], name: str) -> T:
+    """The value, which must be a JSON object, array or string as `kind` says."""
+    if isinstance(given, kind):
+        return given
+    raise wrong_type(given, name, {"dict": "an object", "list": "an array", "str": "a string"}[kind.__name__])
+
+
+def state_of(data: bytes) -> EncodedJson:
+    """The state, as its sender wrote it."""
+    try:
+        return EncodedJson.parse(data, "The state")
+    except ValueError as error:
+        raise raw.unreadable(error, "The state") from None
+
+
+def check_questions(questions: Sized) -> None:
+    """Refuse a request with no questions or too many."""
+    if not 0 < len(questions) <= MAX_QUESTIONS:
+        raise ValueError(f"A request needs 1 to {MAX_QUESTIONS} questions; this one has {len(questions)}.")
+
+
+def check_kind(key: str, question: Mapping[str, Any]) -> None:
+    """Refuse the kind of question that a provider has and Minos does not."""
+    if question.get("type") == "box":
+        raise ValueError(f"Question {key[:100]!r} is a 'box' question, which this gateway cannot serve.")
+
+
+def add_image(images: list[DecisionImage], image: DecisionImage) -> str:
+    """Add an image to a call's images, and give the text that stands for it in the state."""
+    if len(images) >= MAX_IMAGES:
+        raise ValueError(f"A request may have {MAX_IMAGES} images at most.")
+    images.append(image)
+    return f"<image {len(images)}>"
+
+
+def inline_image(url: object) -> DecisionImage:
+    """The image in a data URL. The gateway never fetches one: a caller could point it at the owner's network."""
+    if isinstance(url, str) and url.startswith("data:"):
+        return DecisionImage.from_data_url(url)
+    raise ValueError("An image must be a data: URL; this gateway fetches no images.")

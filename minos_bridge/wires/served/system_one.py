@@ -1,0 +1,90 @@
+"""Serving System One, as TypeSafe and OpenRouter speak it."""
+
+from collections.abc import Mapping
+from math import isfinite
+from typing import Any
+
+from ...minos import ChoiceAnswer, DecisionResponse, NoulAnswer, QuestionSet, Score
+from ...minos.json_form import criterion_to_json, questions_from_json
+from . import raw
+from .assets import take_assets, take_state_images
+from .call import DECIMALS, Call, Parts, check_kind, check_questions, required, state_of
+
+Legends = dict[str, dict[str, Any]]
+
+
+def read(body: Mapping[str, bytes], parts: Parts) -> Call:
+    """The call in a request's members. A malformed one is a `ValueError` or a `TypeError`."""
+    state, asked = required(body, "state"), required(body, "questions")
+    if parts or "assets" in body or "images" in body or "files" in body:
+        state, asked, images = take_assets(body, parts, state, asked)
+    else:
+        images = ()
+    questions, legends = _questions(asked)
+    return Call(state_of(state), questions, images, legends)
+
+
+def read_openrouter(body: Mapping[str, bytes], parts: Parts) -> Call:
+    """As `read`, where an item of an array state may be an image."""
+    return take_state_images(read(body, parts))
+
+
+@raw.remembered
+def _questions(data: bytes) -> tuple[QuestionSet, Legends]:
+    given = raw.parsed(data, "'questions'")
+    if isinstance(given, dict):
+        check_questions(given)
+        for key, text in raw.members(data, "'questions'").items():
+            if isinstance(given[key], dict):
+                check_kind(key, given[key])
+                if isinstance(given[key].get("criteria"), dict):  # the parser keeps the last of two equal names
+                    raw.members(raw.members(text, f"Question {key[:100]!r}")["criteria"], f"Question {key[:100]!r}")
+    questions = questions_from_json(given)
+    return questions, {
+        key: {str(index): criterion_to_json(level) for index, level in enumerate(question.levels)}
+        for key, question in questions.items()
+        if type(question) is Score
+    }
+
+
+def write(call: Call, response: DecisionResponse, model: str) -> dict[str, Any]:
+    """The body of a success, with every member that some client insists on."""
+    answers: dict[str, Any] = {}
+    for key, answer in response.answers.items():
+        if type(answer) is NoulAnswer:
+            answers[key] = {"type": "noul", "noul": round(answer.probability, DECIMALS)}
+        elif type(answer) is ChoiceAnswer:
+            answers[key] = {
+                "type": "choice",
+                "choice": answer.choice,
+                "confidence": round(answer.confidence, DECIMALS),
+                "probabilities": {option: round(p, DECIMALS) for option, p in answer.probabilities.items()},
+            }
+        else:
+            legend = call.echo[key]
+            answers[key] = {
+                "type": "score",
+                "score": round(answer.expected, DECIMALS),
+                "confidence": round(answer.confidence, DECIMALS),
+                "legend": legend,
+                "probabilities": {at: round(p, DECIMALS) for at, p in zip(legend, answer.probabilities, strict=True)},
+            }
+    body = _body(model, answers)
+    if (usage := response.usage) is not None:
+        body["usage"] = {"input_tokens": usage.input_tokens or 0, "output_tokens": usage.output_tokens or 0}
+        if usage.cost is not None and isfinite(usage.cost):
+            body["usage"]["cost"] = usage.cost
+    if response.id is not None:
+        body["id"] = response.id
+    if response.upstream_provider is not None:
+        body["provider"] = response.upstream_provider
+    return body
+
+
+def write_refusal(call: Call, model: str) -> dict[str, Any]:
+    """OpenRouter's body for a refusal. A refused call has no answers, so each question is refused."""
+    return _body(model, {key: {"type": "refusal"} for key in call.questions})
+
+
+def _body(model: str, answers: dict[str, Any]) -> dict[str, Any]:
+    return {"model": model, "answers": answers, "usage": {"input_tokens": 0, "output_tokens": 0}}
