@@ -1,6 +1,7 @@
 """The gateway: one endpoint without I/O, and the ASGI app that is a thin shell on it."""
 
+from .app import Gateway, create_app
 from .endpoint import Endpoint
 from .reply import Reply
 
-__all__ = ["Endpoint", "Reply"]
+__all__ = ["Endpoint", "Gateway", "Reply", "create_app"]

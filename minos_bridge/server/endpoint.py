@@ -22,7 +22,7 @@ class _Dialect(NamedTuple):
 
 
 # OpenRouter's SDK has no exception for 422 or 504. TypeSafe has no refusal, and its SDK drops one in silence.
-_OPENROUTER = _Dialect(system_one.read_openrouter, system_one.write, system_one.write_refusal, {422: 400, 504: 524})
+_OPENROUTER = _Dialect(system_one.read, system_one.write, system_one.write_refusal, {422: 400, 504: 524})
 _DIALECTS = {
     "/v1/systemone": _Dialect(system_one.read, system_one.write, None, {}),
     "/v1/decisions": _Dialect(openai.read, openai.write, openai.write_refusal, {}),

@@ -10,17 +10,23 @@ from typing import Any
 from ..._core.jsons import dumps, loads
 from ...minos import DecisionImage
 from . import raw
-from .call import Call, Parts, add_image, inline_image, shaped, state_of
+from .call import Parts, add_image, inline_image, shaped
 
 MAX_PLACEHOLDER_LENGTH = 200
 """The longest name of an asset, in characters."""
 
+_MEMBERS = frozenset({"assets", "images", "files"})
 _FORMATS = {"png": "image/png", "jpg": "image/jpeg", "jpeg": "image/jpeg", "webp": "image/webp", "gif": "image/gif"}
 _BASE64_SIGNATURES = {"iVBOR": "png", "/9j/": "jpeg", "UklGR": "webp", "R0lGO": "gif"}
 _STRING = re.compile(rb'("(?:[^"\\]++|\\.)*+")([ \t\r\n]*:)?')
 
 
-def take_assets(
+def may_have_images(body: Mapping[str, bytes], parts: Parts, state: bytes) -> bool:
+    """A quick look, which spares most requests `take_images`."""
+    return bool(parts) or not _MEMBERS.isdisjoint(body) or (state.startswith(b"[") and b'"image_url"' in state)
+
+
+def take_images(
     body: Mapping[str, bytes], parts: Parts, state: bytes, questions: bytes
 ) -> tuple[bytes, bytes, tuple[DecisionImage, ...]]:
     """The state and the questions with their placeholders numbered, and the images."""
@@ -32,11 +38,14 @@ def take_assets(
         labels[placeholder] = add_image(images, _asset(shaped(asset, dict, "An asset"), unclaimed))
     if unclaimed:
         raise ValueError(f"No asset claims the part {next(iter(unclaimed))[:100]!r}.")
+    if any(placeholder != label for placeholder, label in labels.items()):
+        state, questions = _relabelled(state, labels), _relabelled(questions, labels)
+    if state.startswith(b"["):
+        state = _without_image_items(state, images)
+        state = _unwrapped(state, questions, len(images)) if images else state
     for member in ("images", "files"):
         for each in shaped(raw.parsed(body.get(member), repr(member)) or [], list, repr(member)):
             add_image(images, _listed(shaped(each, str, f"Each of {member!r}")))
-    if any(placeholder != label for placeholder, label in labels.items()):
-        state, questions = _relabelled(state, labels), _relabelled(questions, labels)
     return state, questions, tuple(images)
 
 
@@ -79,21 +88,31 @@ def _relabelled(data: bytes, labels: Mapping[str, str]) -> bytes:
     return _STRING.sub(in_string, data)
 
 
-def take_state_images(call: Call) -> Call:
-    """The call with the `image_url` items of an array state moved to its images."""
-    data = call.state.data
-    if not data.startswith(b"[") or b"image_url" not in data:
-        return call
-    images, kept, in_place, ends_in_images = list(call.images), [], [], True
-    for item in raw.items(data):
-        match loads(item):
+def _without_image_items(state: bytes, images: list[DecisionImage]) -> bytes:
+    """The array state without its `image_url` items, which are added to `images`."""
+    given = raw.items(state)
+    values = [raw.parsed(item, "The state") for item in given]
+    before = len(images)
+    for position, value in enumerate(values):
+        match value:
             case {"type": "image_url", "image_url": {"url": url} | url}:
-                in_place.append(dumps(add_image(images, inline_image(url))))
-            case _:
-                ends_in_images = len(kept) == len(in_place)
-                kept.append(item)
-                in_place.append(item)
-    if len(kept) == len(in_place):
-        return call
-    alone = ends_in_images and len(kept) == 1 and kept[0][0] in b'"{['
-    return call._replace(state=state_of(kept[0] if alone else b"[%b]" % b",".join(in_place)), images=tuple(images))
+                given[position] = dumps(add_image(images, inline_image(url)))
+    if len(images) == before:
+        return state
+    match values[0]:
+        case {"type": "text", "text": str(text)} if len(images) - before == len(values) - 1:
+            given[0] = dumps(text)
+    return b"[%b]" % b",".join(given)
+
+
+def _unwrapped(state: bytes, questions: bytes, count: int) -> bytes:
+    """The content of an array state that holds only it and then the marks of images that nothing else refers to.
+
+    Clients wrap a state so when the wire has no other place for such an image.
+    """
+    if len(given := raw.items(state)) < 2:
+        return state
+    first, marks = given[0], [b"<image %d>" % number for number in range(1, count + 1)]
+    unplaced = [b'"%b"' % mark for mark in marks if mark not in first and mark not in questions]
+    wrapped = given[1:] in (unplaced, [b'"%b"' % mark for mark in marks]) and first[0] in b'"{['
+    return first if wrapped else state

@@ -7,7 +7,7 @@ from typing import Any
 from ...minos import ChoiceAnswer, DecisionResponse, NoulAnswer, QuestionSet, Score
 from ...minos.json_form import criterion_to_json, questions_from_json
 from . import raw
-from .assets import take_assets, take_state_images
+from .assets import may_have_images, take_images
 from .call import DECIMALS, Call, Parts, check_kind, check_questions, required, state_of
 
 Legends = dict[str, dict[str, Any]]
@@ -16,17 +16,12 @@ Legends = dict[str, dict[str, Any]]
 def read(body: Mapping[str, bytes], parts: Parts) -> Call:
     """The call in a request's members. A malformed one is a `ValueError` or a `TypeError`."""
     state, asked = required(body, "state"), required(body, "questions")
-    if parts or "assets" in body or "images" in body or "files" in body:
-        state, asked, images = take_assets(body, parts, state, asked)
+    if may_have_images(body, parts, state):
+        state, asked, images = take_images(body, parts, state, asked)
     else:
         images = ()
     questions, legends = _questions(asked)
     return Call(state_of(state), questions, images, legends)
-
-
-def read_openrouter(body: Mapping[str, bytes], parts: Parts) -> Call:
-    """As `read`, where an item of an array state may be an image."""
-    return take_state_images(read(body, parts))
 
 
 @raw.remembered

@@ -1,0 +1,64 @@
+"""Who may call. The gateway spends its owner's credit, so it is closed to other machines until it has keys."""
+
+import re
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
+from hashlib import sha256
+from hmac import compare_digest
+from ipaddress import ip_address
+
+from .._core.checks import sequence_of
+from .reply import Rejection
+
+_HOST = re.compile(r"(?:\[([^\]]+)\]|([^:]+))(?::[0-9]{1,5})?")
+_KEY = re.compile("[!-~]+")
+
+
+def is_loopback(host: str) -> bool:
+    """Whether the name or address means this machine, whatever DNS says."""
+    return host.lower() == "localhost" or _loopback_address(host) is True
+
+
+@lru_cache(64)
+def _loopback_address(host: str) -> bool | None:
+    """Whether the address is a loopback one, or None if it is no address."""
+    try:
+        address = ip_address(host)
+    except ValueError:
+        return None
+    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
+
+
+class Access:
+    """With keys, admits whoever has one. With none, admits only programs on this machine, and no web page."""
+
+    def __init__(self, keys: Iterable[str] | None) -> None:
+        given = () if keys is None else sequence_of(str, keys, "keys")
+        if keys is not None and not given:
+            raise ValueError("The list of client keys is empty.")
+        if not all(map(_KEY.fullmatch, given)):
+            raise ValueError("A client key must be printable ASCII, with no spaces, and not empty.")
+        self._digests = [sha256(key.encode()).digest() for key in given]
+
+    def check(self, headers: Mapping[str, str], peer: str | None, needs_key: bool) -> None:
+        """Raise a `Rejection` unless the request may go on."""
+        if not self._digests:
+            _check_local(headers, peer)
+        elif needs_key:
+            scheme, _, bearer = headers.get("authorization", "").partition(" ")
+            key = bearer.strip() if scheme.lower() == "bearer" else headers.get("x-api-key", "")
+            # Digests have one length, and every one is compared, so the time says nothing of any key.
+            offered = sha256(key.encode()).digest()
+            if not sum([compare_digest(offered, digest) for digest in self._digests]):
+                message = "The key is missing or wrong. Send 'Authorization: Bearer <a key of this gateway>'."
+                raise Rejection(401, message, www_authenticate="Bearer")
+
+
+def _check_local(headers: Mapping[str, str], peer: str | None) -> None:
+    host, origin = headers.get("host", ""), headers.get("origin")
+    # A web page can point its own name at 127.0.0.1, and a program elsewhere can send any Host.
+    named = _HOST.fullmatch(host) if len(host) < 64 else None
+    if not (named and is_loopback(named[1] or named[2])) or (peer and _loopback_address(peer) is False):
+        raise Rejection(403, "Without client keys, this gateway answers only on localhost, 127.0.0.1 or [::1].")
+    if origin is not None and origin.partition("://")[2] != host:
+        raise Rejection(403, "Without client keys, this gateway answers no page of another origin.")

@@ -1,0 +1,142 @@
+"""The gateway as an ASGI app: the guards that a socket needs, around the endpoint."""
+
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
+
+from .._core.checks import integer, number
+from .._core.extras import needs_extra
+from ..minos import DecisionClient
+from .access import Access
+from .bodies import MAX_BODY_BYTES, decompressed, too_large
+from .endpoint import HEALTH_PATH, Endpoint
+from .exchange import Exchange, HungUp, Message, Receive
+from .reply import Rejection, Reply
+
+MAX_IN_FLIGHT = 1024
+"""The default for the most requests that one worker serves at once."""
+
+MAX_BYTES_IN_FLIGHT = 128 << 20
+"""The most bytes of request bodies, decompressed, that one worker holds at once."""
+
+READ_TIMEOUT = 10.0
+"""The default for the seconds that a request's head may take, and that its body may stall or fall behind."""
+
+Send = Callable[[Message], Awaitable[None]]
+
+_log = logging.getLogger("minos_bridge.server")
+
+
+def create_app(
+    client: DecisionClient,
+    *,
+    pipelines: Mapping[str, DecisionClient] | None = None,
+    models: Iterable[str] = (),
+    keys: Iterable[str] | None = None,
+    allow_anyone: bool = False,
+    max_in_flight: int = MAX_IN_FLIGHT,
+    read_timeout: float = READ_TIMEOUT,
+    close_clients: bool = False,
+) -> "Gateway":
+    """An ASGI app that serves `client`, to run on its own or to mount in FastAPI or Starlette.
+
+    `pipelines` and `models` are as for `Endpoint`. With `keys`, a caller needs one of them; without, only programs
+    on this machine are answered. `allow_anyone` turns both checks off, for an app that has its own in front.
+    `close_clients` closes the clients when the server stops; a mounted app is not told of that.
+    """
+    if allow_anyone and keys is not None:
+        raise ValueError("Give keys or allow_anyone, not both.")
+    if integer(max_in_flight, "max_in_flight") < 1:
+        raise ValueError("max_in_flight must be at least 1.")
+    if not number(read_timeout, "read_timeout") > 0:
+        raise ValueError("read_timeout must be more than 0 seconds.")
+    endpoint = Endpoint(client, pipelines=pipelines, models=models)
+    owned = [client, *(pipelines or {}).values()] if close_clients else []
+    return Gateway(endpoint, None if allow_anyone else Access(keys), max_in_flight, read_timeout, owned)
+
+
+class Gateway:
+    """The ASGI app that `create_app` gives."""
+
+    def __init__(
+        self,
+        endpoint: Endpoint,
+        access: Access | None,
+        max_in_flight: int,
+        read_timeout: float,
+        owned: list[DecisionClient],
+    ) -> None:
+        with needs_extra("server", "The gateway"):
+            from starlette.routing import Router
+
+        @asynccontextmanager
+        async def lifespan(app: object) -> AsyncIterator[None]:
+            async with AsyncExitStack() as stack:
+                for client in owned:
+                    stack.push_async_callback(client.aclose)
+                yield
+
+        # Starlette takes the lifespan and turns WebSockets away. HTTP skips it: the endpoint does its own routing.
+        self._other_scopes = Router(lifespan=lifespan)
+        self._endpoint, self._access, self._read_timeout = endpoint, access, read_timeout
+        self._free_calls, self._free_bytes = max_in_flight, MAX_BYTES_IN_FLIGHT
+
+    async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
+        """Serve one ASGI connection."""
+        if scope["type"] != "http":
+            await self._other_scopes(scope, receive, send)
+            return
+        try:
+            reply = await self._reply(scope, receive)
+        except HungUp:
+            return
+        except Rejection as rejection:
+            reply = rejection.reply
+        except Exception:
+            _log.exception("The pipeline raised an exception, where it should return an error.")
+            reply = Rejection(500, "The gateway's pipeline failed. Its log says why.", x_should_retry="false").reply
+        headers = [(name.encode(), value.encode()) for name, value in reply.headers.items()]
+        headers.append((b"content-length", b"%d" % len(reply.body)))
+        await send({"type": "http.response.start", "status": reply.status, "headers": headers})
+        await send({"type": "http.response.body", "body": reply.body})
+
+    async def _reply(self, scope: Message, receive: Receive) -> Reply:
+        headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]}
+        method, path, mount = scope["method"], scope["path"], scope.get("root_path")
+        if mount and path.startswith(mount + "/"):
+            path = path[len(mount) :]
+        if self._access is not None:
+            self._access.check(headers, (peer := scope.get("client")) and peer[0], path != HEALTH_PATH)
+        if method != "POST" or path == HEALTH_PATH:
+            return await self._endpoint.handle(method, path, headers, b"")
+        length = headers.get("content-length", "")
+        if length.isdecimal() and (len(length) > 20 or int(length) > MAX_BODY_BYTES):
+            raise too_large()
+        if not self._free_calls:
+            raise _busy("calls")
+
+        held = 0
+
+        def hold(size: int) -> None:
+            nonlocal held
+            if size > self._free_bytes:
+                raise _busy("bytes")
+            self._free_bytes -= size
+            held += size
+
+        exchange = Exchange(receive, self._read_timeout)
+        self._free_calls -= 1
+        try:
+            body = await exchange.body(hold)
+            if "content-encoding" in headers:  # here, so that what it grows to is counted
+                body = decompressed(body, headers.pop("content-encoding"))
+                hold(len(body) - held)
+            return await self._endpoint.handle(method, path, headers, body)
+        finally:
+            self._free_calls += 1
+            self._free_bytes += held
+            exchange.close()
+
+
+def _busy(what: str) -> Rejection:
+    return Rejection(429, f"The gateway has too many {what} in flight. Try again shortly.", retry_after=1)
