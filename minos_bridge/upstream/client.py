@@ -69,6 +69,12 @@ class DecisionClient(Closeable, ABC):
         response.validate_against(request)
         return response
 
+    def ask_sync(
+        self, state: object, questions: Iterable[DecisionQuestion], options: DecisionOptions | None = None
+    ) -> DecisionResponse:
+        """`ask`, for blocking code."""
+        return blocking.run(self.ask(state, questions, options))
+
     def get_service(self, service_type: type[S], key: object = None) -> S | None:
         """An object of exactly that type, for that key, or None."""
         if key is None:
