@@ -1,0 +1,91 @@
+"""The keys under which a value crosses when the other side has no slot for it.
+
+`minos.` keys go in upstream's `additional_properties`, and `upstream.` keys in Minos's `extensions`. Two rules
+keep them honest. Beyond the seven keys that Minos.NET always writes, a key holds only what the way back would not
+rebuild, and is removed on arrival. And a slot always wins: a stash that no longer fits its slot is dropped.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+from .._core.frozen import EMPTY, FrozenDict, properties
+
+T = TypeVar("T")
+
+# On answers and responses, as Minos.NET writes them.
+CHOSEN_LEVEL = "minos.chosenLevel"
+CONFIDENCE = "minos.confidence"
+PROBABILITY_SOURCE = "minos.probabilitySource"
+UPSTREAM_PROVIDER = "minos.upstreamProvider"
+PATH = "minos.path"
+COST = "minos.cost"
+IS_CACHED = "minos.isCached"
+
+ASSUMED_CONFIDENCE = "minos.assumedConfidence"
+EXTENSIONS = "minos.extensions"
+EXTRAS_READ = "minos.extrasRead"
+
+# In the options, only for a client that reads them.
+JSON_CONTENT = "minos.jsonContent"
+JSON_CRITERIA = "minos.jsonCriteria"
+UNDESCRIBED = "minos.undescribed"
+EXAMPLES = "minos.examples"
+NOT_FOR = "minos.notFor"
+IMAGES = "minos.images"
+RETRY_ATTEMPT = "minos.retryAttempt"
+DEADLINE = "minos.deadline"
+
+# In Minos's extensions.
+LEVEL_IDS = "upstream.levelIds"
+FACTORY = "upstream.rawRepresentationFactory"
+PROPERTIES = "upstream.properties"
+PRECISION = "upstream.precision"
+NULL_SCORE = "upstream.nullScore"
+ABSENT = "upstream.absent"
+PROVENANCE = "upstream.provenance"
+USAGE = "upstream.usage"
+
+ALL = tuple(key for key in list(globals().values()) if isinstance(key, str) and key.startswith(("minos.", "upstream.")))
+"""Every key above."""
+
+
+class MalformedKey(ValueError):
+    """A `minos.` key holds what no adapter writes. The message names the key and never the value."""
+
+    def __init__(self, key: str) -> None:
+        super().__init__(f"The property {key!r} is malformed.")
+
+
+def take(members: dict[str, Any], key: str, read: Callable[[Any, str], T]) -> T | None:
+    """Remove a `minos.` key and return its checked value, or None if it is not there."""
+    if key not in members:
+        return None
+    try:
+        return read(members.pop(key), key)
+    except (TypeError, ValueError):
+        raise MalformedKey(key) from None
+
+
+def into_extensions(rest: dict[str, Any], stash: Mapping[str, Any] | None) -> Mapping[str, Any] | None:
+    """Minos extensions: the user's own, what is left of the upstream properties, and the stash."""
+    if not rest:
+        return stash
+    extensions = {**(take(rest, EXTENSIONS, properties) or EMPTY), **(stash or EMPTY)}
+    if rest:
+        extensions[PROPERTIES] = FrozenDict(rest)
+    return FrozenDict(extensions)
+
+
+def into_properties(rest: dict[str, Any], written: dict[str, Any]) -> dict[str, Any]:
+    """The inverse: `written`, the foreign properties, and what is left of the extensions, which is the user's own."""
+    foreign = rest.pop(PROPERTIES, None)
+    if rest:
+        written[EXTENSIONS] = FrozenDict(rest)
+    if isinstance(foreign, Mapping) and all(isinstance(key, str) for key in foreign):
+        written.update({key: item for key, item in foreign.items() if key not in written})
+    return written
+
+
+def listed(stash: object, key: str) -> bool:
+    """Whether a stashed list has the key."""
+    return isinstance(stash, list) and key in stash

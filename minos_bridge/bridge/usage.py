@@ -1,0 +1,45 @@
+"""Token counts, each way."""
+
+from collections.abc import Mapping
+from operator import attrgetter
+from typing import Any
+
+from .. import minos, upstream
+from .._core.frozen import FrozenDict
+from ..upstream.usage import COUNTS
+
+_OTHER_COUNTS = {name[0] + name.title().replace("_", "")[1:]: name for name in COUNTS[3:]}
+_other_counts = attrgetter(*_OTHER_COUNTS.values())
+_NONE_KNOWN = (None,) * len(_OTHER_COUNTS)
+# The total is kept as its distance from the two counts, so that it follows them when a stage sums several calls.
+_TOTAL = "totalBeyondInputAndOutput"
+_ADDITIONAL = "additionalCounts"
+
+
+def usage_to_upstream(usage: minos.DecisionUsage | None, stash: object) -> upstream.UsageDetails | None:
+    """The counts, with their sum as the total when both are known."""
+    taken, given = (None, None) if usage is None else (usage.input_tokens, usage.output_tokens)
+    details = upstream.UsageDetails(taken, given, None if taken is None or given is None else taken + given)
+    if stash is None or not isinstance(stash, Mapping):
+        return None if taken is None and given is None else details
+    if _TOTAL in stash:
+        beyond = stash[_TOTAL]
+        details.total_token_count = (taken or 0) + (given or 0) + beyond if isinstance(beyond, int) else None
+    for member, name in _OTHER_COUNTS.items():
+        setattr(details, name, stash.get(member))
+    if isinstance(additional := stash.get(_ADDITIONAL), Mapping):
+        details.additional_counts = dict(additional)
+    return details
+
+
+def usage_stash(usage: upstream.UsageDetails) -> FrozenDict[Any] | None:
+    """What `usage_to_upstream` would not rebuild from the two counts. An empty stash says that there was a usage."""
+    taken, given, total = usage.input_token_count, usage.output_token_count, usage.total_token_count
+    stash: dict[str, Any] = {}
+    if total != (None if taken is None or given is None else taken + given):
+        stash[_TOTAL] = None if total is None else total - (taken or 0) - (given or 0)
+    if (others := _other_counts(usage)) != _NONE_KNOWN:
+        stash.update({member: count for member, count in zip(_OTHER_COUNTS, others, strict=True) if count is not None})
+    if usage.additional_counts:
+        stash[_ADDITIONAL] = FrozenDict(usage.additional_counts)
+    return FrozenDict(stash) if stash or (taken is None and given is None) else None

@@ -1,0 +1,121 @@
+"""Scripted clients for both APIs."""
+
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from .. import minos, upstream
+from ..bridge import OverMinos
+
+
+def answer(question: minos.Question, given: object = None) -> minos.Answer:
+    """An answer to the question, from as little as a test cares to say.
+
+    `given` is an answer; or for a Noul a bool or a probability; for a Choice an option key or probabilities by
+    key; for a Score a level's position or a list of probabilities. None spreads the probability evenly.
+    """
+    if isinstance(given, minos.Answer):
+        return given
+    wanted: Any = given
+    if isinstance(question, minos.Noul):
+        return minos.NoulAnswer(0.5 if wanted is None else float(wanted))
+    names: list[Any] = list(question.options if isinstance(question, minos.Choice) else range(len(question.levels)))
+    if wanted is None:
+        wanted = dict.fromkeys(names, 1 / len(names))
+    elif not isinstance(wanted, Mapping):
+        wanted = dict(enumerate(wanted)) if isinstance(wanted, list | tuple) else {wanted: 1.0}
+    if unknown := [name for name in wanted if name not in names]:
+        raise ValueError(f"The script names {unknown[0]!r}, which is not among {names}.")
+    values = [wanted.get(name, 0.0) for name in names]
+    if isinstance(question, minos.Choice):
+        return minos.ChoiceAnswer(names[values.index(max(values))], dict(zip(names, values, strict=True)), max(values))
+    return minos.ScoreAnswer(sum(level * p for level, p in enumerate(values)), values, max(values))
+
+
+def respond(request: minos.DecisionRequest, answers: Mapping[str, object] | None = None, **members: Any) -> Any:
+    """A `DecisionResponse` to the request. `answers` is by key, as `answer` takes them; other keys are skipped."""
+    built = {key: answer(question, (answers or {}).get(key)) for key, question in request.questions.items()}
+    return minos.DecisionResponse(request.questions, built, **members)
+
+
+class _Script:
+    """Steps, one for each call. The last one repeats."""
+
+    def __init__(self, steps: Iterable[object]) -> None:
+        self._steps = list(steps) or [{}]
+
+    async def step(self, call: int, *arguments: object) -> Any:
+        step = self._steps[min(call, len(self._steps)) - 1]
+        if callable(step):
+            step = step(*arguments)
+            if inspect.isawaitable(step):
+                step = await step
+        return step
+
+
+class ScriptedClient(minos.DecisionClient):
+    """A Minos client that plays a script, one step for each call; the last step repeats.
+
+    A step is a mapping of answers by key (see `answer`), a response, a `DecisionError` to return, another
+    exception to raise, or a function of the request, plain or async, that gives one of these. `requests` lists
+    what it was asked.
+    """
+
+    def __init__(
+        self,
+        *script: Mapping[str, object] | minos.DecisionResponse | BaseException | Callable[..., object],
+        metadata: minos.DecisionClientMetadata | None = None,
+        capabilities: minos.DecisionCapabilities | None = None,
+    ) -> None:
+        self._script = _Script(script)
+        self.metadata = metadata
+        self.capabilities = capabilities
+        self.requests: list[minos.DecisionRequest] = []
+
+    async def evaluate(self, request: minos.DecisionRequest) -> minos.DecisionResponse | minos.DecisionError:
+        """Play the next step."""
+        if self.closed:
+            raise self._closed_error()
+        self.requests.append(request)
+        step = await self._script.step(len(self.requests), request)
+        if isinstance(step, BaseException) and not isinstance(step, minos.DecisionError):
+            raise step
+        return respond(request, step) if isinstance(step, Mapping) else step  # type: ignore[no-any-return]
+
+
+class ScriptedUpstreamClient(upstream.DecisionClient):
+    """A plain upstream client that plays a script, one step for each call; the last step repeats.
+
+    A step is a mapping of answers by id (see `answer`), a list of upstream answers, a response, an exception to
+    raise, or a function of the request and the options, plain or async, that gives one of these. `calls` lists
+    each request with its options.
+    """
+
+    def __init__(
+        self,
+        *script: Mapping[str, object]
+        | list[upstream.DecisionAnswer]
+        | upstream.DecisionResponse
+        | BaseException
+        | Callable[..., object],
+        metadata: upstream.DecisionClientMetadata | None = None,
+    ) -> None:
+        self._script = _Script(script)
+        self.metadata = metadata
+        self.calls: list[tuple[upstream.DecisionRequest, upstream.DecisionOptions | None]] = []
+
+    async def get_response(
+        self, request: upstream.DecisionRequest, options: upstream.DecisionOptions | None = None
+    ) -> upstream.DecisionResponse:
+        """Play the next step."""
+        if self.closed:
+            raise self._closed_error()
+        self.calls.append((request, options))
+        step = await self._script.step(len(self.calls), request, options)
+        if isinstance(step, BaseException):
+            raise step
+        if isinstance(step, Mapping):
+            # The answers do not depend on the state, and Minos cannot hold every upstream state.
+            answered = await OverMinos(ScriptedClient(step)).get_response(request.replace(state=""))
+            step = [each.replace(additional_properties=None) for each in answered.answers]
+        return upstream.DecisionResponse(request, step) if isinstance(step, list) else step
