@@ -70,10 +70,11 @@ class SystemOneWire(Wire):
         return headers
 
     def encode(self, request: DecisionRequest, model: str) -> bytes:
-        """The JSON body."""
+        """The JSON body. An empty model is left out, for a server that runs only one."""
+        start = b'{"model":%b,"state":' % dumps(model) if model else b'{"state":'
         state = IMAGE_FORMS[self._image_form](request) if request.images else request.encoded_state.data
         questions = request.questions.derived(questions_to_bytes)
-        return b"".join((b'{"model":', dumps(model), b',"state":', state, b',"questions":', questions, self._ending))
+        return b"".join((start, state, b',"questions":', questions, self._ending))
 
     def read(
         self, members: dict[str, Any], request: DecisionRequest, request_id: str | None

@@ -1,0 +1,7 @@
+"""Who answers: `connect` builds a client for an HTTP provider or for the local model."""
+
+from .client import HttpDecisionClient
+from .factory import connect
+from .presets import PRESETS, PROVIDERS, Preset
+
+__all__ = ["PRESETS", "PROVIDERS", "HttpDecisionClient", "Preset", "connect"]

@@ -1,0 +1,105 @@
+"""The default transport. Everything that aiohttp would work out on each call is settled beforehand."""
+
+import asyncio
+import io
+import ssl
+from collections.abc import Mapping
+from time import monotonic
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import aiohttp
+from aiohttp.http import HttpProcessingError
+from multidict import CIMultiDict, istr
+from yarl import URL
+
+from .transport import STALE_SECONDS, Body, NoResponse, Reply
+
+_CHUNKED_WRITE_BYTES = 2**20  # aiohttp warns that writing more than this at once blocks the loop
+_DROPPED = (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError, aiohttp.ClientConnectionResetError)
+
+
+def target(url: str, headers: Mapping[str, str]) -> tuple[URL, CIMultiDict[str]]:
+    """The URL and the headers, parsed. They are not the session's own, which aiohttp would also show to a proxy."""
+    return URL(url), CIMultiDict((istr(name), value) for name, value in headers.items())
+
+
+class _Connector(aiohttp.TCPConnector):
+    """Notes when each task last opened a connection, which tells a new one from a reused one at no cost a call."""
+
+    def __init__(self, context: ssl.SSLContext | None, *, force_close: bool) -> None:
+        super().__init__(limit=0, ssl=context or True, force_close=force_close)
+        self.opened: WeakKeyDictionary[Any, float] = WeakKeyDictionary()
+
+    async def _create_connection(self, *args: Any, **kwargs: Any) -> Any:
+        self.opened[asyncio.current_task()] = monotonic()
+        return await super()._create_connection(*args, **kwargs)
+
+
+class AiohttpConnections:
+    """A session on the running loop, with no limit on connections and no timeout of its own."""
+
+    def __init__(self, proxy: str | None, context: ssl.SSLContext | None, *, keep_alive: bool = True) -> None:
+        self._settings = proxy, context
+        self._connector = _Connector(context, force_close=not keep_alive)
+        self._session = aiohttp.ClientSession(
+            connector=self._connector,
+            proxy=proxy,
+            cookie_jar=aiohttp.DummyCookieJar(),
+            timeout=aiohttp.ClientTimeout(total=None),
+            auto_decompress=False,
+        )
+
+    async def send(self, target: tuple[URL, CIMultiDict[str]], body: bytes | None) -> Reply:
+        """POST the body, or GET without one."""
+        started, response = monotonic(), None
+        try:
+            response = await self._session.request(
+                "GET" if body is None else "POST",
+                target[0],
+                headers=target[1],
+                data=body if body is None or len(body) <= _CHUNKED_WRITE_BYTES else io.BytesIO(body),
+                allow_redirects=False,
+            )
+            content, received = response.content, Body(response.status, response.headers)
+            while not content.at_eof():
+                received.add(await content.readany())
+            return received.reply()
+        except (aiohttp.ClientError, HttpProcessingError, OSError, ValueError) as error:
+            if response is not None or not self._was_stale(error, started):
+                raise NoResponse(_describe(error)) from None
+        finally:
+            if response is not None and not response.closed:
+                response.close()
+        # The rest of the pool may be as stale, so the second try has a connection of its own.
+        fresh = AiohttpConnections(*self._settings, keep_alive=False)
+        try:
+            return await fresh.send(target, body)
+        finally:
+            await fresh.aclose()
+
+    def _was_stale(self, error: Exception, started: float) -> bool:
+        reused = self._connector.opened.get(asyncio.current_task(), -1.0) < started
+        return reused and isinstance(error, _DROPPED) and monotonic() - started < STALE_SECONDS
+
+    async def aclose(self) -> None:
+        """Close the session and its connections."""
+        await self._session.close()
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, aiohttp.ClientHttpProxyError):  # its own text has the proxy's URL, with the password
+        return f"the proxy answered HTTP {error.status}"
+    if isinstance(error, aiohttp.ClientResponseError | HttpProcessingError):
+        return "the server's answer is not valid HTTP"
+    if isinstance(error, aiohttp.ServerDisconnectedError):
+        return "the server closed the connection without an answer"
+    if isinstance(error, aiohttp.InvalidURL):
+        return "the URL or the proxy's URL is not valid"
+    if isinstance(error, aiohttp.ClientConnectorCertificateError):
+        return str(error.certificate_error)
+    if isinstance(error, aiohttp.ClientConnectorError):
+        through = "the proxy cannot be reached: " if isinstance(error, aiohttp.ClientProxyConnectionError) else ""
+        cause = error.os_error
+        return through + ("the connection was refused" if isinstance(cause, ConnectionRefusedError) else str(cause))
+    return str(error) or type(error).__name__

@@ -1,0 +1,86 @@
+"""What the HTTP client needs of a transport, and the rules that both transports follow."""
+
+import zlib
+from collections.abc import Mapping
+from typing import Any, Protocol, TypeAlias
+
+MAX_RESPONSE_BYTES = 32 * 1024 * 1024
+"""The largest response body, before and after decompression. A thousand answers of 255 options take about 10 MiB."""
+
+STALE_SECONDS = 2.0
+"""A reused connection that dies unanswered within this time was already closing, so the request is sent once more.
+
+One that dies later had a server working on the request, and only the retry policy may repeat that.
+"""
+
+Reply: TypeAlias = tuple[int, Mapping[str, str], bytes]
+"""The status, the headers, which answer to lower-case names, and the body."""
+
+
+class NoResponse(Exception):
+    """The exchange failed. Only the library's words are kept: its own exception holds the request, key and all."""
+
+
+class UnreadableBody(Exception):
+    """A response came, but its body is too large or cannot be decompressed."""
+
+    def __init__(self, message: str, status: int, headers: Mapping[str, str]) -> None:
+        super().__init__(message)
+        self.status = status
+        self.headers = headers
+
+
+class Connections(Protocol):
+    """A transport's pool on one event loop."""
+
+    async def send(self, target: Any, body: bytes | None) -> Reply:
+        """POST the body, or GET without one. No redirect is followed and no cookie kept."""
+
+    async def aclose(self) -> None:
+        """Close the pool's connections."""
+
+
+class Transport(Protocol):
+    """A way to send requests, from any event loop."""
+
+    def target(self, url: str, headers: dict[str, str]) -> Any:
+        """A URL and its headers in the form that `send` takes, to be built once and used for many calls."""
+
+    def open(self) -> Connections:
+        """A pool for the running loop."""
+
+
+class Body:
+    """Collects a response's chunks, and stops at the limit."""
+
+    __slots__ = ("_chunks", "_headers", "_size", "_status")
+
+    def __init__(self, status: int, headers: Mapping[str, str]) -> None:
+        self._status = status
+        self._headers = headers
+        self._chunks: list[bytes] = []
+        self._size = 0
+
+    def add(self, chunk: bytes) -> None:
+        """Take the next chunk as it was sent."""
+        self._size += len(chunk)
+        self._check(self._size)
+        self._chunks.append(chunk)
+
+    def reply(self, decompressed: bool = False) -> Reply:
+        """The whole response. It is decompressed here because httpx puts no bound on that."""
+        data = b"".join(self._chunks)
+        encoding = self._headers.get("content-encoding")
+        if encoding and data and not decompressed and encoding.lower() != "identity":
+            try:
+                data = zlib.decompressobj(zlib.MAX_WBITS | 32).decompress(data, MAX_RESPONSE_BYTES + 1)
+            except zlib.error:
+                message = "The response's body is not gzip, the only encoding that was asked for."
+                raise UnreadableBody(message, self._status, self._headers) from None
+            self._check(len(data))
+        return self._status, self._headers, data
+
+    def _check(self, size: int) -> None:
+        if size > MAX_RESPONSE_BYTES:
+            message = f"The response is larger than {MAX_RESPONSE_BYTES // 2**20} MiB."
+            raise UnreadableBody(message, self._status, self._headers)
