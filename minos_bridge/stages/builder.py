@@ -6,10 +6,12 @@ from typing import Concatenate, ParamSpec, Self, TypeAlias, cast
 
 from .._core.checks import wrong_type
 from ..minos import DecisionClient, DecisionError, DecisionRequest, DecisionResponse
+from .caching import CachingDecisionClient
 from .delegating import DelegatingDecisionClient, minos_client
 from .escalation import EscalatingDecisionClient
 from .fallback import FallbackDecisionClient
 from .logs import LoggingDecisionClient
+from .recording import RecordingDecisionClient
 from .retry import RetryingDecisionClient
 from .telemetry import OpenTelemetryDecisionClient
 
@@ -50,8 +52,10 @@ class DecisionClientBuilder:
             self._factories.append(cast(Factory, factory))
         return self
 
+    use_recording = _adds(RecordingDecisionClient)
     use_open_telemetry = _adds(OpenTelemetryDecisionClient)
     use_logging = _adds(LoggingDecisionClient)
+    use_caching = _adds(CachingDecisionClient)
     use_escalation = _adds(EscalatingDecisionClient)
     use_fallback = _adds(FallbackDecisionClient)
     use_retries = _adds(RetryingDecisionClient)

@@ -1,0 +1,32 @@
+"""The extensions of a response that is kept and handed out again."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from .._core.frozen import FrozenDict
+from .._core.jsons import freeze, is_json
+from ..minos import DecisionResponse
+
+
+def extensions_of(response: DecisionResponse) -> list[Mapping[str, Any]]:
+    """The extensions of each answer that has some, and of the response if it has."""
+    found = [answer.extensions for answer in response.answers.values() if answer.extensions]
+    return [*found, response.extensions] if response.extensions else found
+
+
+def not_json(extensions: list[Mapping[str, Any]]) -> list[str]:
+    """The keys whose values would not come back equal from JSON."""
+    return [key for each in extensions for key, item in each.items() if not (is_json(key) and is_json(item))]
+
+
+def sealed(response: DecisionResponse) -> DecisionResponse:
+    """An equal response whose JSON extensions are read-only copies, so that no caller changes another's."""
+    answers = {
+        key: answer.replace(extensions=_frozen(answer.extensions)) if answer.extensions else answer
+        for key, answer in response.answers.items()
+    }
+    return response.replace(answers=answers, extensions=_frozen(response.extensions))
+
+
+def _frozen(extensions: Mapping[str, Any]) -> FrozenDict[Any]:
+    return FrozenDict({key: freeze(item, "An extension") for key, item in extensions.items()})

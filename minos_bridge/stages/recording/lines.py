@@ -1,0 +1,164 @@
+"""The lines of a decision log, each writer beside its reader. They are Minos.NET's, with members that it skips."""
+
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from functools import lru_cache
+from hashlib import sha256
+from typing import Any, NamedTuple
+
+from ..._core.checks import flag, integer, number, optional_text, sequence_of, text
+from ..._core.jsons import dumps, loads
+from ...minos import (
+    DecisionClientMetadata,
+    DecisionError,
+    DecisionErrorKind,
+    DecisionRequest,
+    DecisionResponse,
+    QuestionSet,
+)
+from ...minos.json_form import present, questions_from_json, questions_to_bytes, response_from_json, response_to_json
+from ...wires.answers import refused
+from ..extensions import extensions_of, not_json
+from ..fingerprint import fingerprint
+from .records import ConfirmedOutcome, DecisionRecord, Outcome, SignalOutcome, name
+
+VERSIONS = (1, 2, 3)
+"""The versions that are read. A line is written as 1, or as 2 when an answer has a `probabilitySource`."""
+
+_KINDS = {kind.label: kind for kind in DecisionErrorKind}
+
+
+class Call(NamedTuple):
+    """What is known of a call besides its request and its result. `started` is a `time.time()` value."""
+
+    decision_id: str
+    erasure_key: str | None
+    started: float
+    latency: float
+    metadata: DecisionClientMetadata
+    redacted: bool
+
+
+def record_line(call: Call, request: DecisionRequest, result: DecisionResponse | DecisionError) -> bytes:
+    """The line for one call. The ids come before the state, so that a line that was cut short can be erased."""
+    key = fingerprint(request)
+    members = {
+        "kind": "record",
+        "version": 1,
+        "decisionId": call.decision_id,
+        "erasureKey": call.erasure_key,
+        "started": datetime.fromtimestamp(call.started, UTC),
+        "latencyMs": round(call.latency * 1000, 3),
+        "provider": call.metadata.provider_name,
+        "endpoint": call.metadata.endpoint,
+        "defaultModel": call.metadata.default_model,
+        "requestedModel": request.model,
+        "retryAttempt": request.retry_attempt or None,
+        "redacted": call.redacted or None,
+        "fingerprint": "" if key is None else key.hex(),
+        "imageCount": len(request.images),
+        "imageHashes": [sha256(image.data).hexdigest() for image in request.images] or None,
+    }
+    if isinstance(result, DecisionError):
+        members.update(_error_members(result))
+        questions = request.questions
+    else:
+        members.update(_response_members(result, call.redacted))
+        questions = result.questions
+    head = dumps({member: item for member, item in members.items() if item is not None})
+    state = request.encoded_state.data
+    if b"\n" in state or b"\r" in state:  # white space between tokens: inside a JSON string, both are escaped
+        state = state.translate(None, b"\r\n")
+    return b'%b,"questions":%b,"state":%b}\n' % (head[:-1], questions.derived(questions_to_bytes), state)
+
+
+def _error_members(error: DecisionError) -> dict[str, Any]:
+    declined = [each.question_key for each in error.failures if each.question_key is not None]
+    return {
+        "cached": False,
+        "errorKind": error.kind.label,
+        "statusCode": error.status_code,
+        "retryAfter": error.retry_after,
+        "refusedKeys": declined if error.kind is DecisionErrorKind.REFUSED else None,
+    }
+
+
+def _response_members(response: DecisionResponse, redacted: bool) -> dict[str, Any]:
+    members = response_to_json(response)
+    for answer in members["answers"]:
+        answer.setdefault("confidence", 0)  # Minos.NET writes one for a yes/no answer too
+        if "probabilitySource" in answer:
+            members["version"] = 2
+    if redacted:  # a provider's extension, such as its reasoning, may quote the state
+        for part in (members, *members["answers"]):
+            part.pop("extensions", None)
+    elif extensions := extensions_of(response):
+        members["omittedExtensions"] = [ascii(key)[1:-1] for key in not_json(extensions)] or None
+    return members
+
+
+def record_from(members: Mapping[str, Any]) -> DecisionRecord:
+    """The record in a parsed line. A malformed one is a `KeyError`, `TypeError` or `ValueError`."""
+    questions = _questions(dumps(members["questions"]))
+    model = optional_text(members.get("requestedModel"), "requestedModel")
+    request = DecisionRequest(members["state"], questions, model=model)
+    image_hashes = sequence_of(str, members.get("imageHashes") or (), "imageHashes")
+    if "fingerprint" in members:
+        key = bytes.fromhex(members["fingerprint"]) or None
+    else:  # from Minos.NET, whose requests have no extensions, and which does not record an image's media type
+        key = None if image_hashes or members.get("imageCount") else fingerprint(request)
+    return DecisionRecord(
+        decision_id=name(members["decisionId"], "decisionId"),
+        erasure_key=optional_text(members.get("erasureKey"), "erasureKey"),
+        started=datetime.fromisoformat(members["started"]),
+        latency=number(members.get("latencyMs", 0), "latencyMs") / 1000,
+        provider=text(members["provider"], "provider"),
+        endpoint=optional_text(members.get("endpoint"), "endpoint"),
+        default_model=optional_text(members.get("defaultModel"), "defaultModel"),
+        requested_model=model,
+        retry_attempt=integer(members.get("retryAttempt", 0), "retryAttempt"),
+        questions=questions,
+        encoded_state=request.encoded_state,
+        redacted=flag(members.get("redacted", False), "redacted"),
+        image_hashes=image_hashes,
+        fingerprint=key,
+        result=response_from_json(members, questions) if members.get("errorKind") is None else _error_from(members),
+        omitted_extensions=sequence_of(str, members.get("omittedExtensions", ()), "omittedExtensions"),
+    )
+
+
+@lru_cache(8)
+def _questions(encoded: bytes) -> QuestionSet:
+    """Most lines of a log repeat the same few sets, and building one costs more than the rest of the line."""
+    return questions_from_json(loads(encoded))
+
+
+def _error_from(members: Mapping[str, Any]) -> DecisionError:
+    return DecisionError(
+        _KINDS[members["errorKind"]],
+        "The recorded call failed. A decision log keeps an error's kind, but not its message.",
+        status_code=members.get("statusCode"),
+        retry_after=members.get("retryAfter"),
+        failures=refused(sequence_of(str, members.get("refusedKeys") or (), "refusedKeys")).failures,
+    )
+
+
+def outcome_line(decision_id: str, outcome: Outcome) -> bytes:
+    """The line that adds an outcome to a decision."""
+    if isinstance(outcome, ConfirmedOutcome):
+        own = present(type="confirmed", confirmed=outcome.answers)
+    else:
+        own = present(type="signal", name=outcome.name, value=outcome.value, note=outcome.note)
+    head = {"kind": "outcome", "version": 1, "decisionId": name(decision_id, "decision_id")}
+    return dumps({**head, "source": outcome.source, "at": outcome.at, **own}) + b"\n"
+
+
+def outcome_from(members: Mapping[str, Any]) -> Outcome:
+    """The outcome in a parsed line. A malformed one is a `KeyError`, `TypeError` or `ValueError`."""
+    source, at = members["source"], datetime.fromisoformat(members["at"])
+    match members["type"]:
+        case "confirmed":
+            return ConfirmedOutcome(source, at, members["confirmed"])
+        case "signal":
+            return SignalOutcome(source, at, members["name"], members.get("value"), members.get("note"))
+    raise ValueError("An outcome's type must be 'confirmed' or 'signal'.")

@@ -1,0 +1,99 @@
+"""Reads a decision log of any size in flat memory."""
+
+import dataclasses
+import os
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
+
+from ..._core.checks import text
+from ..._core.jsons import loads
+from . import log_file
+from .lines import VERSIONS, outcome_from, record_from
+from .records import DecisionRecord
+from .writer import LOGGER
+
+if TYPE_CHECKING:
+    from sqlite3 import Connection
+
+# Any later line may replace, erase or add to a record, so the whole file is indexed first, on disk.
+_SCHEMA = """
+    CREATE TABLE records (offset INTEGER PRIMARY KEY, id TEXT UNIQUE, erasure_key TEXT);
+    CREATE INDEX by_erasure_key ON records (erasure_key) WHERE erasure_key IS NOT NULL;
+    CREATE TABLE outcomes (id TEXT, offset INTEGER, PRIMARY KEY (id, offset)) WITHOUT ROWID;
+"""
+_ERASED_BY = {"erasureKey": "erasure_key", "decisionId": "id"}
+
+
+class LogProblem(NamedTuple):
+    """A line that was skipped, counted from 1. The reason never quotes it."""
+
+    line_number: int
+    reason: str
+
+
+def read_decisions(
+    path: str | os.PathLike[str], *, on_problem: Callable[[LogProblem], object] | None = None
+) -> Iterator[DecisionRecord]:
+    """Each decision in the log, in the order recorded and with its outcomes.
+
+    A line that is bad, cut short or about no known decision is skipped, and passed to `on_problem` or else
+    logged as a warning. A later record with the same id replaces the earlier one and keeps its outcomes.
+    """
+    import sqlite3
+
+    with open(path, "rb") as file, closing(sqlite3.connect("", check_same_thread=False)) as index:
+        index.executescript(_SCHEMA)
+        last = 0
+        for number, offset, line in log_file.pieces(file):
+            if number != last and line.strip() and (reason := _index(index, offset, line)):
+                if on_problem is None:
+                    LOGGER.warning("Line %d of %s is skipped. %s", number, os.fspath(path), reason)
+                else:
+                    on_problem(LogProblem(number, reason))
+            last = number
+        for offset, decision_id in index.execute("SELECT offset, id FROM records ORDER BY offset"):
+            record = record_from(_line_at(file, offset))
+            later = index.execute("SELECT offset FROM outcomes WHERE id = ? ORDER BY offset", (decision_id,))
+            outcomes = tuple(outcome_from(_line_at(file, each)) for (each,) in later)
+            yield dataclasses.replace(record, outcomes=outcomes) if outcomes else record
+
+
+def _line_at(file: BinaryIO, offset: int) -> Any:
+    file.seek(offset)
+    return loads(file.readline(log_file.MAX_LINE_BYTES))
+
+
+def _index(index: "Connection", offset: int, line: bytes) -> str | None:
+    """Apply one line to the index, or say why not."""
+    try:
+        members = loads(line)
+    except ValueError:
+        if len(line) >= log_file.MAX_LINE_BYTES:
+            return f"It is longer than {log_file.MAX_LINE_BYTES} bytes."
+        return "It is not JSON, or was cut short."
+    if not isinstance(members, dict) or members.get("kind") not in ("record", "outcome", "erasure"):
+        return "It is not a record, an outcome or an erasure."
+    if type(members.get("version")) is not int or members["version"] not in VERSIONS:
+        return "It has no version that this release reads."
+    try:
+        return _apply(index, offset, members)
+    except (KeyError, TypeError, ValueError):
+        return f"It is not a valid {members['kind']}."
+
+
+def _apply(index: "Connection", offset: int, members: dict[str, Any]) -> str | None:
+    if members["kind"] == "record":
+        record = record_from(members)
+        index.execute("REPLACE INTO records VALUES (?, ?, ?)", (offset, record.decision_id, record.erasure_key))
+    elif members["kind"] == "outcome":
+        outcome_from(members)
+        values = offset, text(members["decisionId"], "decisionId")
+        if not index.execute("INSERT INTO outcomes SELECT id, ? FROM records WHERE id = ?", values).rowcount:
+            return "It is an outcome of a decision that the log does not hold."
+    else:
+        (member,) = (each for each in _ERASED_BY if members.get(each) is not None)
+        erased, value = f"FROM records WHERE {_ERASED_BY[member]} = ?", (text(members[member], member),)
+        index.execute(f"DELETE FROM outcomes WHERE id IN (SELECT id {erased})", value)
+        index.execute(f"DELETE {erased}", value)
+    return None

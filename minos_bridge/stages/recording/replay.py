@@ -1,0 +1,89 @@
+"""Answers from a decision log, with no provider."""
+
+import os
+from collections.abc import Iterable
+from itertools import chain, repeat
+
+from ..._core.checks import wrong_type
+from ...minos import (
+    DecisionCapabilities,
+    DecisionClient,
+    DecisionClientMetadata,
+    DecisionError,
+    DecisionRequest,
+    DecisionResponse,
+    QuestionFailure,
+    QuestionSet,
+)
+from ..extensions import extensions_of, sealed
+from ..fingerprint import fingerprint
+from .client import UNKNOWN
+from .reader import read_decisions
+from .records import DecisionRecord
+from .redaction import Redact, hook, redacted
+
+
+class ReplayDecisionClient(DecisionClient):
+    """Gives each request the result that was recorded for it. `log` is a path, or records from `read_decisions`.
+
+    A request recorded several times gets its results in order, and then the last one again. One that was not
+    recorded gets an `Unsupported` error with the rule `notRecorded`. Redacted records are matched only when
+    `redact` is the hook that they were recorded with.
+    """
+
+    def __init__(self, log: str | os.PathLike[str] | Iterable[DecisionRecord], *, redact: Redact | None = None) -> None:
+        self._redact = hook(redact)
+        recorded: dict[tuple[bytes | None, bool], list[DecisionResponse | DecisionError]] = {}
+        self._question_sets: set[QuestionSet] = set()
+        self._count = self._redacted_count = 0
+        providers = set()
+        for record in read_decisions(log) if isinstance(log, str | os.PathLike) else log:
+            if not isinstance(record, DecisionRecord):
+                raise wrong_type(record, "Each of log", "a DecisionRecord")
+            providers.add((record.provider, record.endpoint, record.default_model))
+            self._question_sets.add(record.questions)
+            self._count += 1
+            self._redacted_count += record.redacted
+            if record.fingerprint is not None:
+                recorded.setdefault((record.fingerprint, record.redacted), []).append(_replayed(record))
+        self._results = {key: chain(results, repeat(results[-1])) for key, results in recorded.items()}
+        # The adapters read the provider from the metadata, so an equal response on their far side needs it.
+        metadata = DecisionClientMetadata(*providers.pop()) if len(providers) == 1 else DecisionClientMetadata("replay")
+        self.metadata = None if metadata == UNKNOWN else metadata
+        self.capabilities = DecisionCapabilities(supports_images=True)
+
+    async def evaluate(self, request: DecisionRequest) -> DecisionResponse | DecisionError:
+        """The next recorded result for this request."""
+        if self.closed:
+            raise self._closed_error()
+        key = fingerprint(request)
+        results = self._results.get((key, False))
+        if results is None and self._redact is not None and (shown := redacted(request, self._redact)) is not None:
+            results = self._results.get((fingerprint(shown), shown is not request))
+        if results is None:
+            return _miss(f"The log has no decision for this request: {self._why_not(request, key)}.")
+        result = next(results)
+        return result.replace() if isinstance(result, DecisionError) else result
+
+    def _why_not(self, request: DecisionRequest, key: bytes | None) -> str:
+        if not self._count:
+            return "it holds no decisions"
+        if key is None:
+            return "an extension of the request is not JSON, so it cannot be matched"
+        if request.questions not in self._question_sets:
+            return f"none of its {self._count} decisions has these questions, with this wording and in this order"
+        if self._redacted_count and self._redact is None:
+            return f"{self._redacted_count} of its decisions are redacted, and match only if `redact` is given"
+        return "it has these questions, but not with this state, model, images and extensions"
+
+
+def _replayed(record: DecisionRecord) -> DecisionResponse | DecisionError:
+    if record.omitted_extensions:
+        names = ", ".join(map(repr, record.omitted_extensions))
+        return _miss(f"The response cannot be replayed whole: its extensions {names} were not JSON.")
+    result = record.result
+    return sealed(result) if isinstance(result, DecisionResponse) and extensions_of(result) else result
+
+
+def _miss(message: str) -> DecisionError:
+    return DecisionError.unsupported([QuestionFailure("notRecorded", None, message)])
