@@ -127,8 +127,8 @@ def is_json(item: object, room: int = MAX_DEPTH) -> bool:
     return type(item) in _SCALARS
 
 
-def _needs_no_conversion(given: object, data: bytes) -> bool:
-    """Whether `data`, which the serialiser wrote for `given` as it came, is what it writes for `freeze(given)`.
+def _needs_no_conversion(given: object) -> bool:
+    """Whether `freeze` would give back an equal value, for one that the serialiser has found free of cycles.
 
     This spares a large state a walk in Python: `gc.get_referents` lists a whole level's children in one call.
     """
@@ -137,14 +137,14 @@ def _needs_no_conversion(given: object, data: bytes) -> bool:
         kinds = set(map(type, level))
         if not kinds <= _PLAIN:
             return False
-        if float in kinds and not isfinite(sum(filter(float.__instancecheck__, level))):
+        if float in kinds and not isfinite(sum([each for each in level if type(each) is float])):
             return False
-        if type(None) in kinds and data:
-            if b'"None":' in data:
-                return False
-            data = b""
         if kinds <= _SCALARS:
             return True
+        if dict in kinds:
+            names = set().union(*[each for each in level if type(each) is dict])
+            if not set(map(type, names)) <= {str}:
+                return False
         level = gc.get_referents(*level)
     return False
 
@@ -164,7 +164,7 @@ class EncodedJson:
             except ValueError:
                 pass  # `freeze` says why, without quoting the value
             else:
-                if self._text is not None or _needs_no_conversion(given, self.data):
+                if self._text is not None or _needs_no_conversion(given):
                     return
         self.data = to_json(freeze(given, name))
 

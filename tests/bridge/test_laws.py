@@ -7,7 +7,6 @@ from hypothesis import strategies as st
 from minos_bridge import minos, upstream
 from minos_bridge._core import blocking
 from minos_bridge.testing import (
-    Refused,
     ScriptedClient,
     ScriptedUpstreamClient,
     check_minos_round_trip,

@@ -1,0 +1,150 @@
+"""Every extension key is needed, and the law checks notice when one goes missing."""
+
+import pytest
+
+from minos_bridge import OverMinos, OverUpstream, minos, upstream
+from minos_bridge.bridge import keys
+from minos_bridge.minos import Choice, Criterion, Noul, Score
+from minos_bridge.testing import (
+    LawBroken,
+    Refused,
+    ScriptedClient,
+    ScriptedUpstreamClient,
+    check_minos_round_trip,
+    check_upstream_round_trip,
+)
+from tests.support.middleware import MinosMiddleware, UpstreamMiddleware
+
+MINOS_REQUEST = minos.DecisionRequest(
+    {"ticket": 7},
+    {
+        "n": Noul({"ask": "Urgent?"}),
+        "c": Choice("Team?", {"a": None, "b": {"json": True}, "c": Criterion("C", ["like this"], ["not this"])}),
+        "s": Score("Mood?", ["calm", "angry"]),
+    },
+    images=[minos.DecisionImage("image/gif", b"gif")],
+    retry_attempt=2,
+    deadline=1e9,
+    extensions={"tenant": "t"},
+)
+MINOS_RESPONSE = minos.DecisionResponse(
+    MINOS_REQUEST.questions,
+    {
+        "n": minos.NoulAnswer(0.9, source="logprobs"),
+        "c": minos.ChoiceAnswer("a", {"a": 0.5, "b": 0.3, "c": 0.2}, 0.2, confidence_assumed=True),
+        "s": minos.ScoreAnswer(0.25, [0.75, 0.25], 0.5, level=1),
+    },
+    usage=minos.DecisionUsage(3, 4, 0.01),
+    upstream_provider="host",
+    is_cached=True,
+    path=minos.DecisionPath(
+        [minos.QuestionRoute(key, "a", "confident", 0.9) for key in "ncs"], [minos.DecisionCall("a", "answered")]
+    ),
+)
+UPSTREAM_REQUEST = upstream.DecisionRequest(
+    "state", [upstream.ScoreDecisionQuestion("s", "?", [upstream.DecisionScoreLevel(id, id) for id in ("lo", "hi")])]
+)
+UPSTREAM_OPTIONS = upstream.DecisionOptions("model", {"temperature": 0}, repr)
+UPSTREAM_RESPONSE = upstream.DecisionResponse(
+    UPSTREAM_REQUEST,
+    [upstream.ScoreDecisionAnswer("s", None, {"lo": 0.25, "hi": 0.75})],
+    upstream.DecisionProvenance("acme"),
+    upstream.UsageDetails(1, 2, 9),
+)
+
+
+def without(members, key):
+    return {name: item for name, item in (members or {}).items() if name != key}
+
+
+def minos_trip(key):
+    def options(given):
+        given.additional_properties = without(given.additional_properties, key)
+        return given
+
+    def strip(value):
+        return value.replace(additional_properties=without(value.additional_properties, key))
+
+    def response(given):
+        return strip(given).replace(answers=[*map(strip, given.answers)])
+
+    def between(inner):
+        return UpstreamMiddleware(inner, options=options, response=response)
+
+    return check_minos_round_trip(ScriptedClient(MINOS_RESPONSE), MINOS_REQUEST, between=between)
+
+
+def upstream_trip(key):
+    def strip(value):
+        return value.replace(extensions=without(value.extensions, key))
+
+    def result(given):
+        return strip(given).replace(answers={name: strip(answer) for name, answer in given.answers.items()})
+
+    def reply(request, options):
+        (question,) = request.questions
+        answer = UPSTREAM_RESPONSE.answers[0].replace(probabilities=dict(zip(question.ids, [0.25, 0.75], strict=True)))
+        return UPSTREAM_RESPONSE.replace(request=request, answers=[answer])
+
+    def between(inner):
+        return MinosMiddleware(inner, request=strip, result=result)
+
+    return check_upstream_round_trip(ScriptedUpstreamClient(reply), UPSTREAM_REQUEST, UPSTREAM_OPTIONS, between=between)
+
+
+async def test_with_no_key_dropped_both_laws_hold():
+    assert await minos_trip("none") == MINOS_RESPONSE
+    assert await upstream_trip("none") == UPSTREAM_RESPONSE
+
+
+@pytest.mark.parametrize("key", keys.ALL)
+async def test_dropping_any_key_breaks_a_law(key):
+    # Without its confirmation the request is intact, and the adapter refuses to vouch for the answer.
+    with pytest.raises(Refused if key == keys.EXTRAS_READ else LawBroken):
+        await (minos_trip if key.startswith("minos.") else upstream_trip)(key)
+
+
+async def test_a_broken_law_names_the_member_and_not_its_value():
+    with pytest.raises(LawBroken, match=r"^The round trip changed result\.answers\['s'\]\.level\.$"):
+        await minos_trip(keys.CHOSEN_LEVEL)
+
+
+async def test_ten_crossings_look_like_one():
+    seen = []
+    client = ScriptedClient(MINOS_RESPONSE)
+    for _ in range(10):
+        client = OverUpstream(UpstreamMiddleware(OverMinos(client), options=lambda o: seen.append(o) or o))
+    await client.evaluate(MINOS_REQUEST)
+    assert len(seen) == 10
+    assert all(options == seen[0] for options in seen)
+
+    seen = []
+    client = ScriptedUpstreamClient(UPSTREAM_RESPONSE)
+    for _ in range(10):
+        client = OverMinos(MinosMiddleware(OverUpstream(client), result=lambda r: seen.append(r) or r))
+    await client.get_response(UPSTREAM_REQUEST, UPSTREAM_OPTIONS)
+    assert len(seen) == 10
+    assert all(response == seen[0] for response in seen)
+
+
+async def test_everything_that_over_minos_writes_is_json():
+    seen = []
+    spy = UpstreamMiddleware(
+        OverMinos(ScriptedClient(MINOS_RESPONSE)),
+        options=lambda o: seen.append(o) or o,
+        response=lambda r: seen.append(r) or r,
+    )
+    await OverUpstream(spy).evaluate(MINOS_REQUEST)
+    assert [upstream.from_json(type(value), upstream.to_json(value)) for value in seen] == seen
+
+
+async def test_both_laws_hold_when_the_upstream_side_travels_as_json():
+    def through_json(value):
+        return upstream.from_json(type(value), upstream.to_json(value))
+
+    def between(inner):
+        return UpstreamMiddleware(inner, request=through_json, options=through_json, response=through_json)
+
+    assert (
+        await check_minos_round_trip(ScriptedClient(MINOS_RESPONSE), MINOS_REQUEST, between=between) == MINOS_RESPONSE
+    )

@@ -1,0 +1,142 @@
+import dataclasses
+import datetime
+import decimal
+import enum
+import json
+import math
+import types
+import uuid
+from collections import OrderedDict
+from typing import Any
+
+import numpy
+import pydantic
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from minos_bridge._core.frozen import same
+from minos_bridge._core.jsons import MAX_DEPTH, EncodedJson, dumps, freeze, is_json
+
+
+class Ticket(pydantic.BaseModel):
+    amount: float = 1.5
+    more: Any = None
+
+
+@dataclasses.dataclass
+class Note:
+    body: Any
+
+
+class Colour(enum.Enum):
+    RED = "red"
+
+
+def nested(depth, leaf=0):
+    for _ in range(depth):
+        leaf = [leaf]
+    return leaf
+
+
+scalars = st.none() | st.booleans() | st.integers() | st.floats() | st.sampled_from(["None", "NaN", '"None":', "é"])
+anything = st.recursive(
+    scalars, lambda items: st.lists(items, max_size=3) | st.dictionaries(scalars, items, max_size=1), max_leaves=8
+)
+
+
+@given(anything)
+def test_a_value_is_written_or_refused_as_the_standard_library_would(value):
+    try:
+        expected = json.loads(json.dumps(value, allow_nan=False))
+    except ValueError:
+        with pytest.raises(ValueError, match=r"NaN|infinity"):
+            EncodedJson(value)
+    else:
+        assert same(EncodedJson(value).value, expected)
+        assert EncodedJson(value).data == dumps(freeze(value, "value"))
+
+
+@pytest.mark.parametrize(
+    ("value", "expected"),
+    [
+        ({None: 1, True: 2, 3: 3, 1e16: 4, Colour.RED: 5}, '{"null":1,"true":2,"3":3,"1e+16":4,"red":5}'),
+        ({"None": None, "text": "NaN Infinity"}, '{"None":null,"text":"NaN Infinity"}'),
+        ([1e308, 1e308, 2**70], "[1e+308,1e+308,1180591620717411303424]"),
+        (Ticket(more=datetime.date(2027, 1, 2)), '{"amount":1.5,"more":"2027-01-02"}'),
+        ([Note((Colour.RED, decimal.Decimal("1.10")))], '[{"body":["red","1.10"]}]'),
+        (types.MappingProxyType({"id": uuid.UUID(int=1)}), '{"id":"00000000-0000-0000-0000-000000000001"}'),
+        (OrderedDict(a=numpy.float32(0.5), b=numpy.int64(2)), '{"a":0.5,"b":2}'),
+    ],
+)
+def test_what_users_keep_in_a_state_is_written(value, expected):
+    assert EncodedJson(value).data.decode() == expected
+
+
+@pytest.mark.parametrize("wrap", [lambda v: [v], lambda v: {"a": {"b": v}}, Note, lambda v: [Ticket(more={"a": v})]])
+@pytest.mark.parametrize(
+    ("bad", "named"),
+    [(math.nan, "NaN"), (-math.inf, "infinity"), ("a\ud800", "surrogate"), ({"\udfff": 1}, "surrogate")],
+)
+def test_what_json_cannot_hold_is_named_wherever_it_is(wrap, bad, named):
+    with pytest.raises(ValueError, match=f"^The state holds.*{named}"):
+        EncodedJson(wrap(bad), "The state")
+
+
+@pytest.mark.parametrize("value", [Ticket(amount=math.nan), {"a": Ticket(amount=math.nan)}, [decimal.Decimal("NaN")]])
+def test_a_nan_that_pydantic_would_rewrite_is_refused(value):
+    with pytest.raises(ValueError, match="NaN"):
+        EncodedJson(value)
+
+
+@pytest.mark.parametrize("bad", [b"bytes", {1, 2}, iter([1]), object(), {(1, 2): 3}])
+def test_a_value_with_no_json_form_is_a_type_error(bad):
+    with pytest.raises(TypeError, match=r"^The state"):
+        EncodedJson({"secret": bad}, "The state")
+
+
+@pytest.mark.parametrize("value", [{1: "a", "1": "b"}, [{"true": 0, True: 1}], {"x": {None: 1, "null": 2}}])
+def test_keys_that_json_spells_alike_are_refused(value):
+    with pytest.raises(ValueError, match="two keys"):
+        EncodedJson(value)
+
+
+def test_nesting_has_a_limit():
+    assert EncodedJson(nested(MAX_DEPTH)).value == nested(MAX_DEPTH)
+    cycle = []
+    cycle += [cycle, cycle]
+    for value in (nested(MAX_DEPTH + 1), nested(MAX_DEPTH, []), nested(100_000), cycle):
+        with pytest.raises(ValueError, match=f"more than {MAX_DEPTH} levels"):
+            EncodedJson(value)
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "equal"),
+    [
+        ("[1,100,0]", "[1.0, 1e2, -0]", True),
+        ('{"a":1,"b":"é"}', '{"b":"\\u00e9","a":1}', True),
+        ("[1]", "[true]", False),
+        ("[0.1]", "[0.10000000000000001]", False),
+        ("[9007199254740993]", "[9007199254740992]", False),
+        ('{"a":null}', "{}", False),
+        ('{"a":1,"a":2}', '{"a":2}', False),
+        ('{"a":1,"a":2}', '{"a":2,"a":1}', False),
+        ("[1,2]", "[2,1]", False),
+        ("[]", "{}", False),
+    ],
+)
+def test_json_text_compares_by_exact_value(a, b, equal):
+    a, b = EncodedJson.parse(a.encode()), EncodedJson.parse(b.encode())
+    assert (a == b) is equal
+    assert not equal or hash(a) == hash(b)
+
+
+@pytest.mark.parametrize("text", [b"", b"{", b"1 2", b"[NaN]", b"[1e999]", b'"\\ud800"', b'"\xff"'])
+def test_malformed_json_text_is_a_value_error(text):
+    with pytest.raises(ValueError, match=r"."):
+        EncodedJson.parse(text)
+
+
+def test_only_what_would_come_back_equal_is_json():
+    assert is_json({"a": [1, 1.5, None, True, "é"]})
+    assert not any(map(is_json, [(1,), {1: 2}, [math.nan], "\ud800", Colour.RED, object(), nested(MAX_DEPTH + 1)]))

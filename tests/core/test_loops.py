@@ -1,0 +1,109 @@
+"""Blocking calls, and resources that belong to an event loop."""
+
+import asyncio
+import contextvars
+import os
+import signal
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from minos_bridge._core import blocking
+from minos_bridge._core.per_loop import PerLoop
+
+variable = contextvars.ContextVar("variable")
+
+
+async def where():
+    await asyncio.sleep(0)
+    return threading.get_ident(), asyncio.get_running_loop(), variable.get(None)
+
+
+def test_a_blocking_call_runs_on_the_calling_thread_and_reuses_its_loop():
+    first, second = blocking.run(where()), blocking.run(where())
+    assert first == second
+    assert first[0] == threading.get_ident()
+
+
+async def test_a_blocking_call_works_inside_a_running_loop_and_nested():
+    async def nested():
+        return blocking.run(where())
+
+    variable.set("kept")
+    _, loop, seen = blocking.run(nested())
+    assert (loop is asyncio.get_running_loop(), seen) == (False, "kept")
+    with pytest.raises(ZeroDivisionError):
+        blocking.run(fails())
+
+
+async def fails():
+    return 1 / 0
+
+
+def test_threads_block_side_by_side():
+    barrier = threading.Barrier(4)
+
+    async def meet():
+        barrier.wait(timeout=30)
+        return asyncio.get_running_loop()
+
+    with ThreadPoolExecutor(4) as pool:
+        assert len(set(pool.map(lambda _: blocking.run(meet()), range(4)))) == 4
+
+
+def test_ctrl_c_cancels_the_call_and_the_next_one_works():
+    ended = []
+
+    async def hang():
+        asyncio.get_running_loop().call_soon(signal.raise_signal, signal.SIGINT)
+        try:
+            await asyncio.Event().wait()
+        finally:
+            ended.append(True)
+
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            blocking.run(hang())
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    assert ended == [True]
+    assert blocking.run(where())[0] == threading.get_ident()
+
+
+class Pools(PerLoop):
+    def __init__(self):
+        self.closed = []
+        super().__init__(lambda: [asyncio.get_running_loop()], self.close_one)
+
+    async def close_one(self, pool):
+        self.closed.append(pool == [asyncio.get_running_loop()])
+
+    async def use(self):
+        return self.get()
+
+
+def test_a_resource_is_closed_with_its_loop():
+    pools = Pools()
+    assert asyncio.run(pools.use()) is not asyncio.run(pools.use())
+    assert pools.closed == [True, True]
+
+
+async def test_closing_closes_each_resource_on_its_own_loop():
+    pools = Pools()
+    assert pools.get() is pools.get() is not blocking.run(pools.use())
+    await pools.aclose()
+    await pools.aclose()
+    assert pools.closed == [True, True]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_child_shares_no_loop_or_resource():
+    pools = Pools()
+    parents = blocking.run(pools.use())
+    if (child := os.fork()) == 0:
+        os._exit(0 if blocking.run(pools.use())[0] is not parents[0] and not pools.closed else 1)
+    assert os.waitpid(child, 0)[1] == 0
+    assert blocking.run(pools.use()) is parents
+    blocking.run(pools.aclose())
