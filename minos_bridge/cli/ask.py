@@ -7,6 +7,7 @@ from typing import BinaryIO
 
 from .._core.jsons import EncodedJson
 from ..minos import DecisionError, DecisionImage, DecisionRequest
+from .bulk import add_bulk_options, is_bulk, run_bulk
 from .options import add_client_options, build_client
 from .questions import add_question_options, build_questions
 
@@ -18,6 +19,7 @@ EXAMPLES = """\
   minos-bridge ask --provider typesafe --noul "urgent=Is this urgent?" "The site is down."
   minos-bridge ask --provider openai --choice "Which team?" "billing=refunds,technical" --json "I was charged twice."
   minos-bridge ask --config minos.json --score "How upset is the writer?" calm,annoyed,furious < examples/ticket.txt
+  minos-bridge ask --provider local --questions examples/questions.json --input examples/tickets.csv --out labels.csv
 """
 
 
@@ -28,6 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--image", metavar="FILE", action="append", default=[], help="an image to send with the state")
     add_question_options(parser)
     add_client_options(parser)
+    add_bulk_options(parser)
     group = parser.add_argument_group("output")
     group.add_argument("--json", action="store_true", help="print JSON, not a table")
     group.add_argument(
@@ -41,6 +44,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     """Ask, and print the response."""
+    if is_bulk(args):
+        return run_bulk(args)
     questions = build_questions(args)
     with build_client(args) as client:
         request = DecisionRequest(_state(args), questions, images=[_image(path) for path in args.image])

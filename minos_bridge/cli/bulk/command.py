@@ -1,0 +1,109 @@
+"""One run: check everything, label the rows, and say how it ended."""
+
+import argparse
+import asyncio
+import stat
+import sys
+from collections.abc import Callable
+from contextlib import aclosing
+from pathlib import Path
+
+from ..._core.jsons import dumps
+from ...minos import DecisionClient, DecisionClientMetadata, DecisionResponse, QuestionSet
+from ...minos.batches import DEFAULT_CONCURRENCY, in_order
+from ...minos.json_form import questions_to_bytes
+from ..failures import FAILED, INTERRUPTED
+from ..options import build_client
+from ..questions import build_questions
+from ..terminal import say
+from .labeller import Hopeless, Labeller
+from .meter import Meter
+from .outputs import Output, output_format
+from .sources import Row, Source, open_source
+from .store import open_store
+from .target import Target
+
+MAX_CONCURRENCY = 1024
+"""The most calls that `--concurrency` may keep in flight."""
+
+
+def run(args: argparse.Namespace) -> int:
+    """Label `--input` into `--out`."""
+    _check_options(args)
+    questions = build_questions(args)
+    form, target = output_format(Path(args.out)), Target(Path(args.out), Path(args.input))
+    source = open_source(Path(args.input), args.format, args.column)
+    output = Output(form, source, questions)
+    with build_client(args) as client, open_store(target.progress) as store:
+        resumed = store.claim(_job(args, client, questions, source), source)
+        target.check(store)
+        for note in source.notes:
+            _tell(note)
+        if resumed:
+            _tell(f"Resuming: {resumed:,} of {source.count:,} rows are already answered.")
+        meter = Meter(source.count, resumed)
+        labeller = Labeller(client, questions, store, meter, args.json_state)
+        try:
+            with meter.shown(), target.writing(store) as file:
+                labelling = _label(source, labeller, output.start(file), args.concurrency or DEFAULT_CONCURRENCY)
+                first_failure = asyncio.run(labelling)
+        except (Hopeless, KeyboardInterrupt) as stop:
+            hopeless = isinstance(stop, Hopeless)
+            _tell(f"Stopped, because every call fails: {stop}" if hopeless else "Interrupted.")
+            _tell(f"{resumed + meter.answered:,} answered rows are kept. Run the same command to go on.")
+            return FAILED if hopeless else INTERRUPTED
+    _tell(f"Wrote {target.path}.")
+    if first_failure:
+        _tell(f"{meter.failed:,} of its rows failed; see the column {output.added[-1]!r}. Run again to retry them.")
+        _tell(f"The first is on {first_failure}")
+    return FAILED if first_failure else 0
+
+
+async def _label(
+    source: Source, labeller: Labeller, write: Callable[[Row, DecisionResponse | str], object], concurrency: int
+) -> str | None:
+    """Write every row, and return the first failure."""
+    first_failure = None
+    changed = ValueError(f"{source.path} changed while it was being read. Run the command again.")
+    # Rows are read a second time to be written, so that results waiting behind a slow call hold no large cell.
+    rows = source.rows()
+    written = 0
+    async with aclosing(in_order(labeller.label, enumerate(source.rows()), concurrency)) as results:
+        async for digest, result in results:
+            row = next(rows, None)
+            if row is None or row.digest() != digest:
+                raise changed
+            write(row, result)
+            written += 1
+            if isinstance(result, str) and not first_failure:
+                first_failure = f"line {row.line} of the input: {result}"
+    if written != source.count:
+        raise changed
+    return first_failure
+
+
+def _check_options(args: argparse.Namespace) -> None:
+    if args.input is None or args.out is None:
+        raise ValueError("To label a file, give both --input and --out.")
+    single = {"state": args.state is not None, "--image": args.image, "--json": args.json, "--as": args.api != "minos"}
+    for name in filter(single.get, single):
+        raise ValueError(f"--input takes no {name}: that is for a single call.")
+    if args.concurrency is not None and not 1 <= args.concurrency <= MAX_CONCURRENCY:
+        raise ValueError(f"--concurrency must be from 1 to {MAX_CONCURRENCY}.")
+    if args.input == "-" or not stat.S_ISREG(Path(args.input).stat().st_mode):
+        raise ValueError("--input must be a regular file, since it is checked to its end before the first call.")
+
+
+def _job(args: argparse.Namespace, client: DecisionClient, questions: QuestionSet, source: Source) -> dict[str, bytes]:
+    """What the answers depend on besides the rows, by the name that a message gives each part."""
+    who = client.get_service(DecisionClientMetadata) or DecisionClientMetadata("")
+    return {
+        "questions": questions_to_bytes(questions),
+        "provider or model": dumps([who.provider_name, who.default_model, who.cache_scope]),
+        "provider's address": dumps(who.endpoint),
+        "--column or --json-state": dumps([[name.strip().casefold() for name in source.wanted], args.json_state]),
+    }
+
+
+def _tell(message: str) -> None:
+    say(message, sys.stderr)
