@@ -167,9 +167,12 @@ def _merged(first: DecisionResponse, path: DecisionPath, second: DecisionRespons
         for route in path.routes
     ]
     calls = [*path.calls, answered_call(name, second)]
+    # The target's `upstream.` keys describe its own response, and would pass its provenance off as this one's.
+    own = {key: item for key, item in second.extensions.items() if not key.startswith("upstream.")}
     return first.replace(
         answers={**before, **after},
         path=DecisionPath(routes, calls),
         usage=total_usage(calls),
         is_cached=first.is_cached and second.is_cached,
+        extensions={**own, **first.extensions},
     )

@@ -75,7 +75,7 @@ class OpenTelemetryDecisionClient(ObservingDecisionClient):
             "gen_ai.provider.name": self._provider,
             "gen_ai.request.model": model,
         }
-        about = {"minos.operation": OPERATION, "minos.request.question_count": len(request.questions)}
+        about: dict[str, Any] = {"minos.operation": OPERATION, "minos.request.question_count": len(request.questions)}
         # Left to itself the SDK would put an exception's text, which may quote content, on the span.
         with self._tracer.start_as_current_span(
             f"evaluate {model}",
