@@ -10,7 +10,7 @@ from ..minos import DecisionClient
 from .access import Access
 from .bodies import MAX_BODY_BYTES, decompressed, too_large
 from .endpoint import HEALTH_PATH, Endpoint
-from .exchange import Exchange, HungUp, Message, Receive
+from .exchange import Exchange, Message, Receive
 from .reply import Rejection, Reply
 
 MAX_IN_FLIGHT = 1024
@@ -88,8 +88,6 @@ class Gateway:
             return
         try:
             reply = await self._reply(scope, receive)
-        except HungUp:
-            return
         except Rejection as rejection:
             reply = rejection.reply
         except Exception:

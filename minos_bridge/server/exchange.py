@@ -16,8 +16,9 @@ MIN_BYTES_PER_SECOND = 16 << 10
 _TICK = 0.1
 
 
-class HungUp(Exception):
-    """The caller has gone, so there is nobody to reply to."""
+def _hung_up() -> Rejection:
+    """Nobody will read this reply, but middleware in front of a mounted app fails without one."""
+    return Rejection(499, "The caller hung up.")
 
 
 class Exchange:
@@ -33,7 +34,7 @@ class Exchange:
         self._loop = loop = asyncio.get_running_loop()
         self._task: Any = asyncio.current_task(loop)
         self._deadline: float | None = loop.time() + read_timeout
-        self._reason: Exception | None = None
+        self._reason: Rejection | None = None
         self._watch: asyncio.TimerHandle | asyncio.Task[None] = loop.call_later(_TICK, self._tick)
 
     async def body(self, hold: Callable[[int], None]) -> bytes:
@@ -42,7 +43,7 @@ class Exchange:
         while True:
             message = await self._receive()
             if message["type"] != "http.request":
-                raise HungUp
+                raise _hung_up()
             piece: bytes = message.get("body", b"")
             if len(body) + len(piece) > MAX_BODY_BYTES:
                 raise too_large()
@@ -64,9 +65,9 @@ class Exchange:
 
     async def _listen(self) -> None:
         if (await self._receive())["type"] == "http.disconnect":
-            self._interrupt(HungUp())
+            self._interrupt(_hung_up())
 
-    def _interrupt(self, reason: Exception) -> None:
+    def _interrupt(self, reason: Rejection) -> None:
         self._reason = reason
         self._task.cancel()
 

@@ -84,7 +84,7 @@ def _question(given: dict[str, Any]) -> tuple[Question, dict[Any, str | bool]]:
 def _instructions(given: object) -> Any:
     if not isinstance(given, list):
         return "" if given is None else given
-    pieces = []
+    pieces: list[Any] = []
     for part in given:
         match part:
             case {"type": "input_text", "text": str(piece)} | {"type": "input_json", "data": dict(piece) | list(piece)}:

@@ -1,0 +1,277 @@
+import gzip
+import json
+import subprocess
+import sys
+
+import httpx
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from minos_bridge._core import blocking
+from minos_bridge.minos import Choice, DecisionClientMetadata, DecisionImage, Noul, QuestionSet, Score
+from minos_bridge.server import Endpoint
+from minos_bridge.server.bodies import MAX_BODY_BYTES, MAX_FRAMES
+from minos_bridge.testing import ScriptedClient, respond, strategies
+from minos_bridge.wires.served import raw
+from minos_bridge.wires.served.call import MAX_IMAGES, MAX_QUESTIONS
+from tests.support.gateway import NOUL, body
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+PNG = DecisionImage("image/png", b"\x89PNG\r\n\x1a\n")
+ASSET = {"type": "image", "format": "png", "data_base64": PNG.base64}
+IMAGE_PART = {"type": "input_image", "image_url": PNG.data_url}
+PREDICATE = {"type": "predicate", "instructions": "Urgent?"}
+
+
+def post(data, path="/v1/systemone", headers=None, step=None):
+    """The status, the parsed reply, and the request that the pipeline got, if any."""
+    pipeline = ScriptedClient(step or {})
+    reply = blocking.run(Endpoint(pipeline).handle("POST", path, headers or {}, data))
+    return reply.status, json.loads(reply.body), next(iter(pipeline.requests), None)
+
+
+def openai_body(given="Late.", questions=(PREDICATE,)):
+    return json.dumps({"model": "gpt-6-luna", "input": given, "questions": questions}).encode()
+
+
+def multipart(**files):
+    request = httpx.Request("POST", "http://localhost", files=files)
+    return request.read(), "/v1/systemone", {"content-type": request.headers["content-type"]}
+
+
+@pytest.mark.parametrize(
+    ("data", "says"),
+    [
+        (b"", "must be a JSON object"),
+        (b"[]", "must be a JSON object"),
+        (b"{}", "no 'state'"),
+        (body()[:-1], "not valid JSON"),
+        (body() + b"x", "not valid JSON"),
+        (body()[:-1] + b",}", "not valid JSON"),
+        (b'{"state":"a",' + body()[1:], "'state' is repeated"),
+        (b'{"st\\u0061te":"a",' + body()[1:], "'state' is repeated"),
+        (b'{"state":"a","questions":{"q":{"type":"noul"},"q":{"type":"noul"}}}', "'q' is repeated"),
+        (b'{"state":"a","questions":{"q":{"type":"choice","criteria":{"x":"1","x":"2"}}}}', "'x' is repeated"),
+        (body().replace(b"Late", b"\xff"), "The state is not valid JSON"),
+        (body("\ud800"), "The state is not valid JSON"),
+        (body([float("nan")]), "The state is not valid JSON"),
+        (body([1]).replace(b"[1]", b"[1e999]"), "infinity"),
+        (body(None), "The state must be"),
+        (body(3), "The state must be"),
+        (body(model=3), "'model' must be a string"),
+        (body(questions={}), "1 to 1000 questions"),
+        (body(questions={str(n): NOUL["q"] for n in range(MAX_QUESTIONS + 1)}), "1 to 1000 questions"),
+        (body(questions=[]), "must be an object"),
+        (body(questions={"q": {"type": "box"}}), "'box' question, which this gateway cannot serve"),
+        (body(questions={"q": {"type": "choice"}}), "'criteria' is missing"),
+        (body(images=["https://example.test/a.png"]), "fetches no images"),
+        (body([{"type": "image_url", "image_url": {"url": "https://example.test/a.png"}}]), "fetches no images"),
+        (body(images=[PNG.data_url] * (MAX_IMAGES + 1)), "128 images at most"),
+        (body(assets={"x": {**ASSET, "data_base64": "!"}}), "not valid base64"),
+        (body(assets={"x": {"type": "image", "part": "asset-0"}}), "part that is missing"),
+        (body(assets={"": ASSET}), "An asset's name"),
+        (body("x" * 200_000, assets={"x": ASSET}), "too many times"),
+        *[(body("X").replace(b'"X"', b"[" * n + b"]" * n), "nested") for n in (129, 300, 100_000)],
+    ],
+    ids=lambda each: each if isinstance(each, str) else "",
+)
+def test_a_malformed_system_one_request_is_a_400_that_says_why(data, says):
+    status, reply, asked = post(data)
+    assert (status, reply["error"]["code"], asked) == (400, 400, None)
+    assert says in reply["error"]["message"]
+
+
+@pytest.mark.parametrize(
+    ("data", "says"),
+    [
+        (openai_body({"a": 1}), "a string or an array"),
+        (openai_body(["a"]), "must be an object"),
+        (openai_body([{"role": "user", "content": [{**IMAGE_PART, "image_url": "https://example.test"}]}]), "fetches"),
+        (openai_body(questions=[{**PREDICATE, "name": "a"}] * 2), "Two questions"),
+        (openai_body(questions=[{**PREDICATE, "instructions": [IMAGE_PART]}]), "one question alone"),
+        (openai_body(questions=[{"type": "choice", "choices": [{"value": 1}]}]), "a string or a boolean"),
+        (openai_body(questions=[{"type": "choice", "choices": [{"value": True}] * 2}]), "repeated"),
+        (openai_body(questions=[{"type": "score", "levels": [{}]}]), "label must be a string"),
+        (openai_body(questions=[{"type": "box"}]), "'box' question"),
+        (openai_body(questions=[{"type": "noul"}]), "'predicate', 'choice' or 'score'"),
+    ],
+    ids=lambda each: each if isinstance(each, str) else "",
+)
+def test_a_malformed_openai_request_is_a_400_that_says_why(data, says):
+    status, reply, asked = post(data, "/v1/decisions")
+    assert (status, asked) == (400, None)
+    assert says in reply["error"]["message"]
+
+
+def _places(value, path=()):
+    yield path
+    if isinstance(value, dict | list):
+        for key, each in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _places(each, (*path, key))
+
+
+RICH = {
+    "/v1/systemone": body(
+        ["a", {"type": "image_url", "image_url": {"url": PNG.data_url}}],
+        {**NOUL, "c": {"type": "choice", "criteria": {"a": None}}, "s": {"type": "score", "criteria": ["a", "b"]}},
+        assets={"a": ASSET},
+        images=[PNG.base64],
+    ),
+    "/v1/decisions": openai_body(
+        [{"role": "user", "content": [{"type": "input_json", "data": {}}, IMAGE_PART]}],
+        [
+            {"type": "choice", "name": "c", "choices": [{"value": True, "description": "a"}]},
+            {"type": "score", "instructions": [{"type": "input_text", "text": "a"}], "levels": [{"label": "a"}]},
+        ],
+    ),
+}
+
+
+@pytest.mark.parametrize("path", RICH)
+def test_no_value_in_any_place_gets_more_than_a_400(path):
+    assert post(RICH[path], path)[0] == 200
+    for *parents, last in [*_places(json.loads(RICH[path]))][1:]:
+        for wrong in (None, True, 1, "", "x", [], [[]], [None], {}, {"type": []}):
+            document = holder = json.loads(RICH[path])
+            for step in parents:
+                holder = holder[step]
+            holder[last] = wrong
+            assert post(json.dumps(document).encode(), path)[0] in (200, 400, 404)
+
+
+@given(value=st.dictionaries(strategies.texts(blank=True), strategies.json_values()), indent=st.sampled_from([None, 1]))
+def test_members_and_items_agree_with_the_json_module(value, indent):
+    data = json.dumps(value, indent=indent, ensure_ascii=bool(indent)).encode()
+    assert {name: json.loads(text) for name, text in raw.members(data, "It").items()} == value
+    array = json.dumps([*value.values()], indent=indent, ensure_ascii=False).encode()
+    assert [*map(json.loads, raw.items(array))] == [*value.values()]
+
+
+def test_values_are_counted_outside_strings_only():
+    assert post(body('\\",[{' * raw.MAX_VALUES))[0] == 200
+    assert post(body([0] * raw.MAX_VALUES))[0] == 413
+
+
+@pytest.mark.parametrize(("encoding", "compress"), [("gzip", gzip.compress), ("ZSTD", zstd.compress)])
+def test_compressed_bodies(encoding, compress):
+    state = "".join(map(str, range(100_000)))
+    data, headers = body(state), {"content-encoding": encoding}
+    assert post(compress(data), headers=headers)[2].state == state
+    assert post(compress(data[:9]) + compress(data[9:]), headers=headers)[2].state == state
+    for broken in (b"", data, compress(data)[:-3], compress(data) + b"junk"):
+        assert post(broken, headers=headers)[0] == 400
+    assert post(compress(b" " * (MAX_BODY_BYTES + 1)), headers=headers)[0] == 413
+    assert post(compress(b"") * (MAX_FRAMES + 1), headers=headers)[0] == 413
+
+
+def test_an_unknown_encoding_is_a_415():
+    assert post(body(), headers={"content-encoding": "br"})[0] == 415
+
+
+def test_a_byte_order_mark_and_unknown_members_are_taken():
+    assert post(b"\xef\xbb\xbf" + body(temperature=0.1, provider={"order": []}))[0] == 200
+
+
+def test_placeholders_become_numbered_marks_in_values_only():
+    questions = {"OLD": {"type": "noul", "instructions": "Is OLDER worse than OLD?"}}
+    _, _, asked = post(body({"OLD": "OLD, then OLDER"}, questions, assets={"OLD": ASSET, "OLDER": ASSET}))
+    assert asked.state == {"OLD": "<image 1>, then <image 2>"}
+    assert asked.questions["OLD"] == Noul("Is <image 2> worse than <image 1>?")
+    assert asked.images == (PNG, PNG)
+
+
+def test_each_part_of_a_multipart_body_is_claimed_once():
+    request, image = body(assets={"x": {"type": "image", "part": "a"}}), ("a", PNG.data, "image/png")
+    data, path, headers = multipart(request=request, a=image)
+    assert post(data, path, headers)[2].images == (PNG,)
+    assert "cut short" in post(data[:-20], path, headers)[1]["error"]["message"]
+    assert "No asset claims" in post(*multipart(request=request, a=image, b=image))[1]["error"]["message"]
+    assert "named 'request'" in post(*multipart(a=image))[1]["error"]["message"]
+    assert "no boundary" in post(data, path, {"content-type": "multipart/form-data"})[1]["error"]["message"]
+
+
+def test_unnamed_questions_boolean_values_and_labels_come_back_as_they_were_sent():
+    choices = [{"value": "true"}, {"value": True, "description": "So it is"}, {"value": False}]
+    levels = [{"label": "calm"}, {"label": "angry", "description": "Shouts"}]
+    questions = [
+        {"type": "choice", "instructions": "Which?", "choices": choices},
+        {"type": "score", "name": "question_0", "instructions": "Mood?", "levels": levels},
+    ]
+    _, reply, asked = post(openai_body(questions=questions), "/v1/decisions", step={"question_0_": "true_"})
+    assert asked.questions == QuestionSet(
+        {
+            "question_0_": Choice("Which?", {"true": None, "true_": "So it is", "false": None}),
+            "question_0": Score("Mood?", ["calm", "angry: Shouts"]),
+        }
+    )
+    choice, score = reply["answers"]
+    assert choice["name"] is None and choice["choice"] is True
+    assert [each["value"] for each in choice["probabilities"]] == ["true", True, False]
+    assert [each["label"] for each in score["probabilities"]] == ["calm", "angry"]
+
+
+def test_a_conversation_is_the_state_with_a_mark_for_each_image():
+    def conversation(first, second):
+        return [
+            {"role": "user", "content": [first, {"type": "input_text", "text": "Broken."}]},
+            {"type": "function_call", "call_id": "1", "name": "look", "arguments": "{}"},
+            {"type": "function_call_output", "call_id": "1", "output": [second]},
+        ]
+
+    _, _, asked = post(openai_body(conversation(IMAGE_PART, IMAGE_PART)), "/v1/decisions")
+    assert asked.state == conversation(*({"type": "input_text", "text": f"<image {n}>"} for n in (1, 2)))
+    assert asked.images == (PNG, PNG)
+
+
+@pytest.mark.parametrize(
+    ("content", "state"),
+    [("Late.", "Late."), ([{"type": "input_json", "data": {"days": 3}}, IMAGE_PART], {"days": 3})],
+)
+def test_a_lone_message_gives_its_content(content, state):
+    assert post(openai_body([{"role": "user", "content": content}]), "/v1/decisions")[2].state == state
+
+
+def test_a_question_set_is_parsed_once():
+    assert post(body("One."))[2].questions is post(body("Two."))[2].questions
+
+
+@pytest.mark.parametrize("given", ["a\r\nset-cookie: x", "é", " a", "a" * 5000])
+def test_an_id_that_no_header_can_hold_stays_in_the_body(given):
+    endpoint = Endpoint(ScriptedClient(lambda request: respond(request, id=given)))
+    reply = blocking.run(endpoint.handle("POST", "/v1/systemone", {}, body()))
+    assert json.loads(reply.body)["id"] == given and reply.headers["x-request-id"].startswith("req_")
+
+
+async def test_what_a_model_name_selects():
+    main, cheap = ScriptedClient(metadata=DecisionClientMetadata("p", None, "own")), ScriptedClient()
+    endpoint = Endpoint(main, pipelines={"cheap": cheap}, models=["big"])
+    for name in (None, "jev-latest", "gpt-6-luna", "own", "big", "cheap"):
+        assert (await endpoint.handle("POST", "/v1/systemone", {}, body(model=name))).status == 200
+    for name in ("someone/model", "../folder", ""):
+        reply = await endpoint.handle("POST", "/v1/systemone", {}, body(model=name))
+        assert reply.status == 404 and b"big, cheap" in reply.body
+    assert [each.model for each in main.requests] == [None, None, None, "own", "big"]
+    assert [each.model for each in cheap.requests] == [None]
+
+    await Endpoint(main, trusted=True).handle("POST", "/v1/systemone", {}, body(model="any"))
+    assert main.requests[-1].model == "any"
+
+
+@pytest.mark.parametrize(
+    ("method", "path", "status"),
+    [("GET", "/health", 200), ("GET", "/v1/systemone", 405), ("POST", "/v1/models", 405), ("POST", "/decisions", 404)],
+)
+async def test_other_paths(method, path, status):
+    assert (await Endpoint(ScriptedClient()).handle(method, path, {}, b"")).status == status
+
+
+def test_the_endpoint_needs_none_of_the_server_extra():
+    extra = "{'starlette', 'uvicorn', 'python_multipart', 'backports.zstd'}"
+    subprocess.run(
+        [sys.executable, "-c", f"import sys, minos_bridge.server; assert not {extra} & {{*sys.modules}}"], check=True
+    )

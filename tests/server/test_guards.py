@@ -1,0 +1,209 @@
+import asyncio
+import gzip
+import select
+import threading
+from contextlib import ExitStack, suppress
+
+import httpx
+import pytest
+from fastapi import FastAPI
+
+from minos_bridge.server import app as app_module
+from minos_bridge.server import create_app
+from minos_bridge.server.bodies import MAX_BODY_BYTES
+from minos_bridge.testing import ScriptedClient
+from tests.support.gateway import body, connection, eventually, head, serving, status
+
+
+async def call(app, headers=None, peer="127.0.0.1", method="POST", path="/v1/systemone", content=None):
+    """A request straight to the app. No socket opens, so `peer` and Host are only labels."""
+    async with httpx.AsyncClient(transport=httpx.ASGITransport(app, client=(peer, 1))) as client:
+        return await client.request(method, "http://localhost:8000" + path, content=content or body(), headers=headers)
+
+
+@pytest.mark.parametrize(
+    ("headers", "expected"),
+    [
+        *[({"host": host}, 200) for host in ("localhost", "LOCALHOST:80", "127.0.0.1:8000", "[::1]:8000")],
+        *[({"host": host}, 403) for host in ("", "a.test", "localhost.a.test", "127.0.0.1.a.test", "localhost:1@a")],
+        ({"origin": "http://localhost:8000"}, 200),
+        *[({"origin": origin}, 403) for origin in ("https://a.test", "null", "http://localhost:3000", "")],
+    ],
+    ids=str,
+)
+async def test_without_keys_only_this_machine_and_no_foreign_page_is_answered(headers, expected):
+    pipeline = ScriptedClient()
+    assert (await call(create_app(pipeline), headers)).status_code == expected
+    assert len(pipeline.requests) == (expected == 200)
+
+
+async def test_without_keys_a_loopback_host_header_does_not_admit_another_machine():
+    assert (await call(create_app(ScriptedClient()), peer="192.0.2.1")).status_code == 403
+    assert (await call(create_app(ScriptedClient(), allow_anyone=True), peer="192.0.2.1")).status_code == 200
+
+
+@pytest.mark.parametrize(
+    ("headers", "expected"),
+    [
+        *[({"authorization": given}, 200) for given in ("Bearer one", "bearer  two")],
+        ({"x-api-key": "two"}, 200),
+        ({}, 401),
+        *[({"authorization": given}, 401) for given in ("Bearer on", "Bearer", "one", "Basic one", b"Bearer \xff")],
+    ],
+    ids=str,
+)
+async def test_with_keys_a_caller_needs_one(headers, expected):
+    app = create_app(ScriptedClient(), keys=["one", "two"])
+    assert (await call(app, {"host": "a.test", **headers}, "192.0.2.1")).status_code == expected
+
+
+async def test_only_the_health_check_needs_no_key():
+    app = create_app(ScriptedClient(), keys=["one"])
+    assert (await call(app, method="GET", path="/health")).status_code == 200
+    assert (await call(app, method="GET", path="/v1/models")).status_code == 401
+
+
+@pytest.mark.parametrize("keys", ["secret", [], [""], ["a b"], [None]])
+def test_keys_that_would_leave_it_open_or_shut_are_refused(keys):
+    with pytest.raises((TypeError, ValueError)):
+        create_app(ScriptedClient(), keys=keys)
+
+
+async def test_it_mounts_in_fastapi_with_its_guards():
+    site = FastAPI()
+    site.mount("/v1", create_app(ScriptedClient({"q": 0.75})))
+    assert (await call(site, path="/v1/v1/systemone")).json()["answers"]["q"]["noul"] == 0.75
+    assert (await call(site, {"host": "a.test"}, path="/v1/v1/systemone")).status_code == 403
+
+
+async def test_a_pipeline_that_raises_tells_the_log_and_not_the_caller(caplog):
+    response = await call(create_app(ScriptedClient(ValueError("in /home/owner"))))
+    assert response.status_code == 500 and "owner" not in response.text and "in /home/owner" in caplog.text
+
+
+class Held(ScriptedClient):
+    """Answers once `release` is set, and notes each call that is cancelled."""
+
+    def __init__(self):
+        super().__init__(self.wait)
+        self.release, self.cancelled = threading.Event(), 0
+
+    async def wait(self, request):
+        try:
+            while not self.release.is_set():
+                await asyncio.sleep(0.005)
+        except asyncio.CancelledError:
+            self.cancelled += 1
+            raise
+        return {}
+
+
+async def test_calls_and_bytes_in_flight_are_bounded_and_given_back(monkeypatch):
+    monkeypatch.setattr(app_module, "MAX_BYTES_IN_FLIGHT", 15_000)
+    large = {"content": gzip.compress(body("x" * 10_000)), "headers": {"content-encoding": "gzip"}}
+    for limit, options in ((1, {}), (10, large)):
+        app = create_app(pipeline := Held(), max_in_flight=limit)
+        first = asyncio.create_task(call(app, **options))
+        while not pipeline.requests:
+            await asyncio.sleep(0)
+        second = await call(app, **options)
+        assert (second.status_code, second.headers["retry-after"]) == (429, "1")
+        pipeline.release.set()
+        assert (await first).status_code == (await call(app, **options)).status_code == 200
+
+
+async def test_a_cancellation_from_outside_passes_through():
+    task = asyncio.create_task(call(create_app(pipeline := Held())))
+    while not pipeline.requests:
+        await asyncio.sleep(0)
+    task.cancel()
+    with pytest.raises(asyncio.CancelledError):
+        await task
+
+
+@pytest.mark.parametrize("mounted", [False, True])
+def test_a_caller_that_hangs_up_cancels_its_call(mounted, caplog):
+    app = create_app(pipeline := Held(), max_in_flight=1)
+    if mounted:
+        site = FastAPI()
+        site.middleware("http")(lambda request, call_next: call_next(request))
+        site.mount("/", app)
+    with serving(site if mounted else app) as url:
+        with connection(url) as opened:
+            opened.sendall(head(len(body())) + body())
+            eventually(lambda: pipeline.requests)
+        eventually(lambda: pipeline.cancelled)
+        pipeline.release.set()
+        assert httpx.post(url + "/v1/systemone", content=body()).status_code == 200
+    assert "ERROR" not in caplog.text
+
+
+@pytest.fixture(scope="module")
+def impatient():
+    with serving(create_app(ScriptedClient(), read_timeout=0.3), read_timeout=0.3) as url:
+        yield url
+
+
+def drip(opened, piece):
+    """Send the piece again and again, never pausing for as long as the timeout, until the server speaks."""
+    with suppress(ConnectionError):
+        while not select.select([opened], [], [], 0.02)[0]:
+            opened.sendall(piece)
+
+
+@pytest.mark.parametrize(
+    ("start", "piece"),
+    [(b"", b""), (b"POST /v1/systemone HTTP/1.1\r\nX: ", b"a"), (head(9999), b""), (head(9999), b" ")],
+    ids=["silence", "dripped head", "no body", "dripped body"],
+)
+def test_a_slow_request_is_a_408(impatient, start, piece):
+    with connection(impatient) as opened:
+        opened.sendall(start)
+        drip(opened, piece)
+        assert status(opened) == 408
+
+
+def test_the_rest_of_a_refused_body_cannot_hold_the_connection(impatient):
+    with connection(impatient) as opened, suppress(ConnectionResetError):
+        opened.sendall(head(MAX_BODY_BYTES + 1))
+        assert status(opened) in (413, 408)
+        while True:
+            drip(opened, b" ")
+            if not opened.recv(65536):
+                break
+
+
+def test_a_slow_call_and_an_idle_connection_are_not_slow_requests():
+    async def slowly(request):
+        await asyncio.sleep(1.2)
+        return {}
+
+    app = create_app(ScriptedClient(slowly, {}), read_timeout=1)
+    with serving(app, read_timeout=1) as url, httpx.Client() as client:
+        first = client.post(url + "/v1/systemone", content=body())
+        opened = first.extensions["network_stream"].get_extra_info("socket")
+        assert first.status_code == 200 and not select.select([opened], [], [], 1.2)[0]
+
+
+def test_endless_headers_trailers_and_bodies_are_cut_off():
+    chunked = b"POST /v1/systemone HTTP/1.1\r\nHost: localhost\r\nTransfer-Encoding: chunked\r\n\r\n"
+    cases = [
+        (b"POST /", b"a" * 30_000, 431),
+        (chunked[:-2], b"X: y\r\n" * 5000, 431),
+        (chunked + b"0\r\n", b"X: y\r\n" * 5000, 431),
+        (chunked, b"400000\r\n" + b" " * 0x400000 + b"\r\n", 413),
+    ]
+    with serving(create_app(ScriptedClient())) as url, ExitStack() as stack:
+        for start, piece, expected in cases:
+            opened = stack.enter_context(connection(url))
+            opened.sendall(start)
+            drip(opened, piece)
+            assert status(opened) == expected
+
+
+def test_clients_are_closed_with_the_server_only_if_asked():
+    for close in (False, True):
+        main, other = ScriptedClient(), ScriptedClient()
+        with serving(create_app(main, pipelines={"other": other}, close_clients=close)):
+            assert not main.closed
+        assert main.closed == other.closed == close

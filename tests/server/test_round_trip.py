@@ -1,0 +1,117 @@
+"""A Minos call through the gateway comes back equal."""
+
+import json
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from minos_bridge._core import blocking
+from minos_bridge._core.jsons import EncodedJson
+from minos_bridge.minos import Choice, DecisionError, DecisionErrorKind, DecisionImage, DecisionRequest, Noul, Score
+from minos_bridge.minos.content import content_text
+from minos_bridge.server import Endpoint
+from minos_bridge.testing import ScriptedClient, strategies
+from minos_bridge.wires import OpenAIWire, SystemOneWire
+from minos_bridge.wires.systemone import IMAGE_FORMS
+
+WIRES = {
+    "/v1/systemone": SystemOneWire(image_form="assets"),
+    "/api/alpha/decisions": SystemOneWire(image_form="data_urls"),
+    "/v1/decisions": OpenAIWire(),
+}
+REQUEST = DecisionRequest("Late.", {"a": Noul("Urgent?"), "b": Noul("Rude?")})
+
+
+def through(path, request, step, wire=None, **options):
+    """What the pipeline was asked, what the caller got, and the reply between them."""
+    wire, pipeline = wire or WIRES[path], ScriptedClient(step)
+    headers = {name.lower(): value for name, value in wire.request_headers(request).items()}
+    endpoint = Endpoint(pipeline, models=[] if request.model is None else [request.model], **options)
+    sent = wire.encode(request, "default" if request.model is None else request.model)
+    reply = blocking.run(endpoint.handle("POST", path, headers, sent))
+    assert pipeline.requests, reply.body
+    return pipeline.requests[0], wire.decode(reply.body, reply.headers, request, reply.status), reply
+
+
+def as_text(question):
+    """The question as far as OpenAI's wire has slots for it."""
+    instructions = content_text(question.instructions)
+    if isinstance(question, Noul):
+        return Noul(instructions)
+    if isinstance(question, Score):
+        return Score(instructions, [content_text(level.description) for level in question.levels])
+    options = {key: each and content_text(each.description) for key, each in question.options.items()}
+    return Choice(instructions, options)
+
+
+@pytest.mark.parametrize("path", WIRES)
+@settings(max_examples=60)
+@given(request=strategies.requests(deadlines=False), data=st.data())
+def test_a_call_comes_back_equal(path, request, data):
+    # Extensions are the caller's own and reach no provider, and the wires read an empty model name as none.
+    request = request.replace(extensions=None, model=request.model or None)
+    if path == "/v1/decisions":
+        questions = {key: as_text(each) for key, each in request.questions.items()}
+        request = request.replace(state=request.encoded_state.text, questions=questions, retry_attempt=0)
+    response = data.draw(strategies.responses(request.questions))
+    assert through(path, request, response)[:2] == (request, response)
+
+
+@pytest.mark.parametrize("path", WIRES)
+@given(error=strategies.errors())
+def test_an_error_comes_back_equal(path, error):
+    assert through(path, REQUEST, error, trusted=True)[1] == error
+    if error.kind is not DecisionErrorKind.UNAUTHORIZED:
+        assert through(path, REQUEST, error)[1] == error
+
+
+@pytest.mark.parametrize("path", WIRES)
+@pytest.mark.parametrize("kind", DecisionErrorKind)
+@pytest.mark.parametrize("status", [None, 200, 302, 401, 404, 503])
+def test_only_a_failure_that_may_pass_invites_a_retry(path, kind, status):
+    error = DecisionError(kind, "No.", status_code=status)
+    _, got, reply = through(path, REQUEST, error)
+    assert (reply.status >= 500 or reply.status == 429) == (error.is_transient or kind == "disposed")
+    assert reply.status not in (401, 403)
+    assert (got == error) == (kind != "unauthorized")
+
+
+@pytest.mark.parametrize("path", WIRES)
+def test_a_providers_word_on_the_owners_key_stays_with_the_owner(path, caplog):
+    said = "Incorrect API key provided: sk-ab***yz."
+    error = DecisionError("unauthorized", said, status_code=401, detail={"error": said}, request_id="r1")
+    _, got, reply = through(path, REQUEST, error)
+    assert (reply.status, got.kind, got.is_transient, got.request_id) == (424, "http", False, "r1")
+    assert b"sk-ab" not in reply.body
+    assert "refused the gateway's own credentials" in caplog.text and "sk-ab" not in caplog.text
+
+
+def test_the_owners_account_is_not_named():
+    said = "Limit for org-AbCdEf0123456789 at https://me:pw@example.test/accounts/0a1b2c/ai"
+    detail = {"error": {"message": said, "code": 429}, "user_id": "user_2x"}
+    _, got, reply = through("/v1/systemone", REQUEST, DecisionError("rateLimited", said, detail=detail))
+    assert got.message == "Limit for *** at https://***@example.test/accounts/***/ai"
+    assert got.detail == {"error": {"message": got.message, "code": 429}}
+    assert b"AbCd" not in reply.body
+
+
+def test_a_state_keeps_its_own_spelling():
+    spelled = '{"n": 1.10, "long": 0.12345678901234567890123, "n": 1e2, "é": "\\u00e9"}'.encode()
+    asked, _, _ = through("/v1/systemone", REQUEST.replace(state=EncodedJson.parse(spelled)), {})
+    assert asked.encoded_state.data == spelled
+
+
+@pytest.mark.parametrize("form", IMAGE_FORMS)
+@pytest.mark.parametrize("state", ["Late.", "", "See <image 2>.", "<image 2> or <image 1>?"])
+def test_images_arrive_in_every_form_that_our_client_sends(form, state):
+    images = [DecisionImage("image/png", b"\x89PNG\r\n\x1a\n"), DecisionImage("image/jpeg", b"\xff\xd8\xff\xe0")]
+    request = REQUEST.replace(state=state, images=images)
+    assert through("/v1/systemone", request, {}, SystemOneWire(image_form=form))[0] == request
+
+
+def test_numbers_go_out_rounded_beside_the_exact_ones():
+    _, got, reply = through("/v1/systemone", REQUEST, {"a": 1 / 3})
+    assert json.loads(reply.body)["answers"]["a"]["noul"] == 0.333333
+    assert got["a"].probability == 1 / 3
+    assert got.id is None and reply.headers["x-typesafe-request-id"].startswith("req_")

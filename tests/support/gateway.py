@@ -1,0 +1,86 @@
+"""A gateway on loopback: in a thread around any app, or as the real command in a process of its own."""
+
+import json
+import os
+import re
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import uvicorn
+
+from minos_bridge.server.protocol import GuardedProtocol
+
+NOUL = {"q": {"type": "noul", "instructions": "Urgent?"}}
+
+
+def body(state="Late.", questions=NOUL, **members):
+    return json.dumps({"state": state, "questions": questions, **members}).encode()
+
+
+def eventually(condition, seconds=60):
+    """Wait until the condition gives something true, and return that."""
+    give_up = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < give_up, "It never happened."
+        time.sleep(0.01)
+    return found
+
+
+@contextmanager
+def serving(app, read_timeout=30):
+    """Serve an ASGI app from a thread, and give its URL."""
+    protocol = partial(GuardedProtocol, read_timeout=read_timeout)
+    server = uvicorn.Server(uvicorn.Config(app, http=protocol, log_config=None, ws="none", timeout_keep_alive=60))
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
+        thread.start()
+        try:
+            eventually(lambda: server.started)
+            yield url
+        finally:
+            server.should_exit = True
+            thread.join(60)
+
+
+@contextmanager
+def serve_command(*options, env=None, prelude=""):
+    """Run `minos-bridge serve` on a free port. The process has `url`, and `output()` for what it has printed."""
+    program = f"{prelude}\nimport sys, minos_bridge.cli\nsys.exit(minos_bridge.cli.main())"
+    with tempfile.TemporaryDirectory() as folder, open(log := Path(folder, "log"), "w") as output:
+        command = [sys.executable, "-c", program, "serve", "--port", "0", *map(str, options)]
+        process = subprocess.Popen(command, cwd=folder, env=os.environ | (env or {}), stdout=output, stderr=output)
+        process.output = log.read_text
+        try:
+            eventually(lambda: process.poll() is not None or "Serving on" in log.read_text(), 280)
+            assert process.poll() is None, log.read_text()
+            process.url = re.search(r"Serving on (\S+)", log.read_text())[1]
+            yield process
+        finally:
+            process.terminate()
+            try:
+                process.wait(60)
+            finally:
+                process.kill()
+
+
+def connection(url):
+    address = urlsplit(url)
+    return socket.create_connection((address.hostname, address.port), timeout=60)
+
+
+def head(length, extra=""):
+    return f"POST /v1/systemone HTTP/1.1\r\nHost: localhost\r\nContent-Length: {length}\r\n{extra}\r\n".encode()
+
+
+def status(opened):
+    """The status of the next reply on a raw connection."""
+    return int(opened.recv(65536).split()[1])
