@@ -1,7 +1,6 @@
 """Tries a failed call again."""
 
 import asyncio
-import contextlib
 import math
 import random
 import time
@@ -12,7 +11,7 @@ from typing import Any, TypeVar
 
 from .._core.checks import flag, integer, wrong_type
 from ..minos import DecisionClient, DecisionError, DecisionErrorKind, DecisionRequest, DecisionResponse, ModelInfo
-from . import events
+from . import events, waiting
 from .deadlines import evaluate_by, seconds
 from .delegating import DelegatingDecisionClient
 
@@ -152,15 +151,12 @@ class RetryingDecisionClient(DelegatingDecisionClient):
             status_code=error.status_code,
             retry_after=error.retry_after,
         )
-        loop = asyncio.get_running_loop()
-        over: asyncio.Future[None] = loop.create_future()
-        timer = loop.call_later(wait, _end_wait, over)
+        over: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._waiting.add(over)
         try:
             if not self.closed:  # read after joining `_waiting`, so a close on another thread is never missed
-                await over
+                await waiting.wait(over, time.monotonic() + wait)
         finally:
-            timer.cancel()
             self._waiting.discard(over)
         return DecisionError.disposed() if self.closed or self.inner.closed else None
 
@@ -172,11 +168,5 @@ class RetryingDecisionClient(DelegatingDecisionClient):
 
     async def _release(self) -> None:
         for over in self._waiting.copy():
-            with contextlib.suppress(RuntimeError):  # its loop is closed
-                over.get_loop().call_soon_threadsafe(_end_wait, over)
+            waiting.wake(over)
         await super()._release()
-
-
-def _end_wait(over: asyncio.Future[None]) -> None:
-    if not over.done():
-        over.set_result(None)
