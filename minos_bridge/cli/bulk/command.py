@@ -9,9 +9,10 @@ from contextlib import aclosing
 from pathlib import Path
 
 from ..._core.jsons import dumps
-from ...minos import DecisionClient, DecisionClientMetadata, DecisionResponse, QuestionSet
+from ...minos import DecisionClient, DecisionResponse, QuestionSet
 from ...minos.batches import DEFAULT_CONCURRENCY, in_order
 from ...minos.json_form import questions_to_bytes
+from ...stages.caching.identity import identity
 from ..failures import FAILED, INTERRUPTED
 from ..options import build_client
 from ..questions import build_questions
@@ -64,7 +65,7 @@ async def _label(
 ) -> str | None:
     """Write every row, and return the first failure."""
     first_failure = None
-    changed = ValueError(f"{source.path} changed while it was being read. Run the command again.")
+    changed = ValueError(f"{source.path} changed while it was being read.")
     # Rows are read a second time to be written, so that results waiting behind a slow call hold no large cell.
     rows = source.rows()
     written = 0
@@ -96,11 +97,9 @@ def _check_options(args: argparse.Namespace) -> None:
 
 def _job(args: argparse.Namespace, client: DecisionClient, questions: QuestionSet, source: Source) -> dict[str, bytes]:
     """What the answers depend on besides the rows, by the name that a message gives each part."""
-    who = client.get_service(DecisionClientMetadata) or DecisionClientMetadata("")
     return {
         "questions": questions_to_bytes(questions),
-        "provider or model": dumps([who.provider_name, who.default_model, who.cache_scope]),
-        "provider's address": dumps(who.endpoint),
+        "provider, address, model or routing": identity(client, scope="bulk"),
         "--column or --json-state": dumps([[name.strip().casefold() for name in source.wanted], args.json_state]),
     }
 

@@ -51,17 +51,17 @@ def find_header(path: Path, wanted: Sequence[str], usual: str) -> Header:
     with Lines(path) as lines:
         declared = _DECLARED.fullmatch(next(lines, ""))
     found = []
-    nearest: list[str] = []
+    others = []
     for separator in declared[1] if declared else dict.fromkeys(usual + _SEPARATORS):
         for row in _first_rows(path, separator, skip=bool(declared)):
             if all(matching(row.names, name) for name in wanted):
                 found.append(row)
-            elif not row.could_be_data and _filled(row.names) > _filled(nearest) and not (row.titles and found):
-                nearest = row.names
+            elif not row.could_be_data:
+                others.append((_filled(row.names) < 2, row.first_line, -len(row.names), [n[:40] for n in row.names]))
     # A title may be the column's name alone, so the widest of the rows that cannot be data wins.
     header = max(found, key=lambda row: (not row.could_be_data, _filled(row.names)), default=None)
     if header is None:
-        raise no_column(path, wanted, nearest)
+        raise no_column(path, wanted, min(others)[-1] if others else [])  # the first row of several cells
     if header.could_be_data:
         raise ValueError(
             f"{path}: {wanted[0]!r} is on line {header.first_line}, below lines that do not look like a title. "

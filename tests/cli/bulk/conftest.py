@@ -1,0 +1,1 @@
+from tests.support.bulk import job_fixture  # noqa: F401

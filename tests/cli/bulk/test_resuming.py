@@ -1,0 +1,177 @@
+import signal
+import socket
+import sqlite3
+import threading
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from minos_bridge.cli.bulk.labeller import FAILURES_BEFORE_CHECK
+from tests.support.bulk import answer, labelled, read_table
+from tests.support.http_stub import reply
+
+
+def write_rows(count):
+    states = [f"row {number}" for number in range(count)]
+    Path("in.csv").write_text("".join(f"{line}\n" for line in ["text", *states]))
+    return states
+
+
+def stall(job, states):
+    """Make the server hold these states. The event is set when it holds them all."""
+    waiting, all_held = set(states), threading.Event()
+
+    def serve(received):
+        if received.json["state"] not in states:
+            return answer(received)
+        waiting.discard(received.json["state"])
+        if not waiting:
+            all_held.set()
+        return received.wait_for_close()
+
+    job.stub.default = serve
+    return all_held
+
+
+def fail(job, states):
+    job.stub.default = lambda got: reply({"error": "too long"}, 400) if got.json["state"] in states else answer(got)
+
+
+@pytest.mark.parametrize(("sent", "status"), [(signal.SIGKILL, -9), (signal.SIGINT, 130), (signal.SIGTERM, -15)])
+def test_no_finished_row_is_asked_again_even_one_finished_out_of_order(job, sent, status):
+    states = write_rows(60)
+    # With both slots held, every other row before the second is known to be finished.
+    held = stall(job, {"row 1", "row 40"})
+    process = job.start("--concurrency", "2")
+    assert held.wait(60)
+    process.send_signal(sent)
+    assert "Traceback" not in process.communicate(timeout=60)[1]
+    assert (process.returncode, len(job.asked()), Path("out.csv").exists()) == (status, 41, False)
+
+    job.stub.default = answer
+    status, said = job.run()
+    assert (status, "39 of 60 rows are already answered" in said) == (0, True)
+    assert sorted(job.asked()) == sorted(["row 1", *states[40:]])
+    assert read_table()[1:] == [labelled(state) for state in states]
+    assert not Path("out.csv.partial").exists()
+
+
+def test_failed_rows_carry_their_error_and_alone_are_asked_again(job):
+    states = write_rows(5)
+    fail(job, {"row 1", "row 3"})
+    status, said = job.run()
+    assert (status, "line 3 of the input: Validation (400)" in said, len(job.asked())) == (1, True, 5)
+    assert [("too long" in row[-1], row[1] == "") for row in read_table()[1:]] == [(n % 2, n % 2) for n in range(5)]
+
+    job.stub.default = answer
+    assert (job.run()[0], sorted(job.asked())) == (0, ["row 1", "row 3"])
+    assert read_table()[1:] == [labelled(state) for state in states]
+    finished = Path("out.csv").read_bytes()
+    assert (job.run()[0], job.asked(), Path("out.csv").read_bytes()) == (0, [], finished)
+
+
+def test_failed_rows_may_be_mended_and_new_rows_added(job):
+    write_rows(3)
+    fail(job, {"row 1"})
+    assert (job.run_here()[0], len(job.asked())) == (1, 3)
+    Path("moved.csv").write_bytes(b"Text\r\nrow 0\r\nmended\r\nrow 2\r\nnew\r\n")
+    assert (job.run_here(source="moved.csv")[0], sorted(job.asked())) == (0, ["mended", "new"])
+
+
+def files():
+    return {each.name: each.read_bytes() for each in Path().iterdir()}
+
+
+def change_progress(statement):
+    with closing(sqlite3.connect("out.csv.progress", isolation_level=None)) as database:
+        database.execute(statement)
+
+
+@pytest.mark.parametrize(
+    ("change", "options", "message"),
+    [
+        (None, ["--model", "other"], "differs in its provider, address, model"),
+        (None, ["--noul", "Spam?"], "differs in its questions"),
+        (None, ["--column", "id"], "differs in its --column"),
+        (lambda: Path("in.csv").write_text("id,text\n1,a\n9,b\n"), [], "another row on line 3"),
+        (lambda: Path("in.csv").write_text("id,text\n1,a\n"), [], "has fewer rows"),
+        (lambda: Path("out.csv").write_text("my corrections"), [], "was changed by something else"),
+        (lambda: Path("out.csv.progress").unlink(), [], "out.csv exists"),
+        (lambda: Path("out.csv.progress").write_text("my notes\n" * 100), [], "is not a progress file"),
+        (lambda: change_progress("PRAGMA application_id = 7"), [], "is not a progress file"),
+        (lambda: change_progress("PRAGMA user_version = 2"), [], "has format version 2"),
+        (lambda: change_progress("UPDATE answers SET response = '{}'"), [], "an answer in it is damaged"),
+        (None, ["--out", "in.csv"], "is the input"),
+        (lambda: Path("link.csv").symlink_to("in.csv"), ["--out", "link.csv"], "is the input"),
+        (lambda: Path("link.csv").hardlink_to("in.csv"), ["--out", "link.csv"], "is the input"),
+        (lambda: Path("new.csv.partial").write_text("mine"), ["--out", "new.csv"], "new.csv.partial exists"),
+    ],
+)
+def test_nothing_else_is_ever_overwritten(job, change, options, message):
+    Path("in.csv").write_text("id,text\n1,a\n2,b\n")
+    assert (job.run_here()[0], len(job.asked())) == (0, 2)
+    if change:
+        change()
+    before = files()
+    status, said = job.run_here(*options)
+    assert message in said
+    assert (status, job.asked(), files()) == (2, [], before)
+
+
+def test_a_file_that_takes_the_outputs_name_during_the_run_is_kept(job):
+    write_rows(1)
+    job.stub.script(lambda received: Path("out.csv").write_text("mine") and answer(received))
+    assert (job.run_here()[0], Path("out.csv").read_text(), job.asked()) == (2, "mine", ["row 0"])
+    Path("out.csv").unlink()
+    assert (job.run_here()[0], job.asked()) == (0, [])
+
+
+def test_an_input_that_changes_during_the_run_gives_no_output(job):
+    write_rows(1)
+    job.stub.script(lambda received: Path("in.csv").write_text("text\nother\n") and answer(received))
+    status, said = job.run_here()
+    assert (status, "changed while it was being read" in said, Path("out.csv").exists()) == (2, True, False)
+
+
+def test_a_second_run_at_once_is_refused_and_disturbs_nothing(job):
+    states = write_rows(20)
+    arrived, release = threading.Event(), threading.Event()
+    job.stub.script(lambda received: arrived.set() or (release.wait(60) and answer(received)))
+    first = job.start()
+    assert arrived.wait(60)
+    status, said = job.run()
+    release.set()
+    assert (status, "Another run" in said, first.wait(60)) == (2, True, 0)
+    assert sorted(job.asked()) == sorted(states)
+    assert read_table()[1:] == [labelled(state) for state in states]
+
+
+@pytest.mark.parametrize("code", [401, 400, 404, 503])
+def test_a_run_that_can_only_fail_stops_early_and_resumes(job, code):
+    states = write_rows(300)
+    job.stub.script(*[answer] * 20)
+    job.stub.default = reply({"error": "no"}, code)
+    status, said = job.run("--concurrency", "1")
+    assert (status, "every call fails" in said, f"({code})" in said, Path("out.csv").exists()) == (1, True, True, False)
+    assert len(job.asked()) == 20 + FAILURES_BEFORE_CHECK + 1
+    job.stub.default = answer
+    assert (job.run_here()[0], sorted(job.asked())) == (0, sorted(states[20:]))
+
+
+def test_a_dead_server_stops_the_run_and_the_address_can_be_put_right(job):
+    write_rows(300)
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        status, said = job.run("--base-url", f"http://127.0.0.1:{unused.getsockname()[1]}")
+    assert (status, "every call fails: Network" in said) == (1, True)
+    assert int(said.partition("/300 rows")[0].split()[-1]) < 50
+    assert job.run_here()[0] == 0
+
+
+def test_a_long_run_of_bad_rows_does_not_stop_a_healthy_job(job):
+    states = write_rows(101)
+    fail(job, states[:100])
+    assert job.run_here("--concurrency", "1")[0] == 1
+    assert read_table()[-1] == labelled("row 100")
+    assert len(job.asked()) == 101 + 4  # trial calls after 8, 16, 32 and 64 failures
