@@ -74,6 +74,8 @@ def _footer(response: upstream.DecisionResponse) -> Iterator[str]:
     members |= {name: getattr(usage, name) for name in ("input_token_count", "output_token_count")}
     known = {name: member for name, member in members.items() if member is not None}
     yield from (f"    {line}" for line in _properties({**known, **(response.additional_properties or {})}))
+    if not any(each.additional_properties for each in (response, *response.answers)):
+        yield "    no minos. keys: this is an upstream client's own response, which crossed twice unchanged"
 
 
 def _properties(members: Mapping[str, Any] | None) -> list[str]:

@@ -1,0 +1,144 @@
+"""Reads a tree of settings as .NET does: names in any letter case, any value as text, the environment on top.
+
+No error here quotes a value, since it may be a key.
+"""
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from difflib import get_close_matches
+from math import inf
+from typing import Any, TypeAlias
+
+Reader: TypeAlias = Callable[[Any, str], Any]
+"""From a setting and its place in the tree to its value. None means unset."""
+
+_TIME_SPAN = re.compile(r"(?:(\d{1,8})\.)?([01]?\d|2[0-3]):([0-5]?\d):([0-5]?\d(?:\.\d{1,7})?)", re.ASCII)
+_WITH_UNIT = re.compile(r"(\d{1,9}(?:\.\d+)?) ?(ms|s|m|h|d)", re.ASCII)
+_SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1, "ms": 0.001}
+
+
+def find(name: str, names: Iterable[str]) -> str | None:
+    """The one of `names` that is `name`, in the same letter case or else in any."""
+    matches = [each for each in names if each.lower() == name.lower()]
+    return name if name in matches else next(iter(matches), None)
+
+
+def choices(name: str, names: Iterable[str]) -> str:
+    """A sentence that helps with an unknown name: the nearest known one, or else all of them."""
+    known = {each.lower(): each for each in names}
+    if near := get_close_matches(name.lower()[:80], known, 1):
+        return f"Did you mean {known[near[0]]}?"
+    return f"The names are {', '.join(known.values())}." if known else "None is declared."
+
+
+def overlaid(tree: Any, path: list[str], setting: str) -> Any:
+    """A copy of the tree with one setting put in. An array's items are named 0, 1 and so on."""
+    if not path:
+        return setting
+    branches = _branches(tree) if isinstance(tree, dict | list) else {}
+    name = find(path[0], branches) or path[0]
+    return {**branches, name: overlaid(branches.get(name), path[1:], setting)}
+
+
+def _branches(tree: dict[str, Any] | list[Any]) -> dict[str, Any]:
+    return tree if isinstance(tree, dict) else {str(position): item for position, item in enumerate(tree)}
+
+
+def _object(given: Any, place: str) -> dict[str, Any]:
+    if not isinstance(given, dict):
+        raise ValueError(f"{place} must be an object.")
+    return given
+
+
+def keyword(name: str) -> str:
+    """A setting's name as a Python argument: `max_retries` for `MaxRetries`."""
+    return re.sub("(?<!^)(?=[A-Z])", "_", name).lower()
+
+
+def section(*required: str, **readers: Reader) -> Reader:
+    """An object of these settings and no others, read into a mapping by `keyword`."""
+
+    def read(given: Any, place: str) -> dict[str, Any]:
+        found: dict[str, Any] = {}
+        for spelt, item in _object(given, place).items():
+            if (name := find(spelt, readers)) is None:
+                raise ValueError(f"{place} has no setting {spelt[:80]!r}. {choices(spelt, readers)}")
+            if name in found:
+                raise ValueError(f"{place}.{name} is given twice.")
+            found[name] = None if item is None else readers[name](item, f"{place}.{name}")
+        if missing := [name for name in required if found.get(name) is None]:
+            raise ValueError(f"{place} needs {missing[0]}.")
+        return {keyword(name): item for name, item in found.items() if item is not None}
+
+    return read
+
+
+def named(reader: Reader) -> Reader:
+    """An object whose names are the user's own."""
+    return lambda given, place: {
+        name: reader(item, f"{place}.{name}") for name, item in _object(given, place).items() if item is not None
+    }
+
+
+def listed(reader: Reader) -> Reader:
+    """An array."""
+
+    def read(given: Any, place: str) -> list[Any]:
+        if not (isinstance(given, dict | list) and all(map(str.isdecimal, items := _branches(given)))):
+            raise ValueError(f"{place} must be an array.")
+        return [reader(items[position], f"{place}.{position}") for position in sorted(items, key=int)]
+
+    return read
+
+
+def text(given: Any, place: str) -> str:
+    """Text, without the white space around it."""
+    if type(given) not in (str, int):
+        raise ValueError(f"{place} must be text.")
+    return str(given).strip()
+
+
+def text_unless_blank(given: Any, place: str) -> str | None:
+    """Text that counts as unset when it is blank."""
+    return text(given, place) or None
+
+
+def switch(given: Any, place: str) -> bool:
+    """True or false."""
+    if (spelt := str(given).strip().lower()) not in ("true", "false"):
+        raise ValueError(f"{place} must be true or false.")
+    return spelt == "true"
+
+
+def whole(given: Any, place: str) -> int:
+    """A whole number."""
+    if not (found := re.fullmatch(r"([+-]?[0-9]{1,18})(\.0*)?", str(given).strip())):
+        raise ValueError(f"{place} must be a whole number.")
+    return int(found[1])
+
+
+def number(given: Any, place: str) -> float:
+    """Any number."""
+    with suppress(ValueError):
+        return float(str(given))
+    raise ValueError(f"{place} must be a number, such as 0.8.")
+
+
+def duration(given: Any, place: str) -> float:
+    """Seconds, from .NET's `[d.]hh:mm:ss[.fff]` or from a number with its unit."""
+    spelt = str(given).strip().lower()
+    if found := _TIME_SPAN.fullmatch(spelt):
+        return sum(float(part or 0) * _SECONDS[unit] for part, unit in zip(found.groups(), "dhms", strict=True))
+    if found := _WITH_UNIT.fullmatch(spelt):
+        return float(found[1]) * _SECONDS[found[2]]
+    if spelt == "infinite" or re.fullmatch(r"-00:00:00\.0010*", spelt):  # .NET's InfiniteTimeSpan
+        return inf
+    # A bare 30 would be days to .NET and seconds to everyone else.
+    raise ValueError(f'{place} must be a duration as hh:mm:ss or with a unit, such as "00:00:30" or "30s".')
+
+
+def variables(environ: Mapping[str, str]) -> list[tuple[list[str], str]]:
+    """The path and the setting of each `Minos__` variable, a section before what is in it."""
+    paths = ((name.split("__"), setting) for name, setting in environ.items() if name.lower().startswith("minos__"))
+    return sorted(paths, key=lambda pair: len(pair[0]))
