@@ -11,6 +11,7 @@ from .._core.checks import sequence_of
 from .reply import Rejection
 
 _HOST = re.compile(r"(?:\[([^\]]+)\]|([^:]+))(?::[0-9]{1,5})?")
+_LONGEST_HOST = 64
 _KEY = re.compile("[!-~]+")
 
 
@@ -19,7 +20,6 @@ def is_loopback(host: str) -> bool:
     return host.lower() == "localhost" or _loopback_address(host) is True
 
 
-@lru_cache(64)
 def _loopback_address(host: str) -> bool | None:
     """Whether the address is a loopback one, or None if it is no address."""
     try:
@@ -54,11 +54,16 @@ class Access:
                 raise Rejection(401, message, www_authenticate="Bearer")
 
 
+@lru_cache(64)
+def _stays_here(host: str, peer: str | None) -> bool:
+    """A web page can point its own name at 127.0.0.1, and a program elsewhere can send any Host, so both count."""
+    named = _HOST.fullmatch(host)
+    return bool(named and is_loopback(named[1] or named[2])) and _loopback_address(peer or "") is not False
+
+
 def _check_local(headers: Mapping[str, str], peer: str | None) -> None:
     host, origin = headers.get("host", ""), headers.get("origin")
-    # A web page can point its own name at 127.0.0.1, and a program elsewhere can send any Host.
-    named = _HOST.fullmatch(host) if len(host) < 64 else None
-    if not (named and is_loopback(named[1] or named[2])) or (peer and _loopback_address(peer) is False):
+    if len(host) > _LONGEST_HOST or not _stays_here(host, peer):
         raise Rejection(403, "Without client keys, this gateway answers only on localhost, 127.0.0.1 or [::1].")
     if origin is not None and origin.partition("://")[2] != host:
         raise Rejection(403, "Without client keys, this gateway answers no page of another origin.")

@@ -10,14 +10,11 @@ from ..minos import DecisionClient
 from .access import Access
 from .bodies import MAX_BODY_BYTES, decompressed, too_large
 from .endpoint import HEALTH_PATH, Endpoint
-from .exchange import Exchange, Message, Receive
+from .exchange import Exchange, Message, Receive, Traffic
 from .reply import Rejection, Reply
 
 MAX_IN_FLIGHT = 1024
 """The default for the most requests that one worker serves at once."""
-
-MAX_BYTES_IN_FLIGHT = 128 << 20
-"""The most bytes of request bodies, decompressed, that one worker holds at once."""
 
 READ_TIMEOUT = 10.0
 """The default for the seconds that a request's head may take, and that its body may stall or fall behind."""
@@ -52,19 +49,14 @@ def create_app(
         raise ValueError("read_timeout must be more than 0 seconds.")
     endpoint = Endpoint(client, pipelines=pipelines, models=models)
     owned = [client, *(pipelines or {}).values()] if close_clients else []
-    return Gateway(endpoint, None if allow_anyone else Access(keys), max_in_flight, read_timeout, owned)
+    return Gateway(endpoint, None if allow_anyone else Access(keys), Traffic(max_in_flight, read_timeout), owned)
 
 
 class Gateway:
     """The ASGI app that `create_app` gives."""
 
     def __init__(
-        self,
-        endpoint: Endpoint,
-        access: Access | None,
-        max_in_flight: int,
-        read_timeout: float,
-        owned: list[DecisionClient],
+        self, endpoint: Endpoint, access: Access | None, traffic: Traffic, owned: list[DecisionClient]
     ) -> None:
         with needs_extra("server", "The gateway"):
             from starlette.routing import Router
@@ -78,8 +70,7 @@ class Gateway:
 
         # Starlette takes the lifespan and turns WebSockets away. HTTP skips it: the endpoint does its own routing.
         self._other_scopes = Router(lifespan=lifespan)
-        self._endpoint, self._access, self._read_timeout = endpoint, access, read_timeout
-        self._free_calls, self._free_bytes = max_in_flight, MAX_BYTES_IN_FLIGHT
+        self._endpoint, self._access, self._traffic = endpoint, access, traffic
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
         """Serve one ASGI connection."""
@@ -110,31 +101,12 @@ class Gateway:
         length = headers.get("content-length", "")
         if length.isdecimal() and (len(length) > 20 or int(length) > MAX_BODY_BYTES):
             raise too_large()
-        if not self._free_calls:
-            raise _busy("calls")
-
-        held = 0
-
-        def hold(size: int) -> None:
-            nonlocal held
-            if size > self._free_bytes:
-                raise _busy("bytes")
-            self._free_bytes -= size
-            held += size
-
-        exchange = Exchange(receive, self._read_timeout)
-        self._free_calls -= 1
+        exchange = Exchange(self._traffic, receive)
         try:
-            body = await exchange.body(hold)
+            body = await exchange.body()
             if "content-encoding" in headers:  # here, so that what it grows to is counted
                 body = decompressed(body, headers.pop("content-encoding"))
-                hold(len(body) - held)
+                exchange.hold(len(body))
             return await self._endpoint.handle(method, path, headers, body)
         finally:
-            self._free_calls += 1
-            self._free_bytes += held
             exchange.close()
-
-
-def _busy(what: str) -> Rejection:
-    return Rejection(429, f"The gateway has too many {what} in flight. Try again shortly.", retry_after=1)

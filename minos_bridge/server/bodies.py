@@ -69,8 +69,8 @@ def decompressed(body: bytes, encoding: str) -> bytes:
     raise Rejection(413, f"The {encoding} body has more than {MAX_FRAMES} frames.")
 
 
-def opened(body: bytes, content_type: str) -> tuple[dict[str, bytes], Parts]:
-    """The members of the request's JSON object, and the attachments that came with it."""
+def opened(body: bytes, content_type: str, likely: bytes) -> tuple[dict[str, bytes], Parts]:
+    """The members of the request's JSON object, and the attachments that came with it. See `raw.members`."""
     parts: dict[str, tuple[str, bytes]] = {}
     if content_type[:10].lower() == "multipart/":
         parts = _multipart(body, content_type)
@@ -79,7 +79,7 @@ def opened(body: bytes, content_type: str) -> tuple[dict[str, bytes], Parts]:
         body = parts.pop("request")[1]
     if raw.too_many_values(body):
         raise Rejection(413, f"The request has more than {raw.MAX_VALUES:,} JSON values.")
-    return raw.members(body.removeprefix(BOM_UTF8), "The request body"), parts
+    return raw.members(body.removeprefix(BOM_UTF8), "The request body", likely), parts
 
 
 def _multipart(body: bytes, content_type: str) -> dict[str, tuple[str, bytes]]:

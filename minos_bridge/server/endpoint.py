@@ -54,6 +54,7 @@ class Endpoint:
     ) -> None:
         self._models = Models(client, pipelines or {}, models, any_name=trusted)
         self._trusted = trusted
+        self._last_questions = b"{}"
 
     async def handle(self, method: str, path: str, headers: Mapping[str, str], body: bytes) -> Reply:
         """Answer one request. Header names are in lower case. Only what the pipeline itself raises is raised."""
@@ -79,12 +80,13 @@ class Endpoint:
         if "content-encoding" in headers:
             body = bodies.decompressed(body, headers["content-encoding"])
         try:
-            members, parts = bodies.opened(body, headers.get("content-type", ""))
+            members, parts = bodies.opened(body, headers.get("content-type", ""), self._last_questions)
             name = raw.parsed(members.get("model"), "'model'")
             if name is not None and type(name) is not str:
                 raise ValueError("'model' must be a string.")
             client, model = self._models.select(name)
             call = dialect.read(members, parts)
+            self._last_questions = members["questions"]
             retries = headers.get("x-typesafe-retry-count") or headers.get("x-stainless-retry-count")
             attempt = int(retries) if retries and retries.isdecimal() and len(retries) < 10 else 0
             request = DecisionRequest(

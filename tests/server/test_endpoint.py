@@ -236,8 +236,13 @@ def test_a_lone_message_gives_its_content(content, state):
     assert post(openai_body([{"role": "user", "content": content}]), "/v1/decisions")[2].state == state
 
 
-def test_a_question_set_is_parsed_once():
-    assert post(body("One."))[2].questions is post(body("Two."))[2].questions
+async def test_a_question_set_is_parsed_once_and_never_taken_for_another():
+    endpoint = Endpoint(pipeline := ScriptedClient())
+    for data in (body("One."), body(NOUL), body(questions={**NOUL, "more": NOUL["q"]})):
+        await endpoint.handle("POST", "/v1/systemone", {}, data)
+    first, second, third = pipeline.requests
+    assert first.questions is second.questions and second.state == NOUL
+    assert [*third.questions] == ["q", "more"]
 
 
 @pytest.mark.parametrize("given", ["a\r\nset-cookie: x", "é", " a", "a" * 5000])

@@ -8,8 +8,7 @@ import httpx
 import pytest
 from fastapi import FastAPI
 
-from minos_bridge.server import app as app_module
-from minos_bridge.server import create_app
+from minos_bridge.server import create_app, exchange
 from minos_bridge.server.bodies import MAX_BODY_BYTES
 from minos_bridge.testing import ScriptedClient
 from tests.support.gateway import body, connection, eventually, head, serving, status
@@ -99,7 +98,7 @@ class Held(ScriptedClient):
 
 
 async def test_calls_and_bytes_in_flight_are_bounded_and_given_back(monkeypatch):
-    monkeypatch.setattr(app_module, "MAX_BYTES_IN_FLIGHT", 15_000)
+    monkeypatch.setattr(exchange, "MAX_BYTES_IN_FLIGHT", 15_000)
     large = {"content": gzip.compress(body("x" * 10_000)), "headers": {"content-encoding": "gzip"}}
     for limit, options in ((1, {}), (10, large)):
         app = create_app(pipeline := Held(), max_in_flight=limit)

@@ -38,8 +38,11 @@ def too_many_values(data: bytes) -> bool:
     return sum(map(outside_strings.count, b",[{")) > MAX_VALUES
 
 
-def members(data: bytes, name: str) -> dict[str, bytes]:
-    """Each member's JSON text. Anything but an object with distinct names is a `ValueError` that starts with `name`."""
+def members(data: bytes, name: str, likely: bytes = b"{}") -> dict[str, bytes]:
+    """Each member's JSON text. Anything but an object with distinct names is a `ValueError` that starts with `name`.
+
+    `likely` is the text of an object or array that an earlier call gave. Where it comes again it is not scanned.
+    """
     text, found, at = data.decode("latin-1"), dict[str, bytes](), 0
     try:
         while (head := _NAME(text, at)) and (head[1] == "{") == (at == 0):
@@ -48,8 +51,8 @@ def members(data: bytes, name: str) -> dict[str, bytes]:
                 key = loads(f'"{key}"'.encode("latin-1"))
             if key in found:
                 raise ValueError(f"the name {key[:100]!r} is repeated")
-            at = _scan(text, start)[1]
-            found[key] = data[start:at]
+            found[key] = value = likely if data.startswith(likely, start) else data[start : _scan(text, start)[1]]
+            at = start + len(value)
     except RecursionError:
         raise ValueError(f"{name} is nested too deeply.") from None
     except ValueError as error:
