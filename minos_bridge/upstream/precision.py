@@ -20,6 +20,7 @@ class DecisionPrecision(IntEnum):
 
 _EPSILON = 0.000001
 _HALF_STEP = (0.0, 0.00005, 0.005)
+_NO_DISTRIBUTION = "No distribution that sums to 1 rounds to these probabilities."
 
 
 def _total(values: Iterable[float]) -> float:
@@ -53,7 +54,7 @@ def check_distribution(values: Collection[float], precision: DecisionPrecision) 
         raise DecisionProtocolException("The probabilities do not sum to 1 within the declared precision.")
     lows, highs = _bounds(values, half)
     if _total(lows) > 1.0 + _EPSILON or _total(highs) < 1.0 - _EPSILON:
-        raise DecisionProtocolException("No distribution that sums to 1 rounds to these probabilities.")
+        raise DecisionProtocolException(_NO_DISTRIBUTION)
     return error
 
 
@@ -68,22 +69,25 @@ def check_score(score: float | None, values: Collection[float], precision: Decis
     half = _HALF_STEP[precision]
     if error < 1e-12 and abs(score - mean) <= half + 1e-9:  # the values sum to 1, so their own mean is feasible
         return mean
-    lows, highs = _bounds(values, half)
-    floor, free = mean_level(lows), max(0.0, 1.0 - _total(lows))
-    least = floor + _poured(free, range(len(lows)), lows, highs)
-    most = floor + _poured(free, reversed(range(len(lows))), lows, highs)
+    least, most = _feasible_means(*_bounds(values, half))
     if score + half + _EPSILON < least or score - half - _EPSILON > most:
         raise DecisionProtocolException("The score does not agree with the probabilities at the declared precision.")
     return mean
 
 
-def _poured(free: float, levels: Iterable[int], lows: Sequence[float], highs: Sequence[float]) -> float:
-    """What the mean gains when the free mass fills the levels in this order."""
-    gain = 0.0
-    for level in levels:
-        room = highs[level] - lows[level]
-        if room >= free:
-            return gain + level * free
-        gain += level * room
-        free -= room
-    return gain
+def _feasible_means(lows: Sequence[float], highs: Sequence[float]) -> tuple[float, float]:
+    """The mean level when the free mass fills the lowest levels first, and when it fills the highest first."""
+    upward = downward = max(0.0, 1.0 - _total(lows))
+    least, most = 0.0, mean_level(lows)
+    for level, low in enumerate(lows):
+        taken = room if (room := highs[level] - low) < upward else upward
+        upward -= taken
+        least += level * (low + taken)
+    for level in reversed(range(len(lows))):
+        if (room := highs[level] - lows[level]) >= downward:
+            return least, most + level * downward
+        downward -= room
+        most += level * room
+    if downward > _EPSILON:
+        raise DecisionProtocolException(_NO_DISTRIBUTION)
+    return least, most
