@@ -21,6 +21,10 @@ class UsageDetails:
     output_text_token_count: int | None = None
     additional_counts: Mapping[str, int] | None = None
 
+    def __post_init__(self) -> None:
+        if self.additional_counts is not None:
+            self.additional_counts = AdditionalProperties(self.additional_counts)  # its names ignore letter case
+
     def add(self, other: "UsageDetails") -> None:
         """Add the other's counts to these. A count that neither knows stays None; names ignore letter case."""
         for name in COUNTS:
