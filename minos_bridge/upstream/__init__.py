@@ -7,8 +7,18 @@ from .answers import (
     DecisionProbability,
     ScoreDecisionAnswer,
 )
+from .binding import DecisionAnswerSet, DecisionResultBinding
 from .client import DecisionClient, DecisionClientMetadata
+from .definition import DecisionDefinition, DecisionDefinitionBuilder, TypedDecisionResponse
+from .enums import DecisionEnumDefinition, DecisionEnumValue
 from .errors import DecisionClientException, DecisionProtocolException
+from .features import (
+    DecisionFeatureCoordinate,
+    DecisionFeatureSchema,
+    DecisionFeatureValue,
+    DecisionFeatureValueKind,
+    DecisionFeatureVector,
+)
 from .json_form import from_json, to_json
 from .options import DecisionOptions
 from .precision import DecisionPrecision
@@ -33,10 +43,20 @@ __all__ = [
     "ChoiceDecisionAnswer",
     "ChoiceDecisionQuestion",
     "DecisionAnswer",
+    "DecisionAnswerSet",
     "DecisionCandidate",
     "DecisionClient",
     "DecisionClientException",
     "DecisionClientMetadata",
+    "DecisionDefinition",
+    "DecisionDefinitionBuilder",
+    "DecisionEnumDefinition",
+    "DecisionEnumValue",
+    "DecisionFeatureCoordinate",
+    "DecisionFeatureSchema",
+    "DecisionFeatureValue",
+    "DecisionFeatureValueKind",
+    "DecisionFeatureVector",
     "DecisionKind",
     "DecisionOptions",
     "DecisionPrecision",
@@ -46,9 +66,11 @@ __all__ = [
     "DecisionQuestion",
     "DecisionRequest",
     "DecisionResponse",
+    "DecisionResultBinding",
     "DecisionScoreLevel",
     "ScoreDecisionAnswer",
     "ScoreDecisionQuestion",
+    "TypedDecisionResponse",
     "UsageDetails",
     "from_json",
     "to_json",

@@ -2,16 +2,19 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from typing import TypeVar, final
+from typing import Any, TypeVar, final, overload
 
 from .._core import blocking
 from .._core.checks import optional_text
 from .._core.closing import Closeable
 from .._core.value import Value, value
+from .definition import DecisionDefinition, TypedDecisionResponse
+from .errors import DecisionProtocolException
 from .options import DecisionOptions
 from .questions import DecisionKind, DecisionQuestion, DecisionRequest
 from .response import DecisionResponse
 
+R = TypeVar("R")
 S = TypeVar("S")
 
 
@@ -60,18 +63,36 @@ class DecisionClient(Closeable, ABC):
         """`get_response`, for blocking code."""
         return blocking.run(self.get_response(request, options))
 
+    @overload
+    async def ask(
+        self, state: object, questions: DecisionDefinition[R], options: DecisionOptions | None = None
+    ) -> TypedDecisionResponse[R]: ...
+    @overload
     async def ask(
         self, state: object, questions: Iterable[DecisionQuestion], options: DecisionOptions | None = None
-    ) -> DecisionResponse:
-        """Build the request, call once, and check that the response is to that request."""
-        request = DecisionRequest(state, questions)
-        response = await self.get_response(request, options)
-        response.validate_against(request)
-        return response
+    ) -> DecisionResponse: ...
+    async def ask(self, state: object, questions: Any, options: DecisionOptions | None = None) -> Any:
+        """Build the request, call once, and check that the response is to that request.
 
+        Given a `DecisionDefinition`, it asks that definition's questions and binds the response.
+        """
+        typed = type(questions) is DecisionDefinition
+        request = DecisionRequest(state, questions.questions if typed else questions)
+        response = await self.get_response(request, options)
+        if type(response) is not DecisionResponse:
+            raise DecisionProtocolException(f"{type(self).__name__} gave no DecisionResponse.")
+        response.validate_against(request)
+        return questions.bind(response) if typed else response
+
+    @overload
+    def ask_sync(
+        self, state: object, questions: DecisionDefinition[R], options: DecisionOptions | None = None
+    ) -> TypedDecisionResponse[R]: ...
+    @overload
     def ask_sync(
         self, state: object, questions: Iterable[DecisionQuestion], options: DecisionOptions | None = None
-    ) -> DecisionResponse:
+    ) -> DecisionResponse: ...
+    def ask_sync(self, state: object, questions: Any, options: DecisionOptions | None = None) -> Any:
         """`ask`, for blocking code."""
         return blocking.run(self.ask(state, questions, options))
 

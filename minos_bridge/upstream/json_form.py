@@ -1,15 +1,13 @@
 """The upstream types as JSON, in the form that .NET's `AIJsonUtilities.DefaultOptions` writes and reads."""
 
-import json
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from enum import IntEnum
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from .._core.checks import integer, number, text, wrong_type
-from .._core.jsons import EncodedJson, dumps, is_json, loads
+from .._core.jsons import EncodedJson, is_json, loads
 from .answers import (
     BinaryDecisionAnswer,
     ChoiceDecisionAnswer,
@@ -18,6 +16,7 @@ from .answers import (
     ScoreDecisionAnswer,
 )
 from .client import DecisionClientMetadata
+from .json_text import Spelled, indented, keep_state
 from .options import DecisionOptions
 from .precision import DecisionPrecision
 from .questions import (
@@ -36,8 +35,6 @@ from .usage import COUNTS, UsageDetails
 T = TypeVar("T")
 
 _NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?([eE][-+]?[0-9]+)?")
-_NAME = re.compile(r'\s*[{,]\s*("[^"\\]*+(?:\\.[^"\\]*+)*+")\s*:\s*')
-_DECODER = json.JSONDecoder()
 
 
 def to_json(value: object) -> str:
@@ -45,7 +42,7 @@ def to_json(value: object) -> str:
 
     A property that would not be read back equal is a `ValueError` that names its key.
     """
-    return _indented(_write_object(value, "value"), "\n")
+    return indented(_write_object(value, "value"))
 
 
 def from_json(type: type[T], text: str | bytes) -> T:
@@ -58,44 +55,9 @@ def from_json(type: type[T], text: str | bytes) -> T:
     source = text.decode("utf-8-sig") if isinstance(text, bytes) else text
     given = loads(source)
     if (path := _STATE_PATHS.get(type)) is not None:
-        _keep_state(given, source, path)
+        keep_state(given, source, path)
     result: T = _read_object(type, given, "The JSON value")
     return result
-
-
-@dataclass(slots=True)
-class _Spelled:
-    """JSON text that is written as it is."""
-
-    text: str
-
-
-def _indented(item: object, line: str) -> str:
-    if isinstance(item, _Spelled):
-        return item.text
-    inner = line + "  "
-    if item and isinstance(item, dict):
-        members = (f"{inner}{dumps(name).decode()}: {_indented(each, inner)}" for name, each in item.items())
-        return "{" + ",".join(members) + line + "}"
-    if item and isinstance(item, list):
-        return "[" + ",".join(inner + _indented(each, inner) for each in item) + line + "]"
-    return dumps(item).decode()
-
-
-def _keep_state(given: Any, source: str, path: tuple[str, ...]) -> None:
-    """Put the state's own text in the place of its parsed value, which has lost repeated names and long numbers."""
-    if not isinstance(given, dict):
-        return
-    spellings, end = {}, 0
-    while member := _NAME.match(source, end):
-        end = _DECODER.raw_decode(source, member.end())[1]
-        if (name := loads(member[1])).lower() == path[0]:
-            spellings[name] = source[member.end() : end]
-    for name, spelled in spellings.items():
-        if path[1:]:
-            _keep_state(given[name], spelled, path[1:])
-        else:
-            given[name] = EncodedJson.parse(spelled.encode(), "The state")
 
 
 class _Form(NamedTuple):
@@ -110,10 +72,10 @@ def _unquoted(given: Any) -> Any:
     return loads(given) if isinstance(given, str) and _NUMBER.fullmatch(given) else given
 
 
-def _write_double(given: float, name: str) -> _Spelled:
+def _write_double(given: float, name: str) -> Spelled:
     if not is_json(given):
         raise ValueError(f"{name} is not finite, which JSON cannot hold.")
-    return _Spelled(repr(given).upper().removesuffix(".0"))
+    return Spelled(repr(given).upper().removesuffix(".0"))
 
 
 def _read_double(given: Any, name: str) -> float:
@@ -234,7 +196,7 @@ _MEMBERS: dict[type, dict[str, _Form]] = {
     ChoiceDecisionQuestion: {"candidates": _array(_object(DecisionCandidate)), **_QUESTION},
     ScoreDecisionQuestion: {"levels": _array(_object(DecisionScoreLevel)), **_QUESTION},
     DecisionRequest: {
-        "encoded_state": _Form(lambda state, name: _Spelled(state.data.decode()), _read_state, missing=...),
+        "encoded_state": _Form(lambda state, name: Spelled(state.data.decode()), _read_state, missing=...),
         "questions": _array(_object(DecisionQuestion)),
     },
     DecisionProbability: {"id": _TEXT, "value": _DOUBLE._replace(missing=0)},

@@ -1,0 +1,153 @@
+"""Answers as named numbers in a fixed order, for a model or a rule further down."""
+
+from collections.abc import Callable, Iterable
+from enum import IntEnum
+from math import isfinite
+from typing import Any, final
+
+from .._core.checks import integer, number, sequence_of, wrong_type
+from .._core.value import Value, value
+from .binding import DecisionAnswerSet
+from .errors import DecisionProtocolException
+from .questions import DecisionKind, required_text
+from .response import DecisionProvenance, DecisionResponse
+
+
+class DecisionFeatureValueKind(IntEnum):
+    """Which of an answer's numbers a feature is."""
+
+    BINARY_TRUE_PROBABILITY = 0
+    BINARY_FALSE_PROBABILITY = 1
+    CHOICE_PROBABILITY = 2
+    SCORE_PROBABILITY = 3
+    SCORE = 4
+    EXPECTED_SCORE = 5
+
+
+_Kind = DecisionFeatureValueKind
+_OF_A_MEMBER = (_Kind.CHOICE_PROBABILITY, _Kind.SCORE_PROBABILITY)
+_READERS: dict[_Kind, tuple[DecisionKind, Callable[[Any, str | None], float | None]]] = {
+    _Kind.BINARY_TRUE_PROBABILITY: (DecisionKind.BINARY, lambda answer, _: answer.true_probability),
+    _Kind.BINARY_FALSE_PROBABILITY: (DecisionKind.BINARY, lambda answer, _: 1.0 - answer.true_probability),
+    _Kind.CHOICE_PROBABILITY: (DecisionKind.CHOICE, lambda answer, member: answer.distribution.get(member)),
+    _Kind.SCORE_PROBABILITY: (DecisionKind.SCORE, lambda answer, member: answer.distribution.get(member)),
+    _Kind.SCORE: (DecisionKind.SCORE, lambda answer, _: answer.score),
+    _Kind.EXPECTED_SCORE: (DecisionKind.SCORE, lambda answer, _: answer.expected_score),
+}
+
+
+@final
+@value
+class DecisionFeatureCoordinate(Value):
+    """Where one feature comes from. `member_id` names the candidate or level of a choice or score probability."""
+
+    name: str
+    question_id: str
+    value_kind: DecisionFeatureValueKind
+    member_id: str | None
+
+    def __new__(
+        cls, name: str, question_id: str, value_kind: DecisionFeatureValueKind, member_id: str | None = None
+    ) -> "DecisionFeatureCoordinate":
+        self = cls._draft()
+        self.name = required_text(name, "name")
+        self.question_id = required_text(question_id, "question_id")
+        self.value_kind = _Kind(integer(value_kind, "value_kind"))
+        if (member_id is None) == (self.value_kind in _OF_A_MEMBER):
+            raise ValueError("member_id must be given for a choice or score probability, and for nothing else.")
+        self.member_id = None if member_id is None else required_text(member_id, "member_id")
+        self.__class__ = cls
+        return self
+
+
+@final
+@value
+class DecisionFeatureSchema(Value):
+    """One or more features with distinct names, in order, under an id and a version that starts at 1."""
+
+    id: str
+    version: int
+    coordinates: tuple[DecisionFeatureCoordinate, ...]
+
+    def __new__(
+        cls, id: str, version: int, coordinates: Iterable[DecisionFeatureCoordinate]
+    ) -> "DecisionFeatureSchema":
+        self = cls._draft()
+        self.id = required_text(id, "id")
+        self.version = integer(version, "version")
+        if version < 1:
+            raise ValueError("version must be at least 1.")
+        self.coordinates = sequence_of(DecisionFeatureCoordinate, coordinates, "coordinates")
+        if not self.coordinates:
+            raise ValueError("coordinates must hold at least 1.")
+        if len({each.name for each in self.coordinates}) != len(self.coordinates):
+            raise ValueError("A name is repeated in coordinates.")
+        self.__class__ = cls
+        return self
+
+    def project(self, response: DecisionResponse) -> "DecisionFeatureVector":
+        """The response's value for each feature. None is ever filled in.
+
+        An unknown question is a `KeyError`, an answer of another kind a `ValueError`, and an unknown member or
+        a missing score a `DecisionProtocolException`.
+        """
+        answers = DecisionAnswerSet(response)
+        values = []
+        for each in self.coordinates:
+            kind, read = _READERS[each.value_kind]
+            if (answer := answers[each.question_id]).kind is not kind:
+                raise ValueError(f"The feature {each.name!r} needs a {kind.name.lower()} answer.")
+            if (found := read(answer, each.member_id)) is None:
+                lacking = "score" if each.member_id is None else f"probability for {each.member_id!r}"
+                raise DecisionProtocolException(f"The answer for the feature {each.name!r} has no {lacking}.")
+            values.append(DecisionFeatureValue(each.name, found))
+        return DecisionFeatureVector(self, values, response.provenance)
+
+
+@final
+@value
+class DecisionFeatureValue(Value):
+    """One feature's name and its finite value."""
+
+    name: str
+    value: float
+
+    def __new__(cls, name: str, value: float) -> "DecisionFeatureValue":
+        self = cls._draft()
+        self.name = required_text(name, "name")
+        self.value = number(value, "value")
+        if not isfinite(self.value):
+            raise ValueError("value must be finite.")
+        self.__class__ = cls
+        return self
+
+
+@final
+@value
+class DecisionFeatureVector(Value):
+    """What `DecisionFeatureSchema.project` gives: the values in the schema's order, and who answered."""
+
+    schema: DecisionFeatureSchema
+    values: tuple[DecisionFeatureValue, ...]
+    provenance: DecisionProvenance | None
+
+    def __new__(
+        cls,
+        schema: DecisionFeatureSchema,
+        values: Iterable[DecisionFeatureValue],
+        provenance: DecisionProvenance | None = None,
+    ) -> "DecisionFeatureVector":
+        if type(schema) is not DecisionFeatureSchema:
+            raise wrong_type(schema, "schema", "a DecisionFeatureSchema")
+        self = cls._draft()
+        self.schema = schema
+        self.values = sequence_of(DecisionFeatureValue, values, "values")
+        if [each.name for each in self.values] != [each.name for each in schema.coordinates]:
+            raise ValueError("values must have the schema's names, in order.")
+        self.provenance = provenance
+        self.__class__ = cls
+        return self
+
+    def to_dict(self) -> dict[str, float]:
+        """The values by name, in order: one row for a data frame."""
+        return {each.name: each.value for each in self.values}
