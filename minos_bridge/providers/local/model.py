@@ -23,8 +23,13 @@ class EntailmentModel:
 
     def __init__(self, folder: Path) -> None:
         self._architecture = read_architecture(folder / CONFIG)
-        self.tokens = Tokens(folder / TOKENIZER)
-        self.network = Deberta(folder / WEIGHTS, self._architecture)
+        file = TOKENIZER
+        try:
+            self.tokens = Tokens(folder / file)
+            file = WEIGHTS
+            self.network = Deberta(folder / file, self._architecture)
+        except Exception as error:  # `tokenizers` raises the base class
+            raise ValueError(f"its {file} cannot be read ({type(error).__name__}: {error})") from error
 
     def encode(self, state: str, hypotheses: dict[str, str]) -> tuple[list[int], list[list[int]]]:
         """The ids that start every sequence, and those that end each. `hypotheses` maps each to its question's id."""

@@ -43,7 +43,7 @@ def locate(model: str | os.PathLike[str]) -> Source:
     revision = match[2] or REVISIONS.get(repository, "main")
     cached = [hub.try_to_load_from_cache(repository, file, revision=revision) for file in FILES]
     if all(isinstance(path, str) for path in cached):
-        folder = Path(cached[0]).parent
+        folder = Path(str(cached[0])).parent
         return Source(name, f"https://huggingface.co/{repository}/tree/{folder.name}", folder)
     # A branch may move, and its commit is not known yet, so this client shares no cached answers with another.
     version = revision if _COMMIT.fullmatch(revision) else f"{revision}@{uuid.uuid4().hex}"

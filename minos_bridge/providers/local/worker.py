@@ -61,14 +61,10 @@ class Slot:
         try:
             folder = fetch(self._source)
             loading.set_result(_steps.submit(_compute, EntailmentModel, folder).result())
-        except DecisionClientException as error:
+        except Exception as error:
             self.loading = None
-            loading.set_exception(error)
-        except Exception as error:  # `tokenizers` raises the base class
-            reason = str(error) if type(error) is ValueError else f"{type(error).__name__}: {error}"
-            message = f"The local model {self._source.name!r} cannot be used: {' '.join(reason.split()).rstrip('.')}."
-            self.loading = None
-            loading.set_exception(invalid(message, error))
+            message = f"The local model {self._source.name!r} cannot be used: {' '.join(str(error).split())}."
+            loading.set_exception(error if isinstance(error, DecisionClientException) else invalid(message, error))
 
 
 def _start_over() -> None:

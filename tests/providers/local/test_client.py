@@ -1,0 +1,208 @@
+import asyncio
+import gc
+import json
+import math
+import os
+import subprocess
+import sys
+import threading
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from minos_bridge import OverMinos, OverUpstream, connect, minos, upstream
+from minos_bridge.minos import Choice, DecisionErrorKind, DecisionRequest, Noul, QuestionSet, Score
+from minos_bridge.providers.local import SMALL_MODEL, LocalDecisionClient, worker
+from minos_bridge.providers.local.model import BATCH_TOKENS, MAX_TEXT_CHARACTERS, EntailmentModel
+
+CASES = json.loads((Path(__file__).parents[2] / "fixtures/local/logits.json").read_bytes())["models"][SMALL_MODEL]
+TICKET = CASES[0]["text"]
+ONE = [upstream.BinaryDecisionQuestion("q", "?", "It is late")]
+MANY = [upstream.ChoiceDecisionQuestion("q", "?", [upstream.DecisionCandidate(f"o{n}", "a") for n in range(255)])]
+
+
+def sigmoid(x):
+    return 1 / (1 + math.exp(-x))
+
+
+async def test_a_ticket_gets_the_answers_that_transformers_logits_give(small):
+    questions = {
+        "urgent": Noul("Is it urgent?", "The customer needs help today"),
+        "team": Choice("Which team?", {"billing": "payments and refunds", "technical": "bugs and outages"}),
+        "mood": Score("How upset?", ["calm", "furious"]),
+        "money": Noul("Is money involved?"),
+        "again": Noul("Is money involved?"),
+    }
+    async with connect("local", model=SMALL_MODEL) as client:
+        response = await OverUpstream(OverMinos(client)).ask(TICKET, questions)
+    urgent, billing, technical, calm, furious, yes, no = (each["logits"][0] - each["logits"][1] for each in CASES[:7])
+    assert response["team"].choice == "billing"
+    assert response["again"] == response["money"]
+    assert [
+        response["urgent"].probability,
+        response["team"].probabilities["billing"],
+        response["mood"].expected,
+        response["money"].probability,
+    ] == pytest.approx([*map(sigmoid, (urgent, billing - technical, furious - calm, yes - no))], abs=0.001)
+    assert response.model == SMALL_MODEL
+    assert response.usage == minos.DecisionUsage(sum(case["tokens"] for case in CASES[:7]), 0)
+
+
+def test_a_json_state_is_read_as_its_text(small):
+    assert small.ask_sync({"é": [1]}, ONE).answers == small.ask_sync('{"é":[1]}', ONE).answers
+
+
+@pytest.mark.parametrize(
+    ("state", "question", "words"),
+    [
+        ("the " * 506, "It is late", "506 tokens and the question 'q' takes 7, but the local model reads at most 512"),
+        ("", "the " * 600, "0 tokens and the question 'q' takes 604"),
+        ("the " * 2_000_000, "It is late", "8,000,000 characters, with 25,000 tokens in the first 100,000"),
+        (" " * MAX_TEXT_CHARACTERS + "late", "It is late", "at most 512 tokens and 100,000 characters"),
+    ],
+    ids=["one token over", "long question", "megabytes", "white space"],
+)
+async def test_too_long_a_text_is_a_validation_error(small, state, question, words):
+    error = await OverUpstream(small).evaluate(DecisionRequest(state, QuestionSet({"q": Noul("?", question)})))
+    assert error.kind is DecisionErrorKind.VALIDATION
+    assert words in error.message
+    assert "the the" not in error.message
+
+
+def test_a_state_that_just_fits_is_read_whole(tiny):
+    assert LocalDecisionClient(tiny()).ask_sync("the " * 505, ONE).usage.input_token_count == 512
+
+
+def test_a_request_for_another_model_is_refused(small):
+    assert small.ask_sync("", ONE, upstream.DecisionOptions(SMALL_MODEL)).provenance.model_id == SMALL_MODEL
+    with pytest.raises(upstream.DecisionClientException, match="not 'other'") as caught:
+        small.ask_sync("", ONE, upstream.DecisionOptions("other"))
+    assert not caught.value.is_transient
+
+
+class Gate:
+    """Holds a method of the real model at its entry until it is opened, and notes each call."""
+
+    def __init__(self, monkeypatch, method):
+        self.calls, self.entered, self.opened = [], threading.Event(), threading.Event()
+        real = getattr(EntailmentModel, method)
+
+        def held(model, *arguments):
+            self.calls.append(arguments)
+            self.entered.set()
+            assert self.opened.wait(60)
+            return real(model, *arguments)
+
+        monkeypatch.setattr(EntailmentModel, method, held)
+
+    async def reached(self):
+        assert await asyncio.to_thread(self.entered.wait, 60)
+
+
+async def test_the_load_leaves_the_loop_free_runs_once_and_outlives_a_cancelled_caller(tiny, monkeypatch):
+    gate, folder = Gate(monkeypatch, "__init__"), tiny()
+    clients = [LocalDecisionClient(folder), LocalDecisionClient(folder)]
+    first, second = (asyncio.create_task(client.ask("a", ONE)) for client in clients)
+    await gate.reached()
+    first.cancel()
+    with ThreadPoolExecutor(4) as pool:
+        others = [pool.submit(clients[0].ask_sync, "a", ONE) for _ in range(4)]
+        gate.opened.set()
+        assert [each.result() for each in others] == [await second] * 4
+    assert first.cancelled()
+    assert len(gate.calls) == 1
+
+
+async def test_cancelling_stops_the_work_after_the_batch_under_way(tiny, monkeypatch):
+    gate, client = Gate(monkeypatch, "strengths"), LocalDecisionClient(tiny())
+    calls = [asyncio.create_task(client.ask("a", MANY)) for _ in range(3)]
+    await gate.reached()
+    for call in calls:
+        call.cancel()
+    await asyncio.wait(calls)
+    gate.opened.set()
+    await worker.run(int)  # behind anything that is still queued
+    assert len(gate.calls) == 1
+
+
+async def test_concurrent_calls_with_many_options_run_one_bounded_batch_at_a_time(tiny, monkeypatch):
+    real, running, seen = EntailmentModel.strengths, [], []
+
+    def watched(model, premise, endings):
+        running.append(None)
+        try:
+            return real(model, premise, endings)
+        finally:
+            seen.append((len(running), sum(len(premise + ending) for ending in endings)))
+            running.pop()
+
+    monkeypatch.setattr(EntailmentModel, "strengths", watched)
+    client = LocalDecisionClient(tiny())
+    a, b, again = await asyncio.gather(*(client.ask(state, MANY) for state in "aba"))
+    assert a.answers == again.answers != b.answers
+    assert len(seen) > 6
+    assert all(at_once == 1 and tokens <= BATCH_TOKENS for at_once, tokens in seen)
+
+
+async def test_closing_ends_a_call_in_flight_and_frees_the_model(tiny, monkeypatch):
+    gate, client = Gate(monkeypatch, "strengths"), LocalDecisionClient(tiny())
+    call = asyncio.create_task(client.ask("a", MANY))
+    await gate.reached()
+    model = weakref.ref(await client._slot.model())
+    await client.aclose()
+    gate.opened.set()
+    with pytest.raises(upstream.DecisionClientException) as caught:
+        await call
+    assert caught.value.__cause__.error.kind is DecisionErrorKind.DISPOSED
+    with pytest.raises(RuntimeError, match="closed"):
+        await client.ask("a", ONE)
+    del call, caught
+    await worker.run(int)
+    gc.collect()
+    assert model() is None
+
+
+FORKING = """
+import os, signal, sys, threading
+from minos_bridge import connect
+from minos_bridge.minos import Choice
+
+client, questions = connect("local", model=sys.argv[1]), {"q": Choice("?", dict.fromkeys("abcdefgh"))}
+ask = lambda: client.ask_sync("the " * 50, questions)["q"].choice
+stop = threading.Event()
+
+def busy():
+    while not stop.is_set():
+        ask()
+
+thread = threading.Thread(target=busy)
+thread.start()
+for _ in range(3):  # the first during the load, the others during calls
+    if not (child := os.fork()):
+        signal.alarm(60)
+        os._exit(ord(ask()))
+    assert chr(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])) == ask()
+stop.set()
+thread.join()
+"""
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_child_forked_while_the_model_loads_or_runs_gets_its_answer(tiny):
+    done = subprocess.run([sys.executable, "-c", FORKING, tiny()], capture_output=True, text=True, timeout=200)
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("missing", ["numpy", "huggingface_hub", "safetensors", "tokenizers"])
+def test_a_missing_extra_is_reported_when_the_client_is_made(missing):
+    code = (
+        f"import sys; sys.modules[{missing!r}] = None\n"
+        "from minos_bridge.providers.local import LocalDecisionClient\n"
+        "try: LocalDecisionClient()\n"
+        "except ImportError as error: print(error)"
+    )
+    assert (
+        'pip install ".[local]"' in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
+    )
