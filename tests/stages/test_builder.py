@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from minos_bridge import stages
 from minos_bridge.minos import DecisionCapabilities, DecisionClientMetadata, ModelInfo
 from minos_bridge.stages import DecisionClientBuilder, DelegatingDecisionClient, RetryingDecisionClient
 from minos_bridge.testing import ScriptedClient, ScriptedUpstreamClient
@@ -101,3 +102,12 @@ DecisionClientBuilder(ScriptedClient()).use_open_telemetry().build()
     assert (
         'pip install ".[otel]"' in subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr
     )
+
+
+def test_every_public_name_is_there_but_a_provider_imports_only_retry():
+    assert all(getattr(stages, name).__name__ == name for name in stages.__all__)
+    assert not hasattr(stages, "asyncio")
+    script = "import sys, minos_bridge.providers; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout.split()
+    assert "minos_bridge.stages.retry" in loaded
+    assert not {"minos_bridge.stages.caching", "minos_bridge.stages.recording", "minos_bridge.bridge"} & {*loaded}
