@@ -27,12 +27,10 @@ def base_address(given: object, name: str) -> str:
 
 
 def root(base: str, route: str) -> str:
-    """The base without whatever start of the route it already has, such as `/v1`."""
+    """The base without whatever start of the route it already has, or without a `/v1` added out of habit."""
     path, segments = urlsplit(base).path, route.split("/")
-    for count in range(len(segments), 0, -1):
-        if path.endswith(start := "/" + "/".join(segments[:count])):
-            return base.removesuffix(start)
-    return base
+    starts = ["/" + "/".join(segments[:count]) for count in range(len(segments), 0, -1)]
+    return base.removesuffix(next(filter(path.endswith, [*starts, "/v1"]), ""))
 
 
 def relative_path(given: object) -> str:

@@ -202,7 +202,7 @@ def _capabilities(name: str, preset: Preset, given: dict[str, Any]) -> DecisionC
         result = changes
     elif not isinstance(changes, Mapping):
         raise wrong_type(changes, "capabilities", "a DecisionCapabilities or a mapping")
-    elif unknown := [field for field in changes if field not in DecisionCapabilities.__match_args__]:
+    elif unknown := [field for field in changes if field not in DecisionCapabilities.__annotations__]:
         raise ValueError(f"There is no capability {unknown[0]!r}.")
     else:
         result = result.replace(**changes)

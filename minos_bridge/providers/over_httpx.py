@@ -51,7 +51,7 @@ class _Connections:
         self._client = client = copy.copy(lent)
         client._transport = self._with_own_pool(lent._transport)
         client._mounts = {pattern: self._with_own_pool(each) for pattern, each in lent._mounts.items()}
-        jar = CookieJar(DefaultCookiePolicy(allowed_domains=()))  # holds the caller's cookies, and takes no more
+        jar = CookieJar(_NoNewCookies())
         for cookie in lent.cookies.jar:
             jar.set_cookie(cookie)
         client.cookies = jar
@@ -138,6 +138,13 @@ class _Connections:
                 await transport.aclose()
             else:
                 transport.close()
+
+
+class _NoNewCookies(DefaultCookiePolicy):
+    """Sends the cookies that the caller set, and keeps none of a server's."""
+
+    def set_ok(self, cookie: object, request: object) -> bool:
+        return False
 
 
 class _Steps(set[str]):

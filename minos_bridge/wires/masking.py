@@ -44,7 +44,7 @@ class Secrets:
         text = _QUOTED_INPUT.sub("...", self.mask(text)[: 2 * MAX_MESSAGE_CHARS])
         if request is not None:
             state = request.encoded_state
-            for spelling in {state.text, state.data.decode().strip('"')}:
+            for spelling in {state.text, state.data[1:-1].decode()}:
                 text = _without(self.mask(spelling), text)
         text = " ".join("".join(each if each.isprintable() else " " for each in text).split())
         return text if len(text) <= MAX_MESSAGE_CHARS else text[: MAX_MESSAGE_CHARS - 3] + "..."

@@ -1,0 +1,111 @@
+# ruff: noqa: F811 (a fixture is imported, and then named as an argument)
+"""The environment's proxy and certificates, and what a process sees of aiohttp."""
+
+import asyncio
+import select
+import socket
+import ssl
+import subprocess
+import sys
+import threading
+
+import pytest
+import trustme
+
+from minos_bridge import connect
+from minos_bridge.providers.network import proxy_for
+from tests.support.http_stub import HttpStub, answer_system_one, reply
+from tests.support.providers import KEY, plain_environment, stub  # noqa: F401 (fixtures)
+from tests.support.wire_cases import QUESTIONS, REQUEST
+
+AUTHORITY = trustme.CA()
+
+
+@pytest.fixture
+def tls_stub():
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    AUTHORITY.issue_cert("127.0.0.1", "decide.test").configure_cert(context)
+    with HttpStub(ssl_context=context) as server:
+        yield server
+
+
+@pytest.fixture
+def bundle(tmp_path):
+    AUTHORITY.cert_pem.write_to_path(path := str(tmp_path / "ca.pem"))
+    return path
+
+
+async def call(url, **options):
+    async with connect("systemone", base_url=url, max_retries=0, **options) as client:
+        return await client.evaluate(REQUEST)
+
+
+async def test_an_unknown_certificate_is_refused(tls_stub):
+    error = await call(tls_stub.url)
+    assert (error.kind, "CERTIFICATE_VERIFY_FAILED" in error.message, tls_stub.requests) == ("network", True, [])
+
+
+@pytest.mark.parametrize("variable", ["SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"])
+async def test_a_ca_bundle_comes_from_the_environment(tls_stub, bundle, monkeypatch, variable):
+    monkeypatch.setenv(variable, bundle)
+    assert (await call(tls_stub.url)).id == REQUEST.state
+    monkeypatch.setenv(variable, bundle + ".missing")
+    with pytest.raises(ValueError, match=f"CA bundle in {variable} cannot be read: No such file"):
+        await call(tls_stub.url)
+
+
+async def test_https_is_tunnelled_and_the_proxy_never_sees_the_key(stub, tls_stub, bundle, monkeypatch):
+    def tunnel(received):
+        with socket.create_connection(("127.0.0.1", tls_stub.port)) as server:
+            received.socket.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
+            other = {server: received.socket, received.socket: server}
+            while data := (ready := select.select([*other], [], [])[0][0]).recv(65536):
+                other[ready].sendall(data)
+
+    stub.script(tunnel, reply(b"", 407))
+    monkeypatch.setenv("SSL_CERT_FILE", bundle)
+    monkeypatch.setenv("HTTPS_PROXY", f"http://me:hunter2@127.0.0.1:{stub.port}")
+    assert (await call("https://decide.test", api_key=KEY)).id == REQUEST.state
+    asked = stub.requests[0]
+    assert (asked.method, asked.path) == ("CONNECT", "decide.test:443")
+    assert (asked.headers["proxy-authorization"], KEY in str(asked.headers)) == ("Basic bWU6aHVudGVyMg==", False)
+    assert "proxy-authorization" not in tls_stub.requests[0].headers
+    assert (await call("https://decide.test")).message.endswith(": the proxy answered HTTP 407.")
+
+
+async def test_plain_http_goes_through_the_proxy(stub, monkeypatch):
+    monkeypatch.setenv("http_proxy", f"127.0.0.1:{stub.port}")
+    await call("http://decide.test")
+    assert stub.requests[0].path == "http://decide.test/v1/systemone"
+
+
+def test_which_hosts_go_round_the_proxy(monkeypatch):
+    monkeypatch.setenv("ALL_PROXY", "http://127.0.0.1:9")
+    monkeypatch.setenv("NO_PROXY", ".inside.test, one.test:8443")
+    direct = ["https://a.inside.test/v1", "https://one.test:8443/v1", "http://localhost:8000", "http://[::1]:8000"]
+    assert [*map(proxy_for, direct)] == [None] * 4
+    assert proxy_for("https://one.test/v1") == "http://127.0.0.1:9"
+    monkeypatch.setenv("ALL_PROXY", "socks5://me:hunter2@127.0.0.1:9")
+    with pytest.raises(ValueError, match="For SOCKS, pass an httpx http_client"):
+        proxy_for("https://one.test/v1")
+
+
+async def test_calls_in_flight_are_not_capped(stub):
+    together = threading.Barrier(130)
+    stub.default = lambda received: (together.wait(30), answer_system_one(received))[1]
+    async with connect("systemone", base_url=stub.url, max_retries=0) as client:
+        responses = await asyncio.gather(*(client.ask(str(each), QUESTIONS) for each in range(130)))
+    assert [response.id for response in responses] == [*map(str, range(130))]
+
+
+def test_a_script_imports_late_and_may_leave_its_client_open(stub):
+    script = f"""
+import asyncio, sys
+from minos_bridge import connect
+from minos_bridge.minos import Noul
+client = connect("systemone", base_url={stub.url!r})
+assert not {{"aiohttp", "httpx", "pydantic"}} & sys.modules.keys()
+print(client.ask_sync("a", {{"q": Noul("?")}}).id, asyncio.run(client.ask("b", {{"q": Noul("?")}})).id)
+"""
+    done = subprocess.run([sys.executable, "-W", "error", "-c", script], capture_output=True, text=True)
+    assert (done.stdout, done.stderr) == ("a b\n", "")

@@ -1,0 +1,174 @@
+import json
+import time
+from email.utils import formatdate
+
+import pytest
+
+from minos_bridge.minos import DecisionError, DecisionRequest, DecisionUsage, QuestionFailure, json_form
+from minos_bridge.wires import Secrets, SystemOneWire
+from minos_bridge.wires.errors import MAX_DETAIL_BYTES
+from minos_bridge.wires.masking import MAX_MESSAGE_CHARS
+from tests.support.wire_cases import CASES, QUESTIONS, REQUEST, decode, valid_body
+
+KINDS = {
+    "validation": [400, 422],
+    "unauthorized": [401, 403],
+    "rateLimited": [429],
+    "overloaded": [503, 529],
+    "server": [500, 501, 502, 504, 524],
+    "http": [101, 402, 404, 408, 409, 413],
+}
+
+
+@pytest.mark.parametrize("wire", CASES)
+def test_the_status_decides_the_kind(wire):
+    for kind, statuses in KINDS.items():
+        for status in statuses:
+            expected = DecisionError(kind, f"The API returned HTTP {status}.", status_code=status)
+            assert decode(wire, b"<html>Blocked</html>", status) == expected
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ({"error": "no such model"}, "no such model"),
+        ({"error": {"message": "No credit.", "code": 402}}, "No credit."),
+        ({"error": {"message": None, "code": "quota"}}, "quota"),
+        ({"message": "Forbidden"}, "Forbidden"),
+        ({"detail": "Slow down."}, "Slow down."),
+        ({"detail": {"error_type": "auth", "message": "No key."}}, "No key."),
+        ({"detail": {"error_type": "max_tokens_exceeded"}}, "max_tokens_exceeded"),
+        ({"detail": [{"loc": ["body", "state"], "msg": "Too long", "input": "private"}]}, "body.state: Too long"),
+        ({"success": False, "errors": [{"code": 5006, "message": "Bad"}, {"code": 7000}]}, "Bad; 7000"),
+        ({"error": {"message": '{"detail": {"error_type": "too_big"}}', "type": "Relay"}}, "too_big"),
+        ({"error": {"message": '[{"path": ["questions"], "message": "Empty"}]'}}, "questions: Empty"),
+        ({"error": {"message": "Provider error", "metadata": {"raw": '{"detail":"Busy"}'}}}, "Provider error: Busy"),
+        ([{"error": {"message": "In a list"}}], "In a list"),
+        ({"error": "one\r\n\x1b[2Jtwo"}, "one [2Jtwo"),
+        ({"error": "1 error: {'msg': 'Bad', 'input': {'pin': 1234}}"}, "1 error: {'msg': 'Bad', ..."),
+        ({"other": 1}, "The API returned HTTP 400."),
+    ],
+)
+def test_the_message_is_the_servers_reason(body, message):
+    error = decode("systemone", body, 400)
+    assert (error.message, error.detail) == (message, body)
+
+
+def test_a_plain_text_body_is_the_reason():
+    assert (
+        decode("openai", b"no healthy upstream\n", 503, {"content-type": "text/plain"}).message == "no healthy upstream"
+    )
+
+
+def test_a_huge_body_gives_a_bounded_message_and_no_detail():
+    error = decode("systemone", {"detail": "Too much. " * MAX_DETAIL_BYTES}, 400)
+    assert (error.message[:9], len(error.message), error.detail) == ("Too much.", MAX_MESSAGE_CHARS, None)
+
+
+@pytest.mark.parametrize("body", [b'{"error":"x","n":1e999}', b'{"error":"x","n":%b}' % (b"[" * 150 + b"]" * 150)])
+def test_a_body_that_cannot_be_kept_still_gives_its_reason(body):
+    assert decode("systemone", body, 500) == DecisionError("server", "x", status_code=500)
+
+
+@pytest.mark.parametrize("status", [200, 401])
+def test_an_echoed_key_is_masked_wherever_it_is(status):
+    key = "sk/9f8e+7d6c5b4a"
+    wire = SystemOneWire("", key, headers={"X-Proxy-Token": "hunter2hunter2"})
+    body = {
+        "error": "." * (MAX_MESSAGE_CHARS - 10) + key,
+        key: [f"Bearer {key}", "sk%2F9f8e%2B7d6c5b4a", '"sk\\/9f8e+7d6c5b4a"', "hunter2hunter2"],
+    }
+    error = wire.decode(json.dumps(body).encode(), {"x-request-id": key}, REQUEST, status)
+    assert error.detail["***"] == ["Bearer ***", "***", '"***"', "***"]
+    assert "9f8" not in json.dumps(json_form.error_to_json(error)) + repr(wire) + repr(wire.secrets)
+
+
+def test_a_short_key_is_masked_only_as_a_whole_word():
+    assert Secrets(["ok"]).mask("The token ok is broken.") == "The token *** is broken."
+
+
+@pytest.mark.parametrize(
+    ("state", "said", "message"),
+    [
+        ("pin is 4921", "Cannot read 'pin is 4921'.", "Cannot read '[state]'."),
+        ("Dear Sir, my card 4111 1111 1111 1111 was stolen", "At «my card 4111 1111 1111 1111 was st»", "At «[state]»"),
+        (
+            {"note": "my card 4111 1111 1111 1111 was stolen"},
+            "Bad: my card 4111 1111 1111 1111 was stolen",
+            "Bad: [state]",
+        ),
+        ('line one\nline "two"', 'Bad "line one\\nline \\"two\\""', 'Bad "[state]"'),
+        ("model", "The model is busy.", "The model is busy."),
+    ],
+)
+def test_an_echoed_state_stays_out_of_the_message(state, said, message):
+    assert decode("systemone", {"error": said}, 400, request=DecisionRequest(state, QUESTIONS)).message == message
+
+
+@pytest.mark.parametrize(
+    ("headers", "wait"),
+    [
+        ({"retry-after": " 86400 "}, 86400),
+        ({"retry-after": "1.5"}, 1.5),
+        ({"retry-after": "0"}, 0),
+        ({"retry-after-ms": "250", "retry-after": "3"}, 0.25),
+        *(({"retry-after-ms": bad, "retry-after": "3"}, 3) for bad in ("", "-1", "nan", "1e3")),
+        *(
+            ({"retry-after": bad}, None)
+            for bad in ("", "-1", "inf", "soon", "9" * 400, "٣", "1 Jan 99999 00:00:00 GMT")
+        ),
+        ({"retry-after": "Sunday, 06-Nov-94 08:49:37 GMT"}, 0),
+        ({"retry-after": "Sun Nov  6 08:49:37 1994"}, 0),
+    ],
+)
+def test_retry_after(headers, wait):
+    assert decode("systemone", b"", 429, headers).retry_after == wait
+
+
+def test_a_date_is_read_as_utc_in_any_time_zone(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setenv("TZ", "JST-9")
+        time.tzset()
+        later = time.time() + 600
+        dates = [formatdate(later, usegmt=True), time.asctime(time.gmtime(later))]
+        waits = [decode("systemone", b"", 503, {"retry-after": date}).retry_after for date in dates]
+    time.tzset()
+    assert waits == pytest.approx([600, 600], abs=30)
+
+
+def test_the_request_id_is_the_first_header_that_holds_one():
+    headers = {"x-request-id": " ", "x-typesafe-request-id": "\udcff", "request-id": " r3 ", "cf-ray": "ray"}
+    assert decode("systemone", b"", 500, headers).request_id == "r3"
+    assert decode("systemone", b"", 500, {"cf-ray": "ray"}).request_id is None
+    assert decode("vercel", b"", 500, {"x-vercel-id": "iad1::7"}).request_id == "iad1::7"
+
+
+@pytest.mark.parametrize("wire", ["systemone", "openai"])
+class TestThroughOurGateway:
+    def test_a_response_comes_back_equal(self, wire):
+        plain = decode(wire, valid_body(wire))
+        harm = plain["harm"].replace(expected=1 / 3, level=0, source="logprobs", confidence_assumed=True)
+        exact = plain.replace(
+            answers={**plain.answers, "harm": harm}, usage=DecisionUsage(cost=0.1), is_cached=True, extensions={"a": 1}
+        )
+        body = {**valid_body(wire), "minos": {"response": json_form.response_to_json(exact)}}
+        assert decode(wire, body, headers={"x-request-id": "the gateway's"}) == exact
+
+    @pytest.mark.parametrize("status", [200, 400])
+    def test_an_error_comes_back_equal_but_for_the_key(self, wire, status):
+        def error(key):
+            failures = [QuestionFailure("MIN204", "owed", key)]
+            return DecisionError("unsupported", f"a\n{key}", retry_after=1.5, detail=[key], failures=failures)
+
+        assert decode(wire, {"minos": {"error": json_form.error_to_json(error("test-key"))}}, status) == error("***")
+
+    def test_its_answers_are_checked_too(self, wire):
+        exact = json_form.response_to_json(decode(wire, valid_body(wire)))
+        exact["answers"][1]["probabilities"] = [0.9, 0.9, 0.9]
+        assert decode(wire, {**valid_body(wire), "minos": {"response": exact}}).kind == "invalidResponse"
+
+    @pytest.mark.parametrize("member", [None, 1, {}, {"response": {"answers": []}}, {"error": {"kind": "odd"}}])
+    def test_a_malformed_member(self, wire, member):
+        assert decode(wire, {**valid_body(wire), "minos": member}).kind == "invalidResponse"
+        error = decode(wire, {"error": "Busy.", "minos": member}, 503)
+        assert (error.kind, error.message) == ("overloaded", "Busy.")
