@@ -83,7 +83,9 @@ async def blow(client: DecisionClient, states: Iterable[str], in_flight: int, de
             tally["right"] += is_right(state, result)
             tally["late"] += taken > deadline
             tally["slowest ms"] = max(tally["slowest ms"], round(taken * 1000))
-            if isinstance(result, DecisionResponse) and result.path is not None and (name := fault(state, 0)):
+            if isinstance(result, DecisionError):
+                tally[f"failed with {result}"] += 1
+            elif result.path is not None and (name := fault(state, 0)):
                 tally[f"fell back after {name}"] += 1
 
     async with client, asyncio.TaskGroup() as callers:
@@ -104,8 +106,9 @@ async def storm(urls: list[str], folder: Path, calls: int, in_flight: int, deadl
 
     faulted = sum(fault(state, 0) is not None for state in states)
     print(f"{calls} calls, {in_flight} in flight, {faulted} with a fault at the first attempt, {seconds:.1f} s")
-    for name in FAULTS:
-        print(f"  fell back after {name}: {tally[f'fell back after {name}']}")
+    for ending in sorted(tally):
+        if ending.startswith(("fell back", "failed")):
+            print(f"  {ending}: {tally[ending]}")
     return {
         f"right answers: {tally['right']}": tally["right"] == calls,
         f"past the {deadline:g} s deadline: {tally['late']} (slowest {tally['slowest ms']} ms)": not tally["late"],

@@ -18,7 +18,7 @@ from ..minos import (
     RouteReason,
 )
 from . import events
-from .deadlines import evaluate_by, seconds, was_cut
+from .deadlines import evaluate_by, seconds
 from .delegating import minos_client
 from .routing import (
     Fallback,
@@ -118,8 +118,8 @@ class FallbackDecisionClient(RoutingDecisionClient):
                 return DecisionError.disposed()
             if deadline is not None:
                 now = time.monotonic()
-                # A timer is always a little late, which must not cost a step the time that was kept for it.
-                since = min(now, cut) if cut is not None and was_cut(error) else now
+                # A busy loop ends a call after its cut was due, which must not cost a step the time kept for it.
+                since = now if cut is None else min(now, cut)
                 if now >= deadline or since > deadline - step.expected_latency:
                     events.FALLBACK_STEP_SKIPPED_FOR_TIME.log(step=name)
                     calls.append(DecisionCall(name, CallStatus.NOT_CALLED_NO_TIME_LEFT))

@@ -163,3 +163,10 @@ async def test_a_client_that_fails_to_close_leaves_no_other_open():
     with pytest.raises(OSError):
         await FallbackDecisionClient(Stuck(), *steps, close_steps=True).aclose()
     assert all(each.closed for each in steps)
+
+
+async def test_a_failure_that_beats_a_late_timer_does_not_cost_a_step_its_time():
+    with virtual_clock() as clock:
+        first = ScriptedClient(lambda sent: clock.advance(8.25) or BUSY)  # the loop was busy when the cut was due
+        response = await FallbackDecisionClient(first, step("spare", 2), budget=10).evaluate(request())
+    assert calls(response) == [("primary", "failed", "overloaded"), ("spare", "answered", None)]
