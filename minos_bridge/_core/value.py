@@ -4,7 +4,11 @@ import dataclasses
 import reprlib
 from collections.abc import Callable
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self, TypeVar
+from types import MethodType
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, ParamSpec, Self, TypeVar
+
+P = ParamSpec("P")
+T = TypeVar("T", bound="Value")
 
 _short = reprlib.Repr()
 _short.maxstring = 60
@@ -80,6 +84,11 @@ def _restore(cls: type[Value], *items: object) -> Any:
     return self
 
 
+def constructor(cls: Callable[P, T]) -> Callable[P, T]:
+    """A value class as a function, with the same checks. It skips `type.__call__`, a third of a small value's cost."""
+    return MethodType(cls.__new__, cls)
+
+
 def derived() -> Any:
     """A field that the constructor works out from the others."""
     return dataclasses.field(init=False, compare=False, repr=False)
@@ -98,9 +107,6 @@ def names_only(*, compare: bool = True) -> Any:
 def stands_for(argument: str) -> Any:
     """A field that holds the constructor's `argument` in another form. A property of that name reads it."""
     return dataclasses.field(metadata={"argument": argument})
-
-
-T = TypeVar("T", bound=Value)
 
 
 def value(cls: type[T]) -> type[T]:

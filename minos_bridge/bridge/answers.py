@@ -6,6 +6,7 @@ from typing import Any
 from .. import minos, upstream
 from .._core.checks import Distribution, integer, unit
 from .._core.frozen import FrozenDict, FrozenList
+from .._core.value import constructor
 from ..upstream.precision import mean_level
 from . import keys
 from .keys import ABSENT, ASSUMED_CONFIDENCE, CHOSEN_LEVEL, CONFIDENCE, PROBABILITY_SOURCE
@@ -18,6 +19,12 @@ _PRECISIONS = {name: each for each, name in PRECISION_NAMES.items()}
 _MODEL = minos.ProbabilitySource.MODEL
 _SOURCE_NAMES = {each: each.value for each in minos.ProbabilitySource}
 _SOURCES = {name: each for each, name in _SOURCE_NAMES.items()}
+_binary_answer = constructor(upstream.BinaryDecisionAnswer)
+_candidate_answer = constructor(upstream.ChoiceDecisionAnswer)
+_level_answer = constructor(upstream.ScoreDecisionAnswer)
+_noul_answer = constructor(minos.NoulAnswer)
+_choice_answer = constructor(minos.ChoiceAnswer)
+_score_answer = constructor(minos.ScoreAnswer)
 
 
 def precision_named(name: object) -> upstream.DecisionPrecision | None:
@@ -68,14 +75,12 @@ def _build(
 ) -> upstream.DecisionAnswer:
     properties = FrozenDict(written) if written else None
     if type(answer) is minos.NoulAnswer:
-        return upstream.BinaryDecisionAnswer(question.id, answer.probability, precision, None, properties)
+        return _binary_answer(question.id, answer.probability, precision, None, properties)
     if type(answer) is minos.ChoiceAnswer:
-        return upstream.ChoiceDecisionAnswer(
-            question.id, answer.choice, answer.probabilities, precision, None, properties
-        )
+        return _candidate_answer(question.id, answer.choice, answer.probabilities, precision, None, properties)
     by_id = Distribution(zip(question.ids, answer.probabilities))  # noqa: B905 (the response has checked the count)
     score = None if null_score else answer.expected
-    return upstream.ScoreDecisionAnswer(question.id, score, by_id, precision, None, properties)
+    return _level_answer(question.id, score, by_id, precision, None, properties)
 
 
 def answer_to_minos(answer: upstream.DecisionAnswer) -> minos.Answer:
@@ -84,7 +89,7 @@ def answer_to_minos(answer: upstream.DecisionAnswer) -> minos.Answer:
     source = keys.take(rest, PROBABILITY_SOURCE, _source) if rest else None
     if type(answer) is upstream.BinaryDecisionAnswer:
         extensions = keys.into_extensions(rest, _stash(answer.precision, source is None, False, False))
-        return minos.NoulAnswer(answer.true_probability, source=source or _MODEL, extensions=extensions)
+        return _noul_answer(answer.true_probability, source=source or _MODEL, extensions=extensions)
 
     level = confidence = assumed = None
     if rest:
@@ -95,7 +100,7 @@ def answer_to_minos(answer: upstream.DecisionAnswer) -> minos.Answer:
         confidence = keys.take(rest, CONFIDENCE, unit)
         assumed = keys.take(rest, ASSUMED_CONFIDENCE, unit) if rest else None
     if type(answer) is upstream.ChoiceDecisionAnswer:
-        return minos.ChoiceAnswer(
+        return _choice_answer(
             answer.selected_candidate_id,
             answer.distribution,
             assumed if confidence is None else confidence,
@@ -105,7 +110,7 @@ def answer_to_minos(answer: upstream.DecisionAnswer) -> minos.Answer:
         )
     assert type(answer) is upstream.ScoreDecisionAnswer
     stash = _stash(answer.precision, source is None, level is None, answer.score is None)
-    return minos.ScoreAnswer(
+    return _score_answer(
         answer.expected_score if answer.score is None else answer.score,
         (*answer.distribution.values(),),
         assumed if confidence is None else confidence,

@@ -8,6 +8,7 @@ from typing import Any
 from .. import minos, upstream
 from .._core.checks import flag, number, sequence, text
 from .._core.frozen import FrozenDict, FrozenList
+from .._core.value import constructor
 from ..minos.json_form import path_from_json, path_to_json
 from . import keys
 from .answers import PRECISION_NAMES, TWO_PLACES, answer_to_minos, answer_to_upstream, precision_named
@@ -15,6 +16,10 @@ from .usage import usage_stash, usage_to_upstream
 
 _NO_CACHE_FLAG = FrozenList([keys.IS_CACHED])
 _UNSTASHED: FrozenDict[Any] = FrozenDict()
+_upstream_response = constructor(upstream.DecisionResponse)
+_new_provenance = constructor(upstream.DecisionProvenance)
+_minos_response = constructor(minos.DecisionResponse)
+_new_usage = constructor(minos.DecisionUsage)
 
 
 def response_to_upstream(
@@ -51,7 +56,7 @@ def response_to_upstream(
         if keys.listed(rest.pop(keys.ABSENT, None), keys.IS_CACHED) and not response.is_cached:
             del written[keys.IS_CACHED]
         written = keys.into_properties(rest, written)
-    return upstream.DecisionResponse(
+    return _upstream_response(
         request,
         answers,
         _provenance(response, metadata, provenance),
@@ -94,12 +99,12 @@ def response_to_minos(
     ):
         stash[keys.PROVENANCE] = differences
     if (details := response.usage) is None:
-        usage = None if cost is None else minos.DecisionUsage(cost=cost)
+        usage = None if cost is None else _new_usage(cost=cost)
     else:
-        usage = minos.DecisionUsage(details.input_token_count, details.output_token_count, cost)
+        usage = _new_usage(details.input_token_count, details.output_token_count, cost)
         if (counts := usage_stash(details)) is not None:
             stash[keys.USAGE] = counts
-    return minos.DecisionResponse(
+    return _minos_response(
         questions,
         answers,
         model=None if origin is None else origin.model_id,
@@ -139,7 +144,7 @@ def _provenance(
     elif stash is not _UNSTASHED and isinstance(stash, Mapping) and all(map(_is_text_or_null, stash.values())):
         name, uri = stash.get("providerName", name), stash.get("providerUri", uri)
         precision = precision_named(stash["precision"]) if "precision" in stash else precision
-    return upstream.DecisionProvenance(name, uri, response.model, response.id, precision)
+    return _new_provenance(name, uri, response.model, response.id, precision)
 
 
 def _is_text_or_null(member: object) -> bool:
