@@ -1,10 +1,11 @@
 """Answers a request that was asked before without asking the provider again."""
 
 import time
+from collections.abc import Awaitable
 
 from ..._core.checks import integer, number, optional_text, text
 from ...minos import DecisionClient, DecisionError, DecisionErrorKind, DecisionRequest, DecisionResponse
-from ..deadlines import seconds
+from ..deadlines import evaluate_by, seconds
 from ..delegating import DelegatingDecisionClient
 from ..fingerprint import fingerprint
 from ..waiting import reset_now_and_after_fork
@@ -66,7 +67,7 @@ class CachingDecisionClient(DelegatingDecisionClient):
             raise self._closed_error()
         key = fingerprint(request, self._default_model)
         if key is None:
-            return await self.inner.evaluate(request)
+            return await self._ask_inner(request)
         deadline, letdowns = request.deadline, 0
         while (entry := self._memory.get(key)) is None:
             mine = Flight(deadline)
@@ -81,7 +82,8 @@ class CachingDecisionClient(DelegatingDecisionClient):
                 return DecisionError.disposed()
             if deadline is not None and time.monotonic() >= deadline:
                 return DecisionError(DecisionErrorKind.TIMEOUT, "The deadline passed while an identical call ran.")
-            letdowns += flight.provisional or not flight.landed
+            self._forget(key, flight)  # if its loop has stopped, this call takes its place
+            letdowns += flight.provisional
         return entry.response(request.questions)
 
     async def _lead(self, flight: Flight, key: bytes, request: DecisionRequest) -> DecisionResponse | DecisionError:
@@ -97,7 +99,7 @@ class CachingDecisionClient(DelegatingDecisionClient):
                 return entry.response(request.questions)
             if self.closed:
                 return DecisionError.disposed()
-            result = await self.inner.evaluate(request)
+            result = await self._ask_inner(request)
             if isinstance(result, DecisionError):
                 flight.provisional, flight.outcome = True, result
                 return result
@@ -110,12 +112,21 @@ class CachingDecisionClient(DelegatingDecisionClient):
                 return result
             self._memory.put(key, entry)
         finally:
-            if self._flights.get(key) is flight:
-                self._flights.pop(key, None)
+            self._forget(key, flight)
             flight.land()
         if shared is not None:
             await shared.put(key, result, request.deadline)
         return result
+
+    def _ask_inner(self, request: DecisionRequest) -> Awaitable[DecisionResponse | DecisionError]:
+        """A deadline holds alike for the caller who happens to be first and for those who wait."""
+        if request.deadline is None:
+            return self.inner.evaluate(request)
+        return evaluate_by(request.deadline, self.inner, request)
+
+    def _forget(self, key: bytes, flight: Flight) -> None:
+        if self._flights.get(key) is flight:
+            self._flights.pop(key, None)
 
     async def _release(self) -> None:
         for flight in self._flights.copy().values():

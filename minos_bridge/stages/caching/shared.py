@@ -60,6 +60,7 @@ class SharedCache:
         self._timeout = timeout
         self._paused_until: float | None = None
         self._quiet_until = -math.inf
+        self._silence = 0.0
         self._closed = False
 
     async def get(self, fingerprint: bytes, request: DecisionRequest) -> tuple[DecisionResponse, float] | None:
@@ -110,12 +111,13 @@ class SharedCache:
             self._warn(f"The shared cache refused a command ({type(error).__name__}).")
             reply = None
         except Exception as error:
-            hurried = allowed < self._timeout and isinstance(error, TimeoutError)  # which proves nothing
-            if not (hurried or self._closed):
+            # One call that a near deadline hurried proves nothing about the server, but a run of them does.
+            self._silence += allowed if isinstance(error, TimeoutError) else self._timeout
+            if self._silence >= self._timeout and not self._closed:
                 self._paused_until = time.monotonic() + PAUSE
                 self._warn(f"The shared cache failed ({type(error).__name__}); calls go on without it.")
             return None
-        self._paused_until = None
+        self._paused_until, self._silence = None, 0.0
         return reply
 
     def _warn(self, message: str) -> None:

@@ -4,6 +4,7 @@ import os
 import time
 from typing import TypeVar
 
+from ...bridge.metadata import metadata_to_upstream
 from ...minos import (
     DecisionClient,
     DecisionClientMetadata,
@@ -40,6 +41,7 @@ class RecordingDecisionClient(DelegatingDecisionClient):
     ) -> None:
         super().__init__(inner)
         self._redact = hook(redact)
+        self._provider = self.metadata or UNKNOWN, metadata_to_upstream(inner).provider_name is None
         self.recorder = path if isinstance(path, DecisionRecorder) else DecisionRecorder(path)
         self._owns_recorder = self.recorder is not path
 
@@ -71,7 +73,7 @@ class RecordingDecisionClient(DelegatingDecisionClient):
             return result
         if shown is not None:
             ids = (scope.new_decision_id(), None) if named is None else (named.decision_id, named.erasure_key)
-            call = Call(*ids, started, latency, self.metadata or UNKNOWN, shown is not request)
+            call = Call(*ids, started, latency, *self._provider, shown is not request)
             writer.add(record_line(call, shown, result))
             if writer.is_full:
                 await writer.room(request.deadline)

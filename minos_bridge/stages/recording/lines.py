@@ -36,6 +36,7 @@ class Call(NamedTuple):
     started: float
     latency: float
     metadata: DecisionClientMetadata
+    provider_unnamed: bool
     redacted: bool
 
 
@@ -50,6 +51,7 @@ def record_line(call: Call, request: DecisionRequest, result: DecisionResponse |
         "started": datetime.fromtimestamp(call.started, UTC),
         "latencyMs": round(call.latency * 1000, 3),
         "provider": call.metadata.provider_name,
+        "providerUnnamed": call.provider_unnamed or None,
         "endpoint": call.metadata.endpoint,
         "defaultModel": call.metadata.default_model,
         "requestedModel": request.model,
@@ -113,6 +115,7 @@ def record_from(members: Mapping[str, Any]) -> DecisionRecord:
         started=datetime.fromisoformat(members["started"]),
         latency=number(members.get("latencyMs", 0), "latencyMs") / 1000,
         provider=text(members["provider"], "provider"),
+        provider_unnamed=flag(members.get("providerUnnamed", False), "providerUnnamed"),
         endpoint=optional_text(members.get("endpoint"), "endpoint"),
         default_model=optional_text(members.get("defaultModel"), "defaultModel"),
         requested_model=model,

@@ -109,6 +109,12 @@ def replace(path: str, lines: Iterable[bytes]) -> None:
     finally:
         with contextlib.suppress(FileNotFoundError):
             os.remove(draft)
+    if sys.platform != "win32":  # or a power cut could bring the old content back
+        folder = os.open(os.path.dirname(path), os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
 
 
 def draft_of(path: str) -> str:

@@ -82,5 +82,4 @@ class DecisionRecorder(Closeable):
         blocking.run(self.flush())
 
     async def _release(self) -> None:
-        self._writer.gives_up = True
-        await self.flush()
+        await self._writer.aclose()

@@ -65,6 +65,7 @@ class DecisionRecord:
     """One recorded call, with the outcomes that were added to it. `latency` is in seconds.
 
     `result` is the response, or an error of the recorded kind: an error's own message is never recorded.
+    `provider_unnamed` says that the client gave no name, so `provider` is `unknown` or the adapter's `upstream`.
     `redacted` says that the state is not the one that was asked about, and `omitted_extensions` names the
     response's extensions that were not JSON and so were not recorded.
     """
@@ -74,6 +75,7 @@ class DecisionRecord:
     started: datetime
     latency: float
     provider: str
+    provider_unnamed: bool = field(repr=False)
     endpoint: str | None = field(repr=False)
     default_model: str | None = field(repr=False)
     requested_model: str | None = field(repr=False)

@@ -3,7 +3,9 @@
 import os
 from collections.abc import Iterable
 from itertools import chain, repeat
+from typing import TypeVar
 
+from ... import upstream
 from ..._core.checks import wrong_type
 from ...minos import (
     DecisionCapabilities,
@@ -21,6 +23,8 @@ from .client import UNKNOWN
 from .reader import read_decisions
 from .records import DecisionRecord
 from .redaction import Redact, hook, redacted
+
+S = TypeVar("S")
 
 
 class ReplayDecisionClient(DecisionClient):
@@ -40,16 +44,20 @@ class ReplayDecisionClient(DecisionClient):
         for record in read_decisions(log) if isinstance(log, str | os.PathLike) else log:
             if not isinstance(record, DecisionRecord):
                 raise wrong_type(record, "Each of log", "a DecisionRecord")
-            providers.add((record.provider, record.endpoint, record.default_model))
+            metadata = DecisionClientMetadata(record.provider, record.endpoint, record.default_model)
+            providers.add((metadata, record.provider_unnamed))
             self._question_sets.add(record.questions)
             self._count += 1
             self._redacted_count += record.redacted
             if record.fingerprint is not None:
                 recorded.setdefault((record.fingerprint, record.redacted), []).append(_replayed(record))
         self._results = {key: chain(results, repeat(results[-1])) for key, results in recorded.items()}
-        # The adapters read the provider from the metadata, so an equal response on their far side needs it.
-        metadata = DecisionClientMetadata(*providers.pop()) if len(providers) == 1 else DecisionClientMetadata("replay")
-        self.metadata = None if metadata == UNKNOWN else metadata
+        # OverMinos fills a response's provenance from the metadata, so an equal response there needs the same.
+        metadata, unnamed = providers.pop() if len(providers) == 1 else (DecisionClientMetadata("replay"), False)
+        self.metadata = None if unnamed and metadata == UNKNOWN else metadata
+        self._nameless = (
+            upstream.DecisionClientMetadata(None, metadata.endpoint, metadata.default_model) if unnamed else None
+        )
         self.capabilities = DecisionCapabilities(supports_images=True)
 
     async def evaluate(self, request: DecisionRequest) -> DecisionResponse | DecisionError:
@@ -64,6 +72,12 @@ class ReplayDecisionClient(DecisionClient):
             return _miss(f"The log has no decision for this request: {self._why_not(request, key)}.")
         result = next(results)
         return result.replace() if isinstance(result, DecisionError) else result
+
+    def get_service(self, service_type: type[S], key: object = None) -> S | None:
+        """As any client. Upstream metadata is offered only to say that the recorded provider gave no name."""
+        if key is None and service_type is upstream.DecisionClientMetadata and isinstance(self._nameless, service_type):
+            return self._nameless
+        return super().get_service(service_type, key)
 
     def _why_not(self, request: DecisionRequest, key: bytes | None) -> str:
         if not self._count:

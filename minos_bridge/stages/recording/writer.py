@@ -26,12 +26,10 @@ class Writer:
     also holds in a `multiprocessing` child, which runs no `atexit` handler.
     """
 
-    gives_up = False
-    """Whether a file that cannot be written is no longer waited for."""
-
     def __init__(self, path: str, capacity: int) -> None:
         self._path = path
         self._capacity = capacity
+        self._closed = False
         reset_now_and_after_fork(self)
 
     def _reset(self) -> None:
@@ -43,13 +41,18 @@ class Writer:
         self._waiters: list[asyncio.Future[None]] = []
         self._hurry = threading.Event()
         self._thread: threading.Thread | None = None
-        self._failure: OSError | None = None
+        self._failure: Exception | None = None
         self._attempts = 0
 
     @property
     def is_full(self) -> bool:
         """Whether more waits to be written than the bounds allow."""
         return len(self._lines) > self._capacity or self._bytes > MAX_QUEUED_BYTES
+
+    @property
+    def _gives_up(self) -> bool:
+        """A file that cannot be written is waited for, but that must not keep a process from closing or ending."""
+        return self._failure is not None and (self._closed or not threading.main_thread().is_alive())
 
     def add(self, line: bytes) -> None:
         """Queue the line, full or not, so that it is kept even if its caller is then cancelled."""
@@ -83,17 +86,17 @@ class Writer:
                     self._thread = None
                     break
             written = self._write(batch)
-            stuck = not written and (self.gives_up or not threading.main_thread().is_alive())
-            if not stuck and (pause or not written):
+            stuck = self._gives_up
+            if not stuck and not self._closed and (pause or not written):
                 self._hurry.wait(BATCH_INTERVAL if written else RETRY_INTERVAL)
         if batch:
             LOGGER.error("%d lines could not be written to the decision log %s.", len(batch), self._path)
 
     def _write(self, batch: list[bytes]) -> bool:
-        data, failure = b"".join(batch), None
+        failure = None
         try:
-            log_file.append(self._path, data)
-        except OSError as error:
+            log_file.append(self._path, b"".join(batch))
+        except (OSError, MemoryError) as error:
             failure = error
             if self._failure is None:
                 LOGGER.error("The decision log cannot be written, so its lines are held back: %s", error)
@@ -102,8 +105,7 @@ class Writer:
             self._attempts += 1
             if failure is None:
                 for _ in batch:
-                    self._lines.popleft()
-                self._bytes -= len(data)
+                    self._bytes -= len(self._lines.popleft())
                 self._written += len(batch)
             waiters, self._waiters = self._waiters, []
         for waiter in waiters:
@@ -114,7 +116,7 @@ class Writer:
         """Wait until the queue is not full, or all that it now holds is written. False if the deadline comes first."""
         with self._lock:
             end = self._written + len(self._lines)
-        while self.is_full and self._written < end and not self.gives_up:
+        while self.is_full and self._written < end and not self._gives_up:
             if deadline is not None and time.monotonic() >= deadline:
                 return False
             await self._next_attempt(deadline, hurry=self._failure is None)
@@ -128,6 +130,12 @@ class Writer:
             await self._next_attempt(None, hurry=True)
             if (failure := self._failure) is not None and self._attempts > attempts:
                 raise failure
+
+    async def aclose(self) -> None:
+        """Flush. A call that was in flight may still add its line, which is then written at once."""
+        self._closed = True
+        self._hurry.set()
+        await self.flush()
 
     async def _next_attempt(self, deadline: float | None, *, hurry: bool) -> None:
         waiter = asyncio.get_running_loop().create_future()

@@ -1,0 +1,137 @@
+"""Reading, on lines in Minos.NET's form."""
+
+import json
+import tracemalloc
+from datetime import UTC, datetime
+
+import pytest
+
+from minos_bridge.minos import Choice, ChoiceAnswer, DecisionErrorKind, DecisionUsage, Noul, NoulAnswer
+from minos_bridge.stages import DecisionRecorder, ReplayDecisionClient, read_decisions
+from minos_bridge.stages.recording import log_file
+
+QUESTIONS = {"spam": Noul("Is it spam?"), "tone": Choice("Tone?", {"warm": "kind", "cold": None})}
+
+
+def record(decision_id, state="it's", **members):
+    return {
+        "kind": "record",
+        "version": 1,
+        "decisionId": decision_id,
+        "started": "2026-03-01T10:00:00.1234567+01:00",
+        "latencyMs": 12.5,
+        "provider": "typesafe",
+        "usage": {"inputTokens": 7},
+        "cached": False,
+        "questions": {
+            "spam": {"type": "noul", "instructions": "Is it spam?"},
+            "tone": {"type": "choice", "instructions": "Tone?", "criteria": {"warm": "kind", "cold": None}},
+        },
+        "state": state,
+        "imageCount": 0,
+        "answers": [
+            {"key": "spam", "kind": "noul", "probability": 0.25, "confidence": 0},
+            {"key": "tone", "kind": "choice", "chosenIndex": 1, "confidence": 0.5, "probabilities": [0, 1]},
+        ],
+        **members,
+    }
+
+
+def signal(decision_id, name):
+    head = {"kind": "outcome", "version": 1, "decisionId": decision_id}
+    return {**head, "type": "signal", "source": "s", "at": "2026-03-01T11:00:00+00:00", "name": name}
+
+
+def erasure(**members):
+    return {"kind": "erasure", "version": 1, **members}
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(*lines, start="", end="\n"):
+        texts = (line if isinstance(line, str) else json.dumps(line).replace("'", "\\u0027") for line in lines)
+        (tmp_path / "log").write_bytes((start + end.join(texts)).encode())
+        return tmp_path / "log"
+
+    return write
+
+
+def summary(log):
+    records = read_decisions(log, on_problem=pytest.fail)
+    return [(each.decision_id, each.state, [outcome.name for outcome in each.outcomes]) for each in records]
+
+
+def test_a_log_from_dotnet_opens_replays_and_is_erased(write):
+    refusal = record("b", {"a": [1]}, answers=None, errorKind="Refused", refusedKeys=["tone"], version=2)
+    log = write(record("a", unknown={"member": 1}, erasureKey="o'hara"), "", refusal, start="\ufeff", end="\r\n")
+    first, second = read_decisions(log, on_problem=pytest.fail)
+    assert (first.started, first.latency) == (datetime(2026, 3, 1, 9, 0, 0, 123456, UTC), 0.0125)
+    assert first.result.answers == {"spam": NoulAnswer(0.25), "tone": ChoiceAnswer("cold", {"warm": 0, "cold": 1}, 0.5)}
+    assert first.result.usage == DecisionUsage(7)
+    assert second.result.kind is DecisionErrorKind.REFUSED
+    assert [failure.question_key for failure in second.result.failures] == ["tone"]
+    assert ReplayDecisionClient(log).ask_sync("it's", QUESTIONS) == first.result
+    with DecisionRecorder(log) as recorder:
+        assert recorder.erase_sync(erasure_key="o'hara") == 1
+    assert summary(log) == [("b", {"a": [1]}, [])]
+
+
+def test_a_later_record_replaces_the_earlier_and_keeps_its_outcomes(write):
+    log = write(record("a", "old"), signal("a", "x"), record("b"), record("a", "new"), signal("a", "y"))
+    assert summary(log) == [("b", "it's", []), ("a", "new", ["x", "y"])]
+
+
+def test_an_erasure_line_removes_only_earlier_lines(write):
+    log = write(
+        record("a", erasureKey="k"),
+        signal("a", "x"),
+        record("b"),
+        record("c", "kept", erasureKey="other"),
+        erasure(erasureKey="k"),
+        erasure(decisionId="b"),
+        record("a", "again", erasureKey="k"),
+    )
+    assert summary(log) == [("c", "kept", []), ("a", "again", [])]
+
+
+def test_each_bad_line_is_reported_by_number_and_never_quoted(write, caplog, monkeypatch):
+    monkeypatch.setattr(log_file, "MAX_LINE_BYTES", 10_000)
+    bad = [
+        "MARKER",
+        "[" * 5000,
+        '["MARKER"]',
+        {"kind": ["MARKER"]},
+        record("a", "MARKER", version=99),
+        record("a", "MARKER", version=True),
+        record("a", "MARKER", answers=[]),
+        record("a", "MARKER", errorKind="MARKER"),
+        record("a", "MARKER", started="MARKER"),
+        record("a", "MARKER", questions={"MARKER": {"type": "MARKER"}}),
+        record("a", "MARKER", latencyMs=10**400),
+        record("a", "MARKER" * 9000),
+        record("a", None),
+        record(["MARKER"]),
+        signal("MARKER", "orphan"),
+        {**signal("a", "x"), "type": "MARKER"},
+        erasure(),
+    ]
+    log = write(record("a", "good"), *bad, record("b", "good"))
+    problems = []
+    assert [each.state for each in read_decisions(log, on_problem=problems.append)] == ["good", "good"]
+    assert [problem.line_number for problem in problems] == [*range(2, len(bad) + 2)]
+    list(read_decisions(log))
+    assert len(caplog.records) == len(bad)
+    assert "MARKER" not in caplog.text + repr(problems)
+
+
+def test_memory_does_not_grow_with_the_log(write):
+    def peak(count):
+        log = write(*(line for n in range(count) for line in (record(f"{n:0200}"), signal(f"{n:0200}", "x"))))
+        tracemalloc.start()
+        try:
+            assert sum(len(each.outcomes) for each in read_decisions(log)) == count
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    assert peak(300) + 100_000 > peak(1500)

@@ -1,0 +1,214 @@
+import asyncio
+import hashlib
+import json
+import logging
+import time
+import uuid
+from datetime import UTC, datetime
+
+import pytest
+
+from minos_bridge._core.jsons import EncodedJson
+from minos_bridge.minos import (
+    DecisionClientMetadata,
+    DecisionError,
+    DecisionErrorKind,
+    DecisionImage,
+    DecisionUsage,
+    NoulAnswer,
+    QuestionFailure,
+)
+from minos_bridge.stages import (
+    DecisionClientBuilder,
+    DecisionRecorder,
+    DecisionScope,
+    RecordingDecisionClient,
+    read_decisions,
+)
+from minos_bridge.stages.recording import client as stage
+from minos_bridge.testing import ScriptedClient, respond
+from tests.support.storage import QUESTIONS, ask, numbered
+
+BUSY = DecisionError(DecisionErrorKind.RATE_LIMITED, "MARKER", status_code=429, retry_after=0, detail={"a": "MARKER"})
+
+
+@pytest.fixture
+def log(tmp_path):
+    return tmp_path / "decisions.jsonl"
+
+
+def lines(log):
+    return [json.loads(line) for line in log.read_bytes().splitlines()]
+
+
+async def test_a_record_holds_the_call(log):
+    request = ask({"text": "é\n\u2028"}, model="asked", images=[DecisionImage("image/png", b"picture")])
+    response = respond(request, model="served", id="r-1", usage=DecisionUsage(1, 2, 0.5))
+    inner = ScriptedClient(response, metadata=DecisionClientMetadata("provider", "http://127.0.0.1/", "default"))
+    before = datetime.now(UTC)
+    async with DecisionClientBuilder(inner).use_recording(log).build() as client:
+        assert await client.evaluate(request) is response
+    (record,) = read_decisions(log)
+    assert (record.state, record.questions, record.result) == (request.state, QUESTIONS, response)
+    assert (record.provider, record.endpoint) == ("provider", "http://127.0.0.1/")
+    assert (record.default_model, record.requested_model) == ("default", "asked")
+    assert record.image_hashes == (hashlib.sha256(b"picture").hexdigest(),)
+    assert before <= record.started <= datetime.now(UTC)
+    assert 0 <= record.latency <= (datetime.now(UTC) - before).total_seconds()
+    assert uuid.UUID(record.decision_id).version == 7
+    assert abs(int(record.decision_id[:13].replace("-", ""), 16) / 1000 - time.time()) < 60
+
+
+async def test_json_text_with_line_breaks_stays_on_one_line(log):
+    async with RecordingDecisionClient(numbered(), log) as client:
+        await client.evaluate(ask(EncodedJson.parse(b'{\r\n "a": 1.10,\n "b": "x\\ny"\n}')))
+    assert [line["state"] for line in lines(log)] == [{"a": 1.1, "b": "x\ny"}]
+    assert b"1.10" in log.read_bytes()
+
+
+async def test_the_version_is_2_only_with_a_probability_source(log):
+    inner = ScriptedClient({}, {"urgent": NoulAnswer(0.5, source="logprobs")})
+    async with RecordingDecisionClient(inner, log) as client:
+        await client.evaluate(ask())
+        await client.evaluate(ask())
+    assert [line["version"] for line in lines(log)] == [1, 2]
+
+
+async def test_an_error_is_recorded_without_its_text(log):
+    refusal = DecisionError(DecisionErrorKind.REFUSED, "MARKER", failures=[QuestionFailure("r", "team", "MARKER")])
+    async with RecordingDecisionClient(ScriptedClient(BUSY, refusal), log) as client:
+        assert await client.evaluate(ask(extensions={"token": "MARKER"})) is BUSY
+        await client.evaluate(ask())
+    assert [(line["errorKind"], line.get("refusedKeys")) for line in lines(log)] == [
+        ("RateLimited", None),
+        ("Refused", ["team"]),
+    ]
+    assert b"MARKER" not in log.read_bytes()
+
+
+async def test_a_decision_that_took_a_retry_is_recorded_under_the_retry_stage_too(log):
+    async with DecisionClientBuilder(ScriptedClient(BUSY, {})).use_retries().use_recording(log).build() as client:
+        response = await client.evaluate(ask())
+    first, second = read_decisions(log)
+    assert (first.retry_attempt, first.result.kind) == (0, DecisionErrorKind.RATE_LIMITED)
+    assert (second.retry_attempt, second.result) == (1, response)
+
+
+async def test_in_a_scope_the_last_attempt_is_the_decision(log):
+    async with DecisionClientBuilder(ScriptedClient(BUSY, {})).use_retries().use_recording(log).build() as client:
+        with DecisionScope("d"):
+            response = await client.evaluate(ask())
+    assert [(record.decision_id, record.result) for record in read_decisions(log)] == [("d", response)]
+
+
+def test_a_scope_names_one_decision_and_outcomes_join_it(log):
+    with DecisionClientBuilder(inner := numbered()).use_logging().use_recording(log).build() as client:
+        with DecisionScope(erasure_key="customer") as scope:
+            client.evaluate_sync(ask())
+            with pytest.raises(RuntimeError, match="one decision"):
+                client.evaluate_sync(ask())
+            with pytest.raises(RuntimeError, match="nest"), DecisionScope():
+                pass
+        client.evaluate_sync(ask())
+        recorder = client.get_service(DecisionRecorder)
+        recorder.confirm_sync(scope.decision_id, {"urgent": True, "team": "billing", "mood": 2}, source="agent")
+        recorder.signal_sync(scope.decision_id, "complained", source="mail", value=1, note="Twice.")
+    assert len(inner.requests) == 2
+    first, second = read_decisions(log)
+    assert (first.decision_id, first.erasure_key) == (scope.decision_id, "customer")
+    confirmed, signal = first.outcomes
+    assert (confirmed.source, confirmed.answers) == ("agent", {"urgent": True, "team": "billing", "mood": 2})
+    assert (signal.source, signal.name, signal.value, signal.note) == ("mail", "complained", 1.0, "Twice.")
+    assert (second.erasure_key, second.outcomes) == (None, ())
+
+
+async def test_tasks_have_scopes_of_their_own(log):
+    async def call(name):
+        with DecisionScope(name):
+            await client.evaluate(ask(name))
+
+    async with RecordingDecisionClient(numbered(0.001), log) as client:
+        await asyncio.gather(*map(call, "abc"))
+    assert {record.decision_id: record.state for record in read_decisions(log)} == {"a": "a", "b": "b", "c": "c"}
+
+
+@pytest.mark.parametrize(
+    "bad",
+    [
+        lambda recorder: recorder.confirm("d", {}, source="s"),
+        lambda recorder: recorder.confirm("d", {"q": 0.5}, source="s"),
+        lambda recorder: recorder.confirm("d", {"q": -1}, source="s"),
+        lambda recorder: recorder.confirm("", {"q": 1}, source="s"),
+        lambda recorder: recorder.signal("d", "n", source=""),
+        lambda recorder: recorder.signal("d", "n", source="s", value=float("nan")),
+        lambda recorder: recorder.erase(),
+        lambda recorder: recorder.erase(erasure_key=""),
+        lambda recorder: recorder.erase(erasure_key="k", decision_id="d"),
+    ],
+)
+async def test_a_bad_outcome_or_erasure_is_refused(log, bad):
+    async with DecisionRecorder(log) as recorder:
+        with pytest.raises((TypeError, ValueError)):
+            await bad(recorder)
+    assert log.read_bytes() == b""
+
+
+async def test_nothing_in_a_redacted_record_depends_on_what_was_taken_out(log):
+    def echo(request):
+        pin = request.state["pin"]
+        return respond(request, {"urgent": NoulAnswer(0.5, extensions={"why": pin})}, extensions={"why": pin})
+
+    def redact(state):
+        del state["pin"]
+        return state
+
+    async with RecordingDecisionClient(inner := ScriptedClient(echo), log, redact=redact) as client:
+        for pin in ("1234", "9876"):
+            await client.evaluate(ask({"pin": pin, "text": "hello"}, extensions={"copy": pin}))
+    assert inner.requests[0].state == {"pin": "1234", "text": "hello"}
+    first, second = ({**line, "decisionId": 0, "started": 0, "latencyMs": 0} for line in lines(log))
+    assert first == second
+    assert (first["state"], first["redacted"]) == ({"text": "hello"}, True)
+
+
+@pytest.mark.parametrize("redact", [lambda state: None, int, lambda state: {state: float("nan")}])
+async def test_a_hook_that_drops_or_fails_records_nothing_and_fails_no_call(log, redact, caplog):
+    caplog.set_level(logging.DEBUG)
+    async with RecordingDecisionClient(numbered(), log, redact=redact) as client:
+        assert (await client.evaluate(ask("MARKER"))).id == "1"
+    assert log.read_bytes() == b""
+    assert "MARKER" not in caplog.text
+
+
+async def test_a_recorder_that_was_given_is_flushed_and_left_open(log):
+    async with DecisionRecorder(log) as recorder:
+        for count in (1, 2):
+            async with RecordingDecisionClient(numbered(), recorder) as client:
+                await client.evaluate(ask())
+            assert len(lines(log)) == count
+    with pytest.raises(RuntimeError, match="DecisionRecorder is closed"):
+        await RecordingDecisionClient(numbered(), recorder).evaluate(ask())
+
+
+async def test_a_call_that_ends_after_closing_is_recorded(log):
+    client = RecordingDecisionClient(numbered(0.01), log)
+    call = asyncio.create_task(client.evaluate(ask()))
+    await asyncio.sleep(0)
+    await client.aclose()
+    await call
+    assert len(lines(log)) == 1
+
+
+async def test_a_state_too_large_to_read_back_is_refused_before_it_is_paid_for(log, monkeypatch):
+    monkeypatch.setattr(stage, "MAX_LINE_BYTES", 100)
+    async with RecordingDecisionClient(inner := numbered(), log) as client:
+        assert (await client.evaluate(ask("x" * 51))).kind is DecisionErrorKind.UNSUPPORTED
+    assert inner.requests == []
+
+
+async def test_a_records_repr_shows_no_state(log):
+    async with RecordingDecisionClient(numbered(), log) as client:
+        with DecisionScope("d", erasure_key="MARKER"):
+            await client.evaluate(ask("MARKER"))
+        await client.recorder.signal("d", "complained", source="mail", note="MARKER")
+    assert "MARKER" not in repr(*read_decisions(log))
