@@ -1,6 +1,7 @@
 """How a command ends: the one place where an exception becomes a line on standard error and an exit status."""
 
 import io
+import logging
 import os
 import sys
 from collections.abc import Callable
@@ -21,6 +22,7 @@ def reported(command: Callable[[], int]) -> int:
     """Run a command. `ValueError`, `ImportError` and a missing file are bad input; a bug keeps its traceback."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    logging.getLogger("asyncio").addFilter(_is_not_ctrl_c)
     try:
         try:
             return command()
@@ -47,6 +49,11 @@ def reported(command: Callable[[], int]) -> int:
         if not isinstance(error, DecisionError):
             raise
         return _line(str(error) + (f" (request {error.request_id})" if error.request_id else ""), FAILED)
+
+
+def _is_not_ctrl_c(record: logging.LogRecord) -> bool:
+    """Ctrl-C lands in whichever task is running, and asyncio would log that task's traceback."""
+    return not (record.exc_info and isinstance(record.exc_info[1], KeyboardInterrupt))
 
 
 def _line(message: str, status: int) -> int:

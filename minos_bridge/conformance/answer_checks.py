@@ -7,7 +7,7 @@ from typing import Any
 
 from ..minos import Choice, DecisionError, Noul, Question, Score
 from .observation import Failed, Observation, Skipped, require, shown
-from .raw import Members, RawAnswer, WireFormat, as_read
+from .raw import Members, RawAnswer, WireFormat, as_read, is_stand_in
 
 TOLERANCE = 0.01 + 1e-9
 """How far a sum may be from 1, and a score from its mean."""
@@ -138,6 +138,8 @@ def model_is_named(seen: Observation) -> None:
     if sent is None and seen.model_rule is None:
         raise Skipped("The response names no model, and the target promises none.")
     require(isinstance(sent, str) and sent, f"The response's model is {shown(sent)}.")
+    if read is None and is_stand_in(seen.body, "response", "servedModel"):
+        return
     require(read == sent, f"The model was sent as {shown(sent)} and read as {shown(read)}.")
 
 

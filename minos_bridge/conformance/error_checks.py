@@ -6,7 +6,7 @@ from math import isclose
 
 from ..minos import DecisionError, DecisionErrorKind
 from .observation import Failed, Observation, Skipped, require, shown
-from .raw import NOT_JSON, WireFormat
+from .raw import NOT_JSON, WireFormat, is_stand_in
 
 # A date is turned into a wait when it is read, and this second reading comes a moment after the client's.
 _DATE_SLACK = 5.0
@@ -25,6 +25,8 @@ def _status(seen: Observation, *wanted: int) -> None:
 
 
 def _request_id(seen: Observation) -> str | None:
+    if is_stand_in(seen.body, "error", "requestId"):
+        return None
     return next(filter(None, (seen.exchange.headers.get(name, "").strip() for name in seen.dialect.id_headers)), None)
 
 
@@ -74,7 +76,7 @@ def _is_the_wait(read: float | None, sent: Mapping[str, str], received: float) -
         return False
     for name, per_second in (("retry-after-ms", 1000), ("retry-after", 1)):
         if sent.get(name, "").strip().replace(".", "", 1).isdecimal():
-            return isclose(read, float(sent[name]) / per_second)
+            return isclose(read, float(sent[name]) / per_second, abs_tol=0.001)
     date = parsedate_tz(sent.get("retry-after", ""))
     return date is not None and abs(read - max(0.0, mktime_tz(date) - received)) <= _DATE_SLACK
 

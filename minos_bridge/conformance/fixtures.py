@@ -119,7 +119,7 @@ def _scrubbed_body(body: bytes, secrets: Secrets) -> Any:
             return plain if exact else text
         except RecursionError:
             pass
-    return _ACCOUNT_IN_TEXT.sub(r"\1null", secrets.mask(body.decode(errors="replace"))) or None
+    return _ACCOUNT_IN_TEXT.sub(r"\1null", secrets.mask(body.decode(errors="backslashreplace"))) or None
 
 
 def _scrubbed_text(item: Any, secrets: Secrets) -> str:

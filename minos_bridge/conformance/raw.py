@@ -38,7 +38,7 @@ NOT_JSON: Any = object()
 def parse(body: bytes) -> Any:
     """The JSON value of a body, or `NOT_JSON`."""
     try:
-        return json.loads(body, object_pairs_hook=Members)
+        return json.loads(body.decode("utf-8-sig"), object_pairs_hook=Members)
     except (ValueError, RecursionError):
         return NOT_JSON
 
@@ -68,6 +68,12 @@ def _at(item: Any, *names: str) -> Any:
     for name in names:
         item = item.get(name) if isinstance(item, dict) else None
     return item
+
+
+def is_stand_in(body: Any, part: str, name: str) -> bool:
+    """Whether a minos-bridge gateway says that its pipeline gave no such member, so that the wire's is made up."""
+    exact = _at(body, "minos", part)
+    return isinstance(exact, dict) and name not in exact
 
 
 def _answer(key: Any, sent: Any, noul_member: str, probabilities: Any, confidence: Any = None) -> RawAnswer:
