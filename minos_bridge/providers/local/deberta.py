@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from safetensors import safe_open
 
 from .architecture import Architecture
+from .cores import Cores, cores
 
 Floats: TypeAlias = NDArray[np.float32]
 Read: TypeAlias = Callable[[str], Floats]
@@ -21,14 +22,26 @@ Read: TypeAlias = Callable[[str], Floats]
 _CACHED = 1 << 16  # so many floats stay in the processor's cache from one pass over them to the next
 
 
+def _slices(length: int, step: int) -> list[slice]:
+    step = max(1, step)
+    return [slice(start, start + step) for start in range(0, length, step)]
+
+
 class _Dense:
     def __init__(self, read: Read, *names: str) -> None:
         self.weight = np.concatenate([read(f"{name}.weight") for name in names])
         self.bias = np.concatenate([read(f"{name}.bias") for name in names])
 
-    def __call__(self, x: Floats) -> Floats:
-        out = x @ self.weight.T
-        out += self.bias
+    def __call__(self, x: Floats, on: Cores, gelu: bool = False) -> Floats:
+        out = np.empty((len(x), len(self.bias)), np.float32)
+
+        def fill(columns: slice) -> None:
+            part = np.matmul(x, self.weight[columns].T, out=out[:, columns])
+            part += self.bias[columns]
+            if gelu:
+                _gelu(part)
+
+        on.each(fill, _slices(len(self.bias), -(-len(self.bias) // on.threads)))
         return out
 
 
@@ -47,9 +60,8 @@ class _Norm:
 
 def _gelu(x: Floats) -> Floats:
     """GELU, in place. NumPy has no `erf`; this sigmoid of an odd polynomial is within 0.00003 of it."""
-    rows = max(1, _CACHED // 2 // x.shape[1])
-    for start in range(0, len(x), rows):
-        block = x[start : start + rows]
+    for rows in _slices(len(x), _CACHED // x.shape[1]):
+        block = x[rows]
         near = block.clip(-8.0, 8.0)
         square = near * near
         gate = square * 0.00070303358
@@ -76,7 +88,7 @@ def _by_distance(x: Floats, table: Floats, others: int) -> Floats:
 
 
 class _Layer:
-    def __init__(self, read: Read, name: str, architecture: Architecture, positions: Floats) -> None:
+    def __init__(self, read: Read, name: str, architecture: Architecture, positions: Floats, on: Cores) -> None:
         self.heads = architecture.heads
         own = f"{name}.attention.self"
         self.project = _Dense(read, f"{own}.query_proj", f"{own}.key_proj", f"{own}.value_proj")
@@ -84,7 +96,7 @@ class _Layer:
         scale = (3 * hidden / self.heads) ** -0.5  # each of a score's three terms has one query in it
         self.project.weight[:hidden] *= scale
         self.project.bias[:hidden] *= scale
-        queries, keys, _ = self._split(self.project(positions)).swapaxes(2, 3)
+        queries, keys, _ = self._split(self.project(positions, on)).swapaxes(2, 3)
         self.position_queries, self.position_keys = queries.copy(), keys.copy()
         self.merge = _Dense(read, f"{name}.attention.output.dense")
         self.merge_norm = _Norm(read, f"{name}.attention.output.LayerNorm", architecture.epsilon)
@@ -96,31 +108,34 @@ class _Layer:
         """`[query, key or value, head, token, feature]`."""
         return projected.reshape(len(projected), 3, self.heads, -1).transpose(1, 2, 0, 3)
 
-    def __call__(self, x: Floats, edges: list[int], rows: NDArray[np.intp], first_only: bool) -> Floats:
-        projected = self._split(self.project(x))
+    def __call__(self, x: Floats, edges: list[int], rows: NDArray[np.intp], first_only: bool, on: Cores) -> Floats:
+        projected = self._split(self.project(x, on))
         if first_only:
             x = x[edges[:-1]]
         context = np.empty_like(x)
         by_head = context.reshape(len(x), self.heads, -1).swapaxes(0, 1)
         position_queries = self.position_queries.take(rows, axis=2)
         position_keys = self.position_keys.take(rows[::-1], axis=2)
-        for number, (start, end) in enumerate(pairwise(edges)):
-            out = by_head[:, number : number + 1] if first_only else by_head[:, start:end]
-            step = max(1, _CACHED // (end - start) ** 2)
-            for head in range(0, self.heads, step):
-                heads = slice(head, head + step)
-                queries, keys, values = projected[:, heads, start:end]
-                queries = queries[:, : out.shape[1]]
-                # Keys run down and queries across, since NumPy reduces down a column faster than along a short row.
-                scores = keys @ queries.swapaxes(1, 2)
-                scores += _by_distance(keys, position_queries[heads], queries.shape[1])
-                scores += _by_distance(queries, position_keys[heads], keys.shape[1]).swapaxes(1, 2)
-                scores -= scores.max(axis=1, keepdims=True)
-                np.exp(scores, out=scores)
-                np.divide(scores.swapaxes(1, 2) @ values, scores.sum(axis=1)[:, :, None], out=out[heads])
-        attended = self.merge(context)
+
+        def attend(piece: tuple[int, slice]) -> None:
+            number, heads = piece
+            tokens = slice(edges[number], edges[number + 1])
+            out = by_head[heads, slice(number, number + 1) if first_only else tokens]
+            queries, keys, values = projected[:, heads, tokens]
+            queries = queries[:, : out.shape[1]]
+            # Keys run down and queries across, since NumPy reduces down a column faster than along a short row.
+            scores = keys @ queries.swapaxes(1, 2)
+            scores += _by_distance(keys, position_queries[heads], queries.shape[1])
+            scores += _by_distance(queries, position_keys[heads], keys.shape[1]).swapaxes(1, 2)
+            scores -= scores.max(axis=1, keepdims=True)
+            np.exp(scores, out=scores)
+            np.divide(scores.swapaxes(1, 2) @ values, scores.sum(axis=1)[:, :, None], out=out)
+
+        groups = [_slices(self.heads, _CACHED // (end - start) ** 2) for start, end in pairwise(edges)]
+        on.each(attend, [(number, heads) for number, group in enumerate(groups) for heads in group])
+        attended = self.merge(context, on)
         attended += x
-        x = self.narrow(_gelu(self.widen(self.merge_norm(attended))))
+        x = self.narrow(self.widen(self.merge_norm(attended), on, gelu=True), on)
         x += attended
         return self.narrow_norm(x)
 
@@ -139,7 +154,7 @@ class Deberta:
 
     def __init__(self, weights: Path, architecture: Architecture) -> None:
         self._rows = _position_rows(architecture)
-        with safe_open(weights, "np") as stored:
+        with safe_open(weights, "np") as stored, cores() as on:
 
             def read(name: str) -> Floats:
                 return np.asarray(stored.get_tensor(name), np.float32)
@@ -150,7 +165,7 @@ class Deberta:
             positions = read("deberta.encoder.rel_embeddings.weight")
             _Norm(read, "deberta.encoder.LayerNorm", architecture.epsilon)(positions)
             self._layers = [
-                _Layer(read, f"deberta.encoder.layer.{number}", architecture, positions)
+                _Layer(read, f"deberta.encoder.layer.{number}", architecture, positions, on)
                 for number in range(architecture.layers)
             ]
             self._pool, self._classify = _Dense(read, "pooler.dense"), _Dense(read, "classifier")
@@ -161,6 +176,7 @@ class Deberta:
         longest, middle = max(map(len, sequences)), len(self._rows) // 2
         rows = self._rows[middle - longest + 1 : middle + longest]
         x = self._words_norm(self._words[list(chain.from_iterable(sequences))].astype(np.float32))
-        for layer in self._layers:
-            x = layer(x, edges, rows, first_only=layer is self._layers[-1])  # the classifier reads the first token
-        return self._classify(_gelu(self._pool(x)))
+        with cores() as on:
+            for layer in self._layers:
+                x = layer(x, edges, rows, layer is self._layers[-1], on)  # the classifier reads only the first token
+            return self._classify(self._pool(x, on, gelu=True), on)

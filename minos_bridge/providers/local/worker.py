@@ -15,9 +15,9 @@ from .source import Source, fetch
 
 T = TypeVar("T")
 
-# One step runs at a time in the whole process: a matrix product already uses every core, and memory stays bounded.
+# One step runs at a time in the whole process: a step already uses the cores, and memory stays bounded.
 _steps = ThreadPoolExecutor(1, "minos-bridge-local")
-# Held during a step, and by `fork`: BLAS stops its threads before a fork, and hangs if they are at work.
+# Held during a step, and by `fork`: a child must not inherit BLAS in the middle of a product, or held to one thread.
 _computing = threading.Lock()
 _slots_lock = threading.Lock()
 _slots: "weakref.WeakValueDictionary[str, Slot]" = weakref.WeakValueDictionary()

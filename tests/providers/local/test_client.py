@@ -195,7 +195,7 @@ def test_a_child_forked_while_the_model_loads_or_runs_gets_its_answer(tiny):
     assert done.returncode == 0, done.stderr
 
 
-@pytest.mark.parametrize("missing", ["numpy", "huggingface_hub", "safetensors", "tokenizers"])
+@pytest.mark.parametrize("missing", ["numpy", "huggingface_hub", "safetensors", "threadpoolctl", "tokenizers"])
 def test_a_missing_extra_is_reported_when_the_client_is_made(missing):
     code = (
         f"import sys; sys.modules[{missing!r}] = None\n"
