@@ -16,7 +16,6 @@ from yarl import URL
 from .transport import STALE_SECONDS, Body, NoResponse, Reply
 
 _CHUNKED_WRITE_BYTES = 2**20  # aiohttp warns that writing more than this at once blocks the loop
-_DROPPED = (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError, aiohttp.ClientConnectionResetError)
 
 
 def target(url: str, headers: Mapping[str, str]) -> tuple[URL, CIMultiDict[str]]:
@@ -61,12 +60,14 @@ class AiohttpConnections:
                 data=body if body is None or len(body) <= _CHUNKED_WRITE_BYTES else io.BytesIO(body),
                 allow_redirects=False,
             )
-            content, received = response.content, Body(response.status, response.headers)
-            while not content.at_eof():
-                received.add(await content.readany())
-            return received.reply()
+            if not (response.status == 408 and _is_farewell(response) and self._may_be_stale(started)):
+                content, received = response.content, Body(response.status, response.headers)
+                while not content.at_eof():
+                    received.add(await content.readany())
+                return received.reply()
         except (aiohttp.ClientError, HttpProcessingError, OSError, ValueError) as error:
-            if response is not None or not self._was_stale(error, started):
+            dropped = response is None and isinstance(error, aiohttp.ClientConnectionError)
+            if not (dropped and self._may_be_stale(started)):
                 raise NoResponse(_describe(error)) from None
         finally:
             if response is not None and not response.closed:
@@ -78,13 +79,18 @@ class AiohttpConnections:
         finally:
             await fresh.aclose()
 
-    def _was_stale(self, error: Exception, started: float) -> bool:
+    def _may_be_stale(self, started: float) -> bool:
         reused = self._connector.opened.get(asyncio.current_task(), -1.0) < started
-        return reused and isinstance(error, _DROPPED) and monotonic() - started < STALE_SECONDS
+        return reused and monotonic() - started < STALE_SECONDS
 
     async def aclose(self) -> None:
         """Close the session and its connections."""
         await self._session.close()
+
+
+def _is_farewell(response: aiohttp.ClientResponse) -> bool:
+    """Some servers write a 408 as they close an idle connection, and a paused loop reads it as the next answer."""
+    return response.headers.get("connection", "").lower() == "close"
 
 
 def _describe(error: Exception) -> str:

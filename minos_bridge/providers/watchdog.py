@@ -56,5 +56,6 @@ class Watchdog:
                 break
             late.append(task)
         for task in late:
-            del self._due[task]
-            task.cancel()
+            if task is not asyncio.current_task():  # a hook may close the client from inside a call
+                del self._due[task]
+                task.cancel()

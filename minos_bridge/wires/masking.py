@@ -6,6 +6,7 @@ from typing import Any
 from urllib.parse import quote
 
 from .._core.jsons import dumps
+from .._core.printable import printable
 from ..minos import DecisionRequest
 
 MAX_MESSAGE_CHARS = 500
@@ -46,7 +47,7 @@ class Secrets:
             state = request.encoded_state
             for spelling in {state.text, state.data[1:-1].decode()}:
                 text = _without(self.mask(spelling), text)
-        text = " ".join("".join(each if each.isprintable() else " " for each in text).split())
+        text = printable(" ".join(text.split()))
         return text if len(text) <= MAX_MESSAGE_CHARS else text[: MAX_MESSAGE_CHARS - 3] + "..."
 
 

@@ -2,6 +2,7 @@
 """The environment's proxy and certificates, and what a process sees of aiohttp."""
 
 import asyncio
+import contextlib
 import select
 import socket
 import ssl
@@ -52,6 +53,17 @@ async def test_a_ca_bundle_comes_from_the_environment(tls_stub, bundle, monkeypa
     monkeypatch.setenv(variable, bundle + ".missing")
     with pytest.raises(ValueError, match=f"CA bundle in {variable} cannot be read: No such file"):
         await call(tls_stub.url)
+
+
+@pytest.mark.parametrize("size", [1, 2**21])
+def test_a_tls_connection_that_closed_while_the_loop_was_paused_fails_no_call(tls_stub, bundle, monkeypatch, size):
+    monkeypatch.setenv("SSL_CERT_FILE", bundle)
+    with connect("systemone", base_url=tls_stub.url, max_retries=0) as client:
+        for _ in range(3):
+            client.ask_sync("x" * size, QUESTIONS)
+            with contextlib.suppress(OSError):  # a replacement connection is not kept alive
+                socket.socket.shutdown(tls_stub.requests[-1].socket, socket.SHUT_RDWR)
+    assert len(tls_stub.requests) == 3
 
 
 async def test_https_is_tunnelled_and_the_proxy_never_sees_the_key(stub, tls_stub, bundle, monkeypatch):

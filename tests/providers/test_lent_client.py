@@ -55,3 +55,14 @@ def test_a_transport_of_the_callers_own_making_works_from_any_loop(library, stub
     with connect("systemone", base_url=stub.url, http_client=lent, max_retries=0) as client:
         ids = [asyncio.run(client.ask(state, QUESTIONS)).id for state in "ab"]
         assert ([*ids, client.ask_sync("c", QUESTIONS).id], counting.calls) == (["a", "b", "c"], 3)
+
+
+async def test_closing_from_inside_a_call_leaves_no_stray_cancellation(library):
+    async def close_and_answer(_):
+        await client.aclose()
+        return library.Response(200, json=valid_body("systemone"))
+
+    lent = library.AsyncClient(transport=library.MockTransport(close_and_answer))
+    client = connect("typesafe", api_key="k", http_client=lent)
+    assert (await client.evaluate(REQUEST))["owed"].probability == 0.81
+    await asyncio.sleep(0)

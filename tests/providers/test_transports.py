@@ -147,6 +147,16 @@ def test_connections_that_the_server_closed_while_the_loop_was_paused_fail_no_ca
     assert [each.json["state"] for each in stub.requests] == ["a", "b", "c"]
 
 
+def test_a_408_left_on_an_idle_connection_is_not_taken_as_the_answer(client_for, stub):
+    client = client_for()
+    client.ask_sync("a", QUESTIONS)
+    stub.requests[0].socket.sendall(farewell := reply(b"", 408, {"connection": "close"}))
+    stub.drop_connections()
+    assert client.ask_sync("b", QUESTIONS).id == "b"
+    stub.script(farewell)
+    assert client_for().evaluate_sync(REQUEST).status_code == 408
+
+
 async def test_a_reused_connection_that_closes_as_the_request_arrives_is_replaced_once(client_for, stub):
     client = client_for()
     stub.script(answer_system_one, None, answer_system_one, None)

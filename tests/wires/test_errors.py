@@ -44,7 +44,7 @@ def test_the_status_decides_the_kind(wire):
         ({"error": {"message": '[{"path": ["questions"], "message": "Empty"}]'}}, "questions: Empty"),
         ({"error": {"message": "Provider error", "metadata": {"raw": '{"detail":"Busy"}'}}}, "Provider error: Busy"),
         ([{"error": {"message": "In a list"}}], "In a list"),
-        ({"error": "one\r\n\x1b[2Jtwo"}, "one [2Jtwo"),
+        ({"error": "one\r\n\x1b[2Jtwo"}, r"one \x1b[2Jtwo"),
         ({"error": "1 error: {'msg': 'Bad', 'input': {'pin': 1234}}"}, "1 error: {'msg': 'Bad', ..."),
         ({"other": 1}, "The API returned HTTP 400."),
     ],
