@@ -1,0 +1,64 @@
+"""Runs a sync SDK's calls beside the event loop."""
+
+import asyncio
+import contextlib
+import contextvars
+import threading
+from collections.abc import Callable
+from queue import SimpleQueue
+from typing import Any
+
+MAX_THREADS = 256
+"""The most calls that a wrapped sync client has in flight on one event loop. Further ones wait their turn."""
+
+_Job = tuple[contextvars.Context, Callable[[], Any], "asyncio.Future[Any]"]
+
+
+class Workers:
+    """Reusable threads for one event loop.
+
+    They are daemons, unlike an executor's, which would hold up the exit for a call that nobody waits for any more.
+    """
+
+    def __init__(self) -> None:
+        self._idle: list[SimpleQueue[_Job | None]] = []
+        self._turns = asyncio.Semaphore(MAX_THREADS)
+        self._closed = False
+
+    async def run(self, call: Callable[[], Any]) -> Any:
+        """The call's outcome. If this is cancelled, the call runs to its end and the outcome is dropped."""
+        async with self._turns:
+            try:
+                inbox = self._idle.pop()
+            except IndexError:
+                inbox = SimpleQueue()
+                threading.Thread(target=self._serve, args=(inbox,), name="minos-bridge-sdk", daemon=True).start()
+            outcome = asyncio.get_running_loop().create_future()
+            inbox.put((contextvars.copy_context(), call, outcome))
+            return await outcome
+
+    def close(self) -> None:
+        """End the idle threads now, and each of the others after its call."""
+        self._closed = True
+        with contextlib.suppress(IndexError):
+            while True:
+                self._idle.pop().put(None)
+
+    def _serve(self, inbox: "SimpleQueue[_Job | None]") -> None:
+        while self._work(inbox, inbox.get()):
+            if self._closed:  # read after joining `_idle`, so a close on the loop's thread is never missed
+                self.close()
+
+    def _work(self, inbox: "SimpleQueue[_Job | None]", job: _Job | None) -> bool:
+        if job is None:
+            return False
+        context, call, outcome = job
+        result: Any
+        try:
+            settle, result = outcome.set_result, context.run(call)
+        except BaseException as error:
+            settle, result = outcome.set_exception, error
+        self._idle.append(inbox)
+        with contextlib.suppress(RuntimeError):  # its loop is closed
+            outcome.get_loop().call_soon_threadsafe(lambda: outcome.done() or settle(result))
+        return True
