@@ -37,9 +37,10 @@ class Lines:
             raise StopIteration
         self.number += 1
         self._room -= len(line)
-        if ("\0" in line or not line.isascii()) and _NOT_TEXT.search(line):
+        if ("\0" in line or not line.isascii()) and (found := _NOT_TEXT.search(line)):
+            sign = " (it holds a NUL character)" if found[0] == "\0" else ""
             raise ValueError(
-                f"{self._path}, line {self.number}: this is not UTF-8 text. "
+                f"{self._path}, line {self.number}: this is not UTF-8 text{sign}. "
                 'Save the file as UTF-8 (in a spreadsheet, as "CSV UTF-8").'
             )
         if self._room < 0:

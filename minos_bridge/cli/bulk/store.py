@@ -38,7 +38,7 @@ def open_store(path: Path) -> Iterator["Store"]:
         with closing(sqlite3.connect(path, timeout=1, isolation_level=None)) as database:
             yield Store(path, database)
     except sqlite3.DatabaseError as error:
-        if error.sqlite_errorname.startswith("SQLITE_BUSY"):
+        if getattr(error, "sqlite_errorname", "").startswith("SQLITE_BUSY"):
             raise ValueError(f"Another run is writing to this --out: it holds {path}.") from None
         if isinstance(error, sqlite3.OperationalError):
             raise OSError(f"{path}: {error}.") from None

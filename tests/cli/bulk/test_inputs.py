@@ -79,7 +79,7 @@ GOOD = "1,fine\n" * 3000
 REFUSED = [
     ("a.csv", f"id,text\n{GOOD}2,café\n".encode("cp1252"), "line 3002: this is not UTF-8"),
     ("a.csv", CLEAN.encode("utf-16"), "line 1: this is not UTF-8"),
-    ("a.txt", "plain".encode("utf-16-le"), "line 1: this is not UTF-8"),
+    ("a.txt", "plain".encode("utf-16-le"), "line 1: this is not UTF-8 text (it holds a NUL"),
     ("a.csv", f"id,text\n{GOOD}2,a, b\n", "line 3002: the row has 3 cells and the header 2"),
     ("a.csv", "text\nHello, world\n", "line 2: the row has 2 cells"),
     ("a.csv", 'id,text\n1,"open\n2,b\n', "line 2: a quoted cell"),
