@@ -100,7 +100,7 @@ def replace(path: str, lines: Iterable[bytes]) -> None:
     draft, owner = draft_of(path), os.stat(path)
     try:
         with open(draft, "xb", buffering=0, opener=_private) as file:
-            if hasattr(os, "fchown") and os.geteuid() == 0:  # the service must still be able to append
+            if sys.platform != "win32" and os.geteuid() == 0:  # the service must still be able to append
                 os.fchown(file.fileno(), owner.st_uid, owner.st_gid)
             for line in lines:
                 _write_all(file.fileno(), line)

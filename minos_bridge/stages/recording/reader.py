@@ -20,8 +20,9 @@ if TYPE_CHECKING:
 _SCHEMA = """
     CREATE TABLE records (offset INTEGER PRIMARY KEY, id TEXT UNIQUE, erasure_key TEXT);
     CREATE INDEX by_erasure_key ON records (erasure_key) WHERE erasure_key IS NOT NULL;
-    CREATE TABLE outcomes (id TEXT, offset INTEGER, PRIMARY KEY (id, offset)) WITHOUT ROWID;
+    CREATE TABLE outcomes (id TEXT, offset INTEGER, number INTEGER, PRIMARY KEY (id, offset)) WITHOUT ROWID;
 """
+_ORPHANS = "SELECT number FROM outcomes WHERE id NOT IN (SELECT id FROM records) ORDER BY number"
 _ERASED_BY = {"erasureKey": "erasure_key", "decisionId": "id"}
 
 
@@ -42,16 +43,20 @@ def read_decisions(
     """
     import sqlite3
 
+    def warn(problem: LogProblem) -> None:
+        LOGGER.warning("Line %d of %s is skipped. %s", problem.line_number, os.fspath(path), problem.reason)
+
+    report = on_problem or warn
     with open(path, "rb") as file, closing(sqlite3.connect("", check_same_thread=False)) as index:
         index.executescript(_SCHEMA)
         last = 0
         for number, offset, line in log_file.pieces(file):
-            if number != last and line.strip() and (reason := _index(index, offset, line)):
-                if on_problem is None:
-                    LOGGER.warning("Line %d of %s is skipped. %s", number, os.fspath(path), reason)
-                else:
-                    on_problem(LogProblem(number, reason))
+            if number != last and line.strip() and (reason := _index(index, number, offset, line)):
+                report(LogProblem(number, reason))
             last = number
+        # Only now, because one process may write an outcome before another has written its decision.
+        for (number,) in index.execute(_ORPHANS):
+            report(LogProblem(number, "It is an outcome of a decision that the log does not hold."))
         for offset, decision_id in index.execute("SELECT offset, id FROM records ORDER BY offset"):
             record = record_from(_line_at(file, offset))
             later = index.execute("SELECT offset FROM outcomes WHERE id = ? ORDER BY offset", (decision_id,))
@@ -64,7 +69,7 @@ def _line_at(file: BinaryIO, offset: int) -> Any:
     return loads(file.readline(log_file.MAX_LINE_BYTES))
 
 
-def _index(index: "Connection", offset: int, line: bytes) -> str | None:
+def _index(index: "Connection", number: int, offset: int, line: bytes) -> str | None:
     """Apply one line to the index, or say why not."""
     try:
         members = loads(line)
@@ -77,23 +82,22 @@ def _index(index: "Connection", offset: int, line: bytes) -> str | None:
     if type(members.get("version")) is not int or members["version"] not in VERSIONS:
         return "It has no version that this release reads."
     try:
-        return _apply(index, offset, members)
+        _apply(index, number, offset, members)
     except (KeyError, TypeError, ValueError):
         return f"It is not a valid {members['kind']}."
+    return None
 
 
-def _apply(index: "Connection", offset: int, members: dict[str, Any]) -> str | None:
+def _apply(index: "Connection", number: int, offset: int, members: dict[str, Any]) -> None:
     if members["kind"] == "record":
         record = record_from(members)
         index.execute("REPLACE INTO records VALUES (?, ?, ?)", (offset, record.decision_id, record.erasure_key))
     elif members["kind"] == "outcome":
         outcome_from(members)
-        values = offset, text(members["decisionId"], "decisionId")
-        if not index.execute("INSERT INTO outcomes SELECT id, ? FROM records WHERE id = ?", values).rowcount:
-            return "It is an outcome of a decision that the log does not hold."
+        decision_id = text(members["decisionId"], "decisionId")
+        index.execute("INSERT INTO outcomes VALUES (?, ?, ?)", (decision_id, offset, number))
     else:
         (member,) = (each for each in _ERASED_BY if members.get(each) is not None)
         erased, value = f"FROM records WHERE {_ERASED_BY[member]} = ?", (text(members[member], member),)
         index.execute(f"DELETE FROM outcomes WHERE id IN (SELECT id {erased})", value)
         index.execute(f"DELETE {erased}", value)
-    return None

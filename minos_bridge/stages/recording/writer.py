@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import sys
 import threading
 import time
 from collections import deque
@@ -17,6 +18,12 @@ BATCH_INTERVAL = 0.05
 """The seconds between two writes, unless the queue is filling or someone waits."""
 RETRY_INTERVAL = 1.0
 """The seconds between two attempts to write a file that has failed."""
+
+
+def _will_be_killed() -> bool:
+    """Whether this is a daemon process, as a pool's workers are. Its parent ends it with no chance to flush."""
+    multiprocessing = sys.modules.get("multiprocessing")
+    return multiprocessing is not None and bool(multiprocessing.current_process().daemon)
 
 
 class Writer:
@@ -68,6 +75,8 @@ class Writer:
         with self._lock:
             if self._thread is not None:
                 return None
+            if _will_be_killed():
+                self._capacity = 0
             self._thread = thread = threading.Thread(target=self._run, name="minos-recording", daemon=False)
         if threading.main_thread().is_alive():
             try:
@@ -132,8 +141,8 @@ class Writer:
                 raise failure
 
     async def aclose(self) -> None:
-        """Flush. A call that was in flight may still add its line, which is then written at once."""
-        self._closed = True
+        """Flush. A call that was in flight may still add its line, and then waits until it is written."""
+        self._closed, self._capacity = True, 0
         self._hurry.set()
         await self.flush()
 

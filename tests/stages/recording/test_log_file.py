@@ -138,6 +138,22 @@ def test_a_process_that_never_closes_loses_nothing_nor_do_its_children_and_exit_
     assert sorted(states(log)) == sorted(expected)
 
 
+def test_a_pool_that_kills_its_workers_loses_nothing(log):
+    child = start_python(
+        """
+        import multiprocessing
+        client = RecordingDecisionClient(numbered(), sys.argv[1])
+        def work(n):
+            client.evaluate_sync(ask(str(n)))
+        with multiprocessing.get_context("fork").Pool(2) as pool:
+            pool.map(work, range(60))
+        """,
+        log,
+    )
+    child.communicate(timeout=120)
+    assert sorted(map(int, states(log))) == [*range(60)]
+
+
 def test_a_fork_during_a_write_neither_repeats_lines_nor_keeps_the_lock(log):
     client = RecordingDecisionClient(numbered(), log)
 

@@ -81,6 +81,10 @@ def test_a_later_record_replaces_the_earlier_and_keeps_its_outcomes(write):
     assert summary(log) == [("b", "it's", []), ("a", "new", ["x", "y"])]
 
 
+def test_an_outcome_that_was_written_before_its_decision_is_kept(write):
+    assert summary(write(signal("a", "early"), record("a"))) == [("a", "it's", ["early"])]
+
+
 def test_an_erasure_line_removes_only_earlier_lines(write):
     log = write(
         record("a", erasureKey="k"),
@@ -118,7 +122,7 @@ def test_each_bad_line_is_reported_by_number_and_never_quoted(write, caplog, mon
     log = write(record("a", "good"), *bad, record("b", "good"))
     problems = []
     assert [each.state for each in read_decisions(log, on_problem=problems.append)] == ["good", "good"]
-    assert [problem.line_number for problem in problems] == [*range(2, len(bad) + 2)]
+    assert sorted(problem.line_number for problem in problems) == [*range(2, len(bad) + 2)]
     list(read_decisions(log))
     assert len(caplog.records) == len(bad)
     assert "MARKER" not in caplog.text + repr(problems)

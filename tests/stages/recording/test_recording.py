@@ -26,6 +26,7 @@ from minos_bridge.stages import (
     read_decisions,
 )
 from minos_bridge.stages.recording import client as stage
+from minos_bridge.stages.recording import log_file
 from minos_bridge.testing import ScriptedClient, respond
 from tests.support.storage import QUESTIONS, ask, numbered
 
@@ -195,6 +196,8 @@ async def test_a_call_that_ends_after_closing_is_recorded(log):
     call = asyncio.create_task(client.evaluate(ask()))
     await asyncio.sleep(0)
     await client.aclose()
+    with log_file.locked(client.recorder.path):
+        assert not (await asyncio.wait([call], timeout=0.05))[0]
     await call
     assert len(lines(log)) == 1
 
