@@ -16,7 +16,7 @@ from ..minos import DecisionClient
 from ..server.access import is_loopback
 from ..server.app import MAX_IN_FLIGHT, READ_TIMEOUT, Gateway, create_app
 from .failures import FAILED
-from .options import add_client_options, build_client, load_config
+from .options import add_client_options, build_client, declared_name, load_config
 from .terminal import say
 
 KEYS_VARIABLE = "MINOS_GATEWAY_KEYS"
@@ -97,8 +97,8 @@ def _keys(path: str | None) -> list[str] | None:
 def _app(args: argparse.Namespace, keys: list[str] | None, clients: ExitStack, warn: bool) -> Gateway:
     config = load_config(args)
     client = clients.enter_context(build_client(args))
-    pipelines = {name: client} if (name := args.provider or config.active) else {}
-    for name in args.pipeline or config.pipelines:
+    pipelines = {name: client} if (name := declared_name(args, config)) else {}
+    for name in map(config.name, args.pipeline or config.pipelines):
         try:
             pipelines[name] = pipelines.get(name) or clients.enter_context(config.connect(name))
         except (ValueError, ImportError) as error:

@@ -14,7 +14,7 @@ from minos_bridge.server import Endpoint
 from minos_bridge.server.bodies import MAX_BODY_BYTES, MAX_FRAMES
 from minos_bridge.testing import ScriptedClient, respond, strategies
 from minos_bridge.wires.served import raw
-from minos_bridge.wires.served.call import MAX_IMAGES, MAX_QUESTIONS
+from minos_bridge.wires.served.call import MAX_IMAGES, MAX_OPTIONS, MAX_QUESTIONS
 from tests.support.gateway import NOUL, body
 
 if sys.version_info >= (3, 14):
@@ -75,7 +75,10 @@ def multipart(**files):
         (body(assets={"x": {**ASSET, "data_base64": "!"}}), "not valid base64"),
         (body(assets={"x": {"type": "image", "part": "asset-0"}}), "part that is missing"),
         (body(assets={"": ASSET}), "An asset's name"),
-        (body("x" * 200_000, assets={"x": ASSET}), "too many times"),
+        (body("x" * 200_000, assets={"x": ASSET}), "more than 100,000 times"),
+        (body("x" * (3 << 20), assets=dict.fromkeys(map(str, range(100)), ASSET)), "too long for so many assets"),
+        (body(questions={"q": {"type": "score", "criteria": [""] * (MAX_OPTIONS + 1)}}), "options and levels in all"),
+        (body(**dict.fromkeys(map(str, range(raw.MAX_MEMBERS)))), "more than 1000 members"),
         *[(body("X").replace(b'"X"', b"[" * n + b"]" * n), "nested") for n in (129, 300, 100_000)],
     ],
     ids=lambda each: each if isinstance(each, str) else "",

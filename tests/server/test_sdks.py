@@ -95,6 +95,12 @@ def test_typesafe_sdk_sends_a_compressed_multipart_image(gateway):
     assert (asked.state, asked.images) == ({"photo": "<image 1>", "note": "Dented. " * 500}, (PNG,))
 
 
+def test_typesafe_sdk_sends_megabytes_of_compressed_state(gateway):
+    state = [{"order": number, "note": "Dented \N{PACKAGE}" * 5} for number in range(40_000)]
+    sent = typesafe(gateway.url, state=state).raw_http_response.request
+    assert sent.headers["content-encoding"] == "zstd" and gateway.requests[0].state == state
+
+
 def test_openai_and_openrouter_get_answers(gateway):
     assert open_ai(gateway.url).answers[0].probability == 0.9
     for alpha in (False, True):

@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from ..._core.jsons import dumps, loads
+from ..._core.jsons import dumps
 from ...minos import DecisionImage
 from . import raw
 from .call import Parts, add_image, inline_image, shaped
@@ -15,6 +15,13 @@ from .call import Parts, add_image, inline_image, shaped
 MAX_PLACEHOLDER_LENGTH = 200
 """The longest name of an asset, in characters."""
 
+MAX_REFERENCES = 100_000
+"""The most uses of placeholders in a state or in the questions. Each may make the text ten times longer."""
+
+MAX_SEARCHED = 256 << 20
+"""The most that the size of a state or of the questions, times the number of assets to renumber, may come to."""
+
+_BETWEEN = "\udfff"
 _MEMBERS = frozenset({"assets", "images", "files"})
 _FORMATS = {"png": "image/png", "jpg": "image/jpeg", "jpeg": "image/jpeg", "webp": "image/webp", "gif": "image/gif"}
 _BASE64_SIGNATURES = {"iVBOR": "png", "/9j/": "jpeg", "UklGR": "webp", "R0lGO": "gif"}
@@ -72,20 +79,25 @@ def _listed(given: str) -> DecisionImage:
 
 def _relabelled(data: bytes, labels: Mapping[str, str]) -> bytes:
     """The JSON text with placeholders replaced in its string values. Names and numbers stay as they were."""
-    placeholders = re.compile("|".join(map(re.escape, sorted(labels, key=len, reverse=True))))
-    room = raw.MAX_VALUES // 10
-
-    def in_string(token: re.Match[bytes]) -> bytes:
-        nonlocal room
-        if token[2]:
-            return token[0]
-        text, count = placeholders.subn(lambda found: labels[found[0]], loads(token[1]), room)
-        room -= count
-        if not room:  # a one-letter placeholder could otherwise grow the text tenfold
-            raise ValueError("The request refers to its assets too many times.")
-        return dumps(text) if count else token[0]
-
-    return _STRING.sub(in_string, data)
+    if len(data) * len(labels) > MAX_SEARCHED:
+        raise ValueError("The text is too long for so many assets. Send fewer, or name them <image 1>, <image 2>...")
+    pieces = _STRING.split(data)  # for each string: what is before it, itself, and its colon if it is a name
+    places = [at for at in range(1, len(pieces), 3) if not pieces[at + 1]]
+    before = raw.parsed(b"[%b]" % b",".join([pieces[at] for at in places]), "The request")
+    # Parsed text holds no lone surrogate, so these can part the strings and keep a label from being matched again.
+    # One pattern of all the placeholders would be shorter, but could take their total length at each character.
+    text, marks = _BETWEEN.join(before), {}
+    for number, placeholder in enumerate(sorted(labels, key=len, reverse=True)):
+        marks[mark := chr(0xD800 + number)] = labels[placeholder]
+        text = text.replace(placeholder, mark)
+    if sum(map(text.count, marks)) > MAX_REFERENCES:
+        raise ValueError(f"The request refers to its assets more than {MAX_REFERENCES:,} times.")
+    for mark, label in marks.items():
+        text = text.replace(mark, label)
+    for at, old, new in zip(places, before, text.split(_BETWEEN), strict=False):
+        if new != old:
+            pieces[at] = dumps(new)
+    return b"".join(filter(None, pieces))
 
 
 def _without_image_items(state: bytes, images: list[DecisionImage]) -> bytes:

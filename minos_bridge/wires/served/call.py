@@ -1,7 +1,7 @@
 """What both served wires share: a call as it was read, and the checks on its parts."""
 
-from collections.abc import Mapping, Sized
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Mapping
+from typing import Any, NamedTuple, TypeVar, cast
 
 from ..._core.checks import wrong_type
 from ..._core.jsons import EncodedJson
@@ -13,11 +13,16 @@ T = TypeVar("T")
 MAX_QUESTIONS = 1000
 """The most questions in one request to the gateway."""
 
+MAX_OPTIONS = 255_000
+"""The most options and levels of all the questions in one request to the gateway."""
+
 MAX_IMAGES = 128
 """The most images in one request to the gateway."""
 
 DECIMALS = 6
 """Numbers go out rounded to this many places, since pydantic-ai checks a score to its last printed digit."""
+
+_LISTS = ("criteria", "choices", "levels")
 
 Parts = Mapping[str, tuple[str, bytes]]
 """The media type and bytes of each attachment of a multipart request, by name."""
@@ -54,16 +59,20 @@ def state_of(data: bytes) -> EncodedJson:
         raise raw.unreadable(error, "The state") from None
 
 
-def check_questions(questions: Sized) -> None:
-    """Refuse a request with no questions or too many."""
-    if not 0 < len(questions) <= MAX_QUESTIONS:
-        raise ValueError(f"A request needs 1 to {MAX_QUESTIONS} questions; this one has {len(questions)}.")
-
-
-def check_kind(key: str, question: Mapping[str, Any]) -> None:
-    """Refuse the kind of question that a provider has and Minos does not."""
-    if question.get("type") == "box":
-        raise ValueError(f"Question {key[:100]!r} is a 'box' question, which this gateway cannot serve.")
+def parsed_questions(data: bytes, kind: type[T]) -> T:
+    """The `questions` member, an object or an array as `kind` says, within the limits and with no `box` in it."""
+    given: Any = shaped(raw.parsed(data, "'questions'"), kind, "'questions'")
+    if not 0 < len(given) <= MAX_QUESTIONS:
+        raise ValueError(f"A request needs 1 to {MAX_QUESTIONS} questions; this one has {len(given)}.")
+    options = 0
+    for key, question in given.items() if kind is dict else enumerate(given):
+        if shaped(question, dict, f"Question {key!r:.100}").get("type") == "box":
+            raise ValueError(f"Question {key!r:.100} is a 'box' question, which this gateway cannot serve.")
+        options += sum(len(each) for name in _LISTS if isinstance(each := question.get(name), dict | list))
+    if options > MAX_OPTIONS:
+        raise ValueError(f"The questions have more than {MAX_OPTIONS:,} options and levels in all.")
+    raw.check_distinct(data, "'questions'")
+    return cast(T, given)
 
 
 def add_image(images: list[DecisionImage], image: DecisionImage) -> str:

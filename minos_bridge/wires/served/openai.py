@@ -15,7 +15,7 @@ from ...minos import (
     Score,
 )
 from . import raw
-from .call import DECIMALS, Call, Parts, check_kind, check_questions, required, shaped
+from .call import DECIMALS, Call, Parts, parsed_questions, required, shaped
 from .openai_input import read_input
 
 
@@ -37,16 +37,14 @@ def read(body: Mapping[str, bytes], parts: Parts) -> Call:
 
 @raw.remembered
 def _questions(data: bytes) -> tuple[QuestionSet, list[Echo]]:
-    given = shaped(raw.parsed(data, "'questions'"), list, "'questions'")
-    check_questions(given)
-    names = [shaped(each, dict, "A question").get("name") for each in given]
+    given = parsed_questions(data, list)
+    names = [each.get("name") for each in given]
     taken = {shaped(name, str, "A question's name") for name in names if name is not None}
     questions, echoes = {}, []
     for index, (name, each) in enumerate(zip(names, given, strict=True)):
         key = name or _unused(f"question_{index}", taken)
         if key in questions:
             raise ValueError(f"Two questions have the name {key[:100]!r}.")
-        check_kind(key, each)
         try:
             questions[key], values = _question(each)
         except (TypeError, ValueError) as error:

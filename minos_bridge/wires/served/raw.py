@@ -6,7 +6,7 @@ for what has been parsed before.
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from functools import lru_cache
 from typing import Any, TypeVar
 
@@ -17,9 +17,12 @@ T = TypeVar("T")
 MAX_VALUES = 1_000_000
 """The most JSON values in one request. Parsed, a value of three bytes takes some seventy."""
 
+MAX_MEMBERS = 1000
+"""The most members of the request object, or of a message that holds an image."""
+
 # Latin-1 maps bytes to characters one to one, so the scanner's offsets are byte offsets. It only finds where
 # a value ends; whoever takes a member parses it as UTF-8.
-_scan = json.JSONDecoder().raw_decode
+_scan = json.JSONDecoder(parse_int=len, parse_float=len).raw_decode
 _SPACE = "[ \t\r\n]*"
 _NAME = re.compile(rf'{_SPACE}([{{,]){_SPACE}"((?:[^"\\]++|\\.)*+)"{_SPACE}:{_SPACE}').match
 _END = re.compile(rf"{_SPACE}}}{_SPACE}").fullmatch
@@ -45,18 +48,19 @@ def members(data: bytes, name: str, likely: bytes = b"{}") -> dict[str, bytes]:
     """
     text, found, at = data.decode("latin-1"), dict[str, bytes](), 0
     try:
-        while (head := _NAME(text, at)) and (head[1] == "{") == (at == 0):
+        while len(found) <= MAX_MEMBERS and (head := _NAME(text, at)) and (head[1] == "{") == (at == 0):
             key, start = head[2], head.end()
             if not key.isidentifier() or not key.isascii():
                 key = loads(f'"{key}"'.encode("latin-1"))
-            if key in found:
-                raise ValueError(f"the name {key[:100]!r} is repeated")
+            _check_new(key, found)
             found[key] = value = likely if data.startswith(likely, start) else data[start : _scan(text, start)[1]]
             at = start + len(value)
     except RecursionError:
         raise ValueError(f"{name} is nested too deeply.") from None
     except ValueError as error:
         raise ValueError(f"{name} is not valid JSON: {error}.") from None
+    if len(found) > MAX_MEMBERS:
+        raise ValueError(f"{name} has more than {MAX_MEMBERS} members.")
     if _END(text, at) if at else _EMPTY(text):
         return found
     raise ValueError(f"{name} is not valid JSON after byte {at}." if at else f"{name} must be a JSON object.")
@@ -77,6 +81,26 @@ def parsed(data: bytes | None, name: str) -> Any:
         return None if data is None else loads(data)
     except ValueError as error:
         raise unreadable(error, name) from None
+
+
+def check_distinct(data: bytes, name: str) -> None:
+    """Refuse parsable JSON in which an object repeats a name, since the parser keeps only the last."""
+
+    def check(pairs: list[tuple[str, object]]) -> None:
+        seen: set[str] = set()
+        for key, _ in pairs:
+            _check_new(key, seen)
+            seen.add(key)
+
+    try:
+        json.loads(data, object_pairs_hook=check)
+    except ValueError as error:
+        raise unreadable(error, name) from None
+
+
+def _check_new(key: str, seen: Container[str]) -> None:
+    if key in seen:
+        raise ValueError(f"the name {key[:100]!r} is repeated")
 
 
 def unreadable(error: ValueError, name: str) -> ValueError:

@@ -8,7 +8,7 @@ from ...minos import ChoiceAnswer, DecisionResponse, NoulAnswer, QuestionSet, Sc
 from ...minos.json_form import criterion_to_json, questions_from_json
 from . import raw
 from .assets import may_have_images, take_images
-from .call import DECIMALS, Call, Parts, check_kind, check_questions, required, state_of
+from .call import DECIMALS, Call, Parts, parsed_questions, required, state_of
 
 Legends = dict[str, dict[str, Any]]
 
@@ -26,15 +26,7 @@ def read(body: Mapping[str, bytes], parts: Parts) -> Call:
 
 @raw.remembered
 def _questions(data: bytes) -> tuple[QuestionSet, Legends]:
-    given = raw.parsed(data, "'questions'")
-    if isinstance(given, dict):
-        check_questions(given)
-        for key, text in raw.members(data, "'questions'").items():
-            if isinstance(given[key], dict):
-                check_kind(key, given[key])
-                if isinstance(given[key].get("criteria"), dict):  # the parser keeps the last of two equal names
-                    raw.members(raw.members(text, f"Question {key[:100]!r}")["criteria"], f"Question {key[:100]!r}")
-    questions = questions_from_json(given)
+    questions = questions_from_json(parsed_questions(data, dict))
     return questions, {
         key: {str(index): criterion_to_json(level) for index, level in enumerate(question.levels)}
         for key, question in questions.items()

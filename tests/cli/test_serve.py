@@ -1,0 +1,217 @@
+"""`minos-bridge serve`, as a process of its own."""
+
+import asyncio
+import gzip
+import json
+import socket
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx
+import openai
+import pytest
+import typesafe_sdk as ts
+
+from minos_bridge.cli import main
+from minos_bridge.conformance import Outcome, Target, run_conformance_sync
+from minos_bridge.providers.local.names import SMALL_MODEL
+from minos_bridge.server import create_app, running
+from minos_bridge.server.bodies import MAX_BODY_BYTES
+from minos_bridge.testing import ScriptedClient
+from minos_bridge.wires.served.raw import MAX_VALUES
+from tests.support.gateway import body, connection, eventually, head, serve_command, serving, status
+
+KEY = "gateway-key"
+TICKET = "I was charged twice this month. Please send my money back."
+TEAMS = {"technical": "bugs and outages", "billing": "payments and refunds"}
+
+
+def far(url):
+    return "--provider", "systemone", "--base-url", url, "--model", "default"
+
+
+@pytest.fixture
+def never_binds(monkeypatch, tmp_path):
+    """The hosts that the command went on to listen on. Nothing is bound."""
+    hosts = []
+
+    def listen(host, port):
+        hosts.append(host)
+        raise OSError("Stopped before binding.")
+
+    monkeypatch.setattr(running, "listen", listen)
+    monkeypatch.delenv("MINOS_GATEWAY_KEYS", raising=False)
+    monkeypatch.chdir(tmp_path)
+    return hosts
+
+
+@pytest.mark.parametrize("host", ["0.0.0.0", "::", "", "192.0.2.1", "example.test", "localhost.example.test"])
+def test_another_address_needs_keys(host, never_binds, monkeypatch, capsys):
+    command = ["serve", "--host", host, *far("http://127.0.0.1:1")]
+    assert (main(command), never_binds) == (2, [])
+    assert "MINOS_GATEWAY_KEYS" in capsys.readouterr().err
+    monkeypatch.setenv("MINOS_GATEWAY_KEYS", " , ")
+    assert (main(command), never_binds) == (2, [])
+    monkeypatch.setenv("MINOS_GATEWAY_KEYS", "one")
+    assert (main(command), never_binds) == (1, [host])
+
+
+def test_it_listens_on_loopback_by_default(never_binds):
+    main(["serve", *far("http://127.0.0.1:1")])
+    assert never_binds == ["127.0.0.1"]
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    ["--port 70000", "--workers 0", "--max-in-flight 0", "--read-timeout nan", "--keys-file no", "--pipeline no"],
+)
+def test_a_wrong_option_is_one_line(wrong, never_binds, capsys):
+    assert (main(["serve", *wrong.split(), *far("http://127.0.0.1:1")]), never_binds) == (2, [])
+    assert capsys.readouterr().err.count("\n") == 1
+
+
+def test_a_port_in_use_is_one_line(capsys):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        assert main(["serve", "--port", str(taken.getsockname()[1]), *far("http://127.0.0.1:1")]) == 1
+    assert "already in use" in capsys.readouterr().err
+
+
+def test_pipelines_by_name_and_keys_that_go_no_further(tmp_path):
+    seen, answers = [], create_app(ScriptedClient({"q": 0.25}), pipelines={"big": ScriptedClient({"q": 0.75})})
+
+    async def provider(scope, receive, send):
+        seen.extend(scope.get("headers", ()))
+        await answers(scope, receive, send)
+
+    (tmp_path / "keys").write_bytes(b"\xef\xbb\xbfcallers-key\r\n\r\n# a comment\r\n")
+    with serving(provider) as url:
+        common = {"Provider": "systemone", "BaseAddress": url, "ApiKey": "owners-key"}
+        providers = {
+            "Small": {**common, "Model": "default"},
+            "Big": {**common, "Model": "big"},
+            "NoKey": {"Provider": "cloudflare", "BaseAddress": url},
+        }
+        pipelines = {"careful": {"Client": "Big"}, "broken": {"Client": "NoKey"}}
+        settings = {"Minos": {"Active": "Small", "Providers": providers, "Pipelines": pipelines}}
+        (tmp_path / "minos.json").write_text(json.dumps(settings))
+        options = "--config", tmp_path / "minos.json", "--keys-file", tmp_path / "keys"
+        with serve_command(*options, env={"CLOUDFLARE_API_TOKEN": ""}) as gateway:
+
+            def ask(model, key="callers-key"):
+                headers = {"authorization": f"Bearer {key}"}
+                reply = httpx.post(gateway.url + "/v1/systemone", content=body(model=model), headers=headers)
+                return reply.json()["answers"]["q"]["noul"] if reply.is_success else reply.status_code
+
+            assert [*map(ask, ("jev-latest", "careful", "broken", "big"))] == [0.25, 0.75, 404, 404]
+            assert ask("careful", "owners-key") == 401
+            assert "'broken' is not served" in gateway.output() and "-key" not in gateway.output()
+    assert (b"authorization", b"Bearer owners-key") in seen and "callers-key" not in str(seen)
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_sigterm_drains(workers):
+    release = threading.Event()
+
+    async def held(request):
+        await asyncio.to_thread(release.wait, 120)
+        return {"q": 0.75}
+
+    def refuses_connections():
+        try:
+            connection(gateway.url).close()
+        except ConnectionError:
+            return True
+        return False
+
+    with (
+        serving(create_app(provider := ScriptedClient(held))) as url,
+        serve_command(*far(url), "--workers", workers) as gateway,
+        ThreadPoolExecutor() as threads,
+    ):
+        try:
+            call = threads.submit(httpx.post, gateway.url + "/v1/systemone", content=body(), timeout=120)
+            eventually(lambda: provider.requests)
+            gateway.terminate()
+            eventually(refuses_connections)
+        finally:
+            release.set()
+        assert call.result().json()["answers"]["q"]["noul"] == 0.75
+        assert gateway.wait(60) == 0 and "Traceback" not in gateway.output()
+
+
+def test_bad_requests_get_a_4xx_under_a_memory_cap():
+    room = MAX_BODY_BYTES - 200
+
+    def state(text):
+        return body("X").replace(b'"X"', text)
+
+    cases = [
+        (b"\x00\xff" * 1000, {}, 400),
+        (b" " * (MAX_BODY_BYTES + 1), {}, 413),
+        (gzip.compress(b" " * (16 << 20)) * 100, {"content-encoding": "gzip"}, 413),
+        (state(b"[" * room), {}, 413),
+        (state(b"[" * 500_000), {}, 400),
+        (state(b"[%b0]" % (b"[]," * (room // 3))), {}, 413),
+        (state(b"[%b0]" % (b'"",' * (room // 3))), {}, 413),
+        (state(b"[%b0]" % (b'"ab",' * (2 * MAX_VALUES - 100))), {}, 413),
+        (state(b"[%bNaN]" % (b"{}," * (MAX_VALUES // 2 - 100))), {}, 400),
+        (state(b"9" * room), {}, 400),
+        (b'{"' + b"\\\\" * (room // 2), {}, 400),
+        (b"--b\r\n" + b"a" * room, {"content-type": "multipart/form-data; boundary=b"}, 400),
+        (b"--b\r\n\r\n\r\n" * (room // 9), {"content-type": "multipart/form-data; boundary=b"}, 400),
+    ]
+    cap = "import resource; resource.setrlimit(resource.RLIMIT_DATA, (512 << 20,) * 2)"
+    with (
+        serving(create_app(ScriptedClient())) as url,
+        serve_command(*far(url), "--read-timeout", 2, prelude=cap) as gateway,
+        httpx.Client(base_url=gateway.url, timeout=60) as client,
+        connection(gateway.url) as silent,
+        connection(gateway.url) as stalled,
+    ):
+        stalled.sendall(head(100) + b"{")
+        got = [client.post("/v1/systemone", content=data, headers=headers).status_code for data, headers, _ in cases]
+        assert got == [expected for *_, expected in cases]
+        assert status(silent) == status(stalled) == 408
+        assert client.post("/v1/systemone", content=body("x" * room)).status_code == 200
+        assert "Traceback" not in gateway.output()
+
+
+@pytest.fixture(scope="module")
+def local():
+    with serve_command("--provider", "local", "--model", SMALL_MODEL, env={"MINOS_GATEWAY_KEYS": KEY}) as gateway:
+        yield gateway.url
+
+
+@pytest.mark.parametrize("provider", ["systemone", "openai"])
+def test_the_local_model_passes_conformance_live(local, provider):
+    report = run_conformance_sync(Target.for_provider(provider, base_url=local, api_key=KEY, model="default"))
+    checks = [check for _, check in report.rows()]
+    assert [check for check in checks if check.outcome is Outcome.FAIL] == []
+    assert {check.id for check in checks if check.outcome is Outcome.PASS} >= {"S3", "D3", "M1", "E1", "E2", "E3", "R3"}
+
+
+def test_the_official_sdks_get_right_answers_from_the_local_model(local):
+    questions = {"team": ts.Choice(instructions="Which team?", criteria=TEAMS)}
+    with ts.TypeSafeClient(api_key=KEY, base_url=local, timeout=120) as client:
+        crash = client.system_one("The app crashes with an error when I open it.", questions)
+        large = client.system_one(" ".join([TICKET] * 25), questions)
+    assert (crash.choices["team"].choice, large.choices["team"].choice) == ("technical", "billing")
+    assert large.raw_http_response.request.headers["content-encoding"] == "zstd"
+
+    choices = [{"value": value, "description": about} for value, about in TEAMS.items()]
+    with openai.OpenAI(api_key=KEY, base_url=local + "/v1") as client:
+        asked = [{"type": "choice", "instructions": "Which team?", "choices": choices}]
+        got = client.decisions.create(model="gpt-6-luna", input=TICKET, questions=asked)
+    assert (got.answers[0].choice, got.model) == ("billing", SMALL_MODEL)
+
+
+def test_a_caller_cannot_choose_what_the_local_provider_opens(local, tmp_path):
+    for name in (str(tmp_path), "someone/model", SMALL_MODEL + "@main"):
+        assert (
+            httpx.post(local + "/v1/systemone", content=body(model=name), headers={"x-api-key": KEY}).status_code == 404
+        )
+
+
+def test_a_state_past_the_local_models_window_is_a_400(local):
+    reply = httpx.post(local + "/v1/systemone", content=body(TICKET * 100), headers={"x-api-key": KEY}, timeout=120)
+    assert reply.status_code == 400 and "512" in reply.json()["error"]["message"]
