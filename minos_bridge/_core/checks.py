@@ -111,6 +111,12 @@ def distribution(given: Mapping[str, Any], name: str) -> Distribution:
         raise wrong_type(given, name, "a mapping")
     for key, item in given.items():
         if not (type(item) is float and 0.0 <= item <= 1.0 and type(key) is str):
-            each = f"Each of {name}"
-            return Distribution({text(key, f"Each key of {name}"): unit(p, each) for key, p in given.items()})
-    return Distribution(given)
+            break
+    else:
+        return Distribution(given)
+    checked, each = {}, f"Each of {name}"
+    for key, item in given.items():
+        # Servers write a probability of zero as `0`, and a long distribution is mostly zeros.
+        item = 0.0 if type(item) is int and not item else unit(item, each)
+        checked[key if type(key) is str else text(key, f"Each key of {name}")] = item
+    return Distribution(checked)
