@@ -1,7 +1,6 @@
 """The default transport. Everything that aiohttp would work out on each call is settled beforehand."""
 
 import asyncio
-import io
 import ssl
 from collections.abc import Mapping
 from time import monotonic
@@ -9,18 +8,33 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 import aiohttp
+from aiohttp.abc import AbstractStreamWriter
 from aiohttp.http import HttpProcessingError
 from multidict import CIMultiDict, istr
 from yarl import URL
 
 from .transport import STALE_SECONDS, Body, NoResponse, Reply
 
-_CHUNKED_WRITE_BYTES = 2**20  # aiohttp warns that writing more than this at once blocks the loop
-
 
 def target(url: str, headers: Mapping[str, str]) -> tuple[URL, CIMultiDict[str]]:
     """The URL and the headers, parsed. They are not the session's own, which aiohttp would also show to a proxy."""
     return URL(url), CIMultiDict((istr(name), value) for name, value in headers.items())
+
+
+class _Bytes(aiohttp.Payload):
+    """A body written at once. Above 1 MiB aiohttp's own warns, and the `BytesIO` it advises takes twice the CPU."""
+
+    _autoclose = True
+
+    @property
+    def size(self) -> int:
+        return len(self._value)
+
+    def decode(self, encoding: str = "utf-8", errors: str = "strict") -> str:
+        return str(self._value, encoding, errors)
+
+    async def write(self, writer: AbstractStreamWriter) -> None:
+        await writer.write(self._value)
 
 
 class _Connector(aiohttp.TCPConnector):
@@ -57,7 +71,7 @@ class AiohttpConnections:
                 "GET" if body is None else "POST",
                 target[0],
                 headers=target[1],
-                data=body if body is None or len(body) <= _CHUNKED_WRITE_BYTES else io.BytesIO(body),
+                data=None if body is None else _Bytes(body),
                 allow_redirects=False,
             )
             if not (response.status == 408 and _is_farewell(response) and self._may_be_stale(started)):
