@@ -59,16 +59,33 @@ def read_questions(path: str) -> QuestionSet:
             raise ValueError(f"{path}: {others[0]!r} stands beside 'questions' and would not be used. Remove it.")
         given = given["questions"]
     try:
+        if isinstance(given, dict):
+            given = {key: _tidied(key, members) for key, members in given.items()}
         questions = questions_from_json(given)
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
-    for key, members in given.items():
-        # A wire skips members that it does not know. In a file, one is a slip that would change the question.
-        if unknown := [name for name in members if name not in _MEMBERS]:
-            raise ValueError(f"{path}: Question {key!r} has {unknown[0]!r}; its members are {', '.join(_MEMBERS)}.")
     if not questions:
         raise ValueError(f"{path} holds no question.")
     return questions
+
+
+def _tidied(key: str, given: object) -> object:
+    """A question with the format's own words in lower case. The user's words are left as they are."""
+    if not isinstance(given, dict):
+        return given
+    members = _lower_case(given)
+    # A wire skips members that it does not know. In a file, one is a slip that would change the question.
+    if unknown := [name for name in members if name not in _MEMBERS]:
+        raise ValueError(f"Question {key!r} has {unknown[0]!r}; its members are {', '.join(_MEMBERS)}.")
+    if isinstance(members.get("type"), str):
+        members["type"] = members["type"].strip().lower()
+    if members.get("type") == "noul" and isinstance(members.get("criteria"), dict):
+        members["criteria"] = _lower_case(members["criteria"])
+    return members
+
+
+def _lower_case(members: dict[str, Any]) -> dict[str, Any]:
+    return _distinct([(name.lower(), member) for name, member in members.items()], "member")
 
 
 def _holds_questions(member: object) -> bool:

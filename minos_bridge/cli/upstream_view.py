@@ -74,7 +74,7 @@ def _footer(response: upstream.DecisionResponse) -> Iterator[str]:
     members |= {name: getattr(usage, name) for name in ("input_token_count", "output_token_count")}
     known = {name: member for name, member in members.items() if member is not None}
     yield from (f"    {line}" for line in _properties({**known, **(response.additional_properties or {})}))
-    if not any(each.additional_properties for each in (response, *response.answers)):
+    if not (response.additional_properties or any(answer.additional_properties for answer in response.answers)):
         yield "    no minos. keys: this is an upstream client's own response, which crossed twice unchanged"
 
 

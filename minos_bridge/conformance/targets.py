@@ -81,6 +81,8 @@ class Target:
     def for_fixture(cls, path: str | PathLike[str], *, provider: str | None = None, model: str | None = None) -> Self:
         """The target that replays a fixture, with no key or address. What is not given is read from the fixture."""
         fixture = Fixture.load(path)
+        if provider and provider.lower() == fixture.target.lower():  # the name that it was recorded under
+            provider = None
         named = provider or fixture.provider or (fixture.target if fixture.target.lower() in PRESETS else None)
         speaker = (named or _SPEAKERS.get(fixture.wire or _evident_wire(fixture), "")).lower()
         if speaker not in PRESETS:

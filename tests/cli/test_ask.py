@@ -142,6 +142,7 @@ def test_a_questions_file_as_people_save_it(command, stub, tmp_path, text):
         (f"{ONE[:-1]}, {ONE[1:]}".encode(), "The key 'q' is repeated"),
         (b'{"q": {"type": "choice", "criteria": {"a": "x", "a": "y"}}}', "The key 'a' is repeated"),
         (b'{"q": {"type": "noul", "instruction": "Urgent?"}}', "Question 'q' has 'instruction'"),
+        (b'{"q": {"type": "noul", "Type": "score"}}', "'type' is given twice"),
         (b'{"q": {"type": "rank"}}', "Question 'q': The type must be"),
         (b'{"q": {"type": "noul", "instructions": {"n": NaN}}}', "NaN"),
         (f'{{"state": "Late.", "questions": {ONE}}}'.encode(), "'state' stands beside 'questions'"),
@@ -175,6 +176,14 @@ def test_bad_input_gets_one_line(command, arguments, words):
     assert_one_line(command("ask", "Late.", "--noul", "Q?", *arguments.split()), 2, words)
 
 
+def test_the_formats_own_words_may_be_in_any_letter_case(command, stub, tmp_path):
+    (tmp_path / "q.json").write_text('{"Q": {"Type": " Noul", "INSTRUCTIONS": "Due?", "Criteria": {"True": "Now"}}}')
+    command(*stub.ask, "--questions", "q.json", "Late.")
+    assert stub.requests[0].json["questions"] == {
+        "Q": {"type": "noul", "instructions": "Due?", "criteria": {"true": "Now"}}
+    }
+
+
 def test_a_key_picks_no_provider(command, stub, monkeypatch):
     monkeypatch.setenv("TYPESAFE_API_KEY", "a-key")
     monkeypatch.setenv("TYPESAFE_BASE_URL", stub.url)
@@ -190,7 +199,7 @@ def test_a_bad_state(command, stub, stdin, words):
 def test_a_failed_call_gets_one_line(command, stub, api):
     stub.script(reply({"error": "No\ncredit \x1b[2J"}, 402, {"x-request-id": "r1"}))
     result = command(*stub.ask, "--as", api, "--noul", "Q?", "Late.")
-    assert_one_line(result, 1, "Http (402): No credit [2J (request r1)")
+    assert_one_line(result, 1, r"Http (402): No credit \x1b[2J (request r1)")
 
 
 def test_help_and_version(command):

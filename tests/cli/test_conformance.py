@@ -31,7 +31,7 @@ def test_record_from_the_configuration_and_replay_without_it(command, tmp_path):
     assert "| mixed | M1 | pass |  |" in Path(as_markdown).read_text()
 
     (tmp_path / "minos.json").write_text("not even JSON")
-    assert command("conformance", "--replay", "f.json", "--out", "again").status == 0
+    assert command("conformance", "--replay", "f.json", "--provider", "mine", "--out", "again").status == 0
     first, second = (json.loads(Path(each).read_text()) for each in (as_json, "again/conformance.json"))
     assert (first["mode"], first["wire"], first["fixtureSource"]) == ("Record", "SystemOne", "recorded")
     assert second == {**first, "mode": "Replay"}

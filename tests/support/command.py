@@ -35,4 +35,4 @@ def assert_one_line(result, status, words):
     """The command printed nothing but one line on standard error, with these words."""
     assert (result.status, result.out) == (status, ""), result
     assert result.err.startswith("minos-bridge: ") and result.err.count("\n") == 1, result.err
-    assert words in result.err
+    assert words in result.err, result.err
