@@ -12,6 +12,8 @@ from .terminal import say_json
 
 S = TypeVar("S")
 
+_WIDEST = 72
+
 
 class _Tap(upstream.DecisionClient):
     """Keeps the upstream response that passes through it."""
@@ -83,4 +85,5 @@ def _properties(members: Mapping[str, Any] | None) -> list[str]:
 
 
 def _shown(member: object) -> str:
-    return f"{member:.4g}" if isinstance(member, float) else json.dumps(member, ensure_ascii=False, default=repr)
+    text = f"{member:.4g}" if isinstance(member, float) else json.dumps(member, ensure_ascii=False, default=repr)
+    return text if len(text) <= _WIDEST else f"{text[:_WIDEST]}... (--json has it all)"
