@@ -4,6 +4,7 @@ import logging
 import re
 from typing import Any
 
+from .._core.printable import printable
 from ..minos import DecisionError, DecisionErrorKind
 from ..wires.served.errors import FAILED_DEPENDENCY
 
@@ -22,6 +23,9 @@ def shareable(error: DecisionError) -> DecisionError:
         return DecisionError(
             DecisionErrorKind.HTTP, message, status_code=FAILED_DEPENDENCY, request_id=error.request_id
         )
+    if error.kind is DecisionErrorKind.NETWORK and "://" in error.message:  # it names the owner's hosts and paths
+        _log.warning("%s", printable(_masked(error.message)))
+        error = error.replace(message="The gateway could not reach its provider.")
     return error.replace(message=_masked(error.message), detail=_masked(error.detail))
 
 

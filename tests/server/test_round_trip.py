@@ -96,6 +96,12 @@ def test_the_owners_account_is_not_named():
     assert b"AbCd" not in reply.body
 
 
+def test_the_address_of_an_unreachable_provider_goes_only_to_the_log(caplog):
+    error = DecisionError("network", "No response from http://models.internal/team-7: Cannot connect.")
+    _, got, reply = through("/v1/systemone", REQUEST, error)
+    assert got.kind == "network" and b"internal" not in reply.body and "models.internal" in caplog.text
+
+
 def test_a_state_keeps_its_own_spelling():
     spelled = '{"n": 1.10, "long": 0.12345678901234567890123, "n": 1e2, "é": "\\u00e9"}'.encode()
     asked, _, _ = through("/v1/systemone", REQUEST.replace(state=EncodedJson.parse(spelled)), {})

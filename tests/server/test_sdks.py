@@ -22,7 +22,8 @@ from pydantic_ai.providers.openrouter import OpenRouterProvider
 from pydantic_ai.providers.system_one import SystemOneProvider
 from pydantic_ai.providers.typesafe import TypeSafeProvider
 
-from minos_bridge.minos import DecisionError, DecisionImage, DecisionUsage
+from minos_bridge import connect
+from minos_bridge.minos import DecisionError, DecisionErrorKind, DecisionImage, DecisionRequest, DecisionUsage, Noul
 from minos_bridge.server import create_app
 from minos_bridge.testing import ScriptedClient, respond
 from tests.support.gateway import serving
@@ -106,6 +107,19 @@ def test_openai_and_openrouter_get_answers(gateway):
     for alpha in (False, True):
         answers = router(gateway.url, alpha=alpha).answers
         assert (answers["urgent"].noul, answers["team"].choice, answers["mood"].score) == (0.9, "billing", 0.6)
+
+
+@pytest.mark.parametrize(("provider", "options"), [("systemone", {"image_form": "assets"}), ("openai", {})])
+def test_a_minos_call_comes_back_equal_over_a_socket(gateway, provider, options):
+    state = {"days": 3} if options else "Late."
+    request = DecisionRequest(state, {"urgent": Noul("Urgent?")}, images=[PNG])
+    with connect(provider, base_url=gateway.url, api_key=KEY, model="default", max_retries=0, **options) as client:
+        for gateway.step in (
+            respond(request, {"urgent": 1 / 3}, is_cached=True, extensions={"team": [1]}),
+            *(DecisionError(kind, "No.", retry_after=0.5) for kind in DecisionErrorKind if kind != "unauthorized"),
+        ):
+            assert client.evaluate_sync(request) == gateway.step
+    assert gateway.requests == [request] * 13
 
 
 def test_both_sdks_list_the_models(gateway):
