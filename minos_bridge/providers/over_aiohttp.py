@@ -15,6 +15,8 @@ from yarl import URL
 
 from .transport import STALE_SECONDS, Body, NoResponse, Reply
 
+_WRITE_BYTES = 2**18  # the event loop copies whatever the socket does not take at once
+
 
 def target(url: str, headers: Mapping[str, str]) -> tuple[URL, CIMultiDict[str]]:
     """The URL and the headers, parsed. They are not the session's own, which aiohttp would also show to a proxy."""
@@ -22,7 +24,7 @@ def target(url: str, headers: Mapping[str, str]) -> tuple[URL, CIMultiDict[str]]
 
 
 class _Bytes(aiohttp.Payload):
-    """A body written at once. Above 1 MiB aiohttp's own warns, and the `BytesIO` it advises takes twice the CPU."""
+    """A body written in views. Above 1 MiB aiohttp's own warns, and the `BytesIO` it advises copies every piece."""
 
     _autoclose = True
 
@@ -34,7 +36,9 @@ class _Bytes(aiohttp.Payload):
         return str(self._value, encoding, errors)
 
     async def write(self, writer: AbstractStreamWriter) -> None:
-        await writer.write(self._value)
+        whole = memoryview(self._value)
+        for start in range(0, len(whole), _WRITE_BYTES):
+            await writer.write(whole[start : start + _WRITE_BYTES])
 
 
 class _Connector(aiohttp.TCPConnector):
