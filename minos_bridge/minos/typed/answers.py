@@ -38,9 +38,20 @@ class TypedNoul:
         return f"TypedNoul({self.value}, probability={self.probability})"
 
 
+class _WithConfidence:
+    answer: ChoiceAnswer | ScoreAnswer
+
+    @property
+    def confidence(self) -> float:
+        """The provider's confidence, which need not be the probability of `value`."""
+        return self.answer.confidence
+
+    certainty = confidence
+
+
 @final
 @dataclass(frozen=True, repr=False)
-class TypedChoice(Generic[T]):
+class TypedChoice(_WithConfidence, Generic[T]):
     """The answer to a choice among the members of an `Enum` or the values of a `Literal`."""
 
     answer: ChoiceAnswer
@@ -56,23 +67,13 @@ class TypedChoice(Generic[T]):
         """Each option's probability, in option order."""
         return dict(zip(self._options.values(), self.answer.probabilities.values(), strict=True))
 
-    @property
-    def confidence(self) -> float:
-        """The provider's confidence, which need not be the chosen option's probability."""
-        return self.answer.confidence
-
-    @property
-    def certainty(self) -> float:
-        """The confidence, under the name that every answer has."""
-        return self.answer.certainty
-
     def __repr__(self) -> str:
         return f"TypedChoice({self.value!r}, confidence={self.confidence})"
 
 
 @final
 @dataclass(frozen=True, repr=False)
-class TypedScore(Generic[T]):
+class TypedScore(_WithConfidence, Generic[T]):
     """The answer on a scale whose levels are the members of an `Enum` or the values of a `Literal`."""
 
     answer: ScoreAnswer
@@ -102,16 +103,6 @@ class TypedScore(Generic[T]):
     def probabilities(self) -> Mapping[T, float]:
         """Each level's probability, lowest first."""
         return dict(zip(self._levels, self.answer.probabilities, strict=True))
-
-    @property
-    def confidence(self) -> float:
-        """The provider's confidence, which need not be the greatest probability."""
-        return self.answer.confidence
-
-    @property
-    def certainty(self) -> float:
-        """The confidence, under the name that every answer has."""
-        return self.answer.certainty
 
     def __repr__(self) -> str:
         return f"TypedScore({self.value!r}, expected={self.expected}, confidence={self.confidence})"

@@ -43,6 +43,7 @@ async def use(client: DecisionClient) -> None:
     assert_type(triage.team.value, Team)
     assert_type(triage.team.probabilities, Mapping[Team, float])
     assert_type(triage.mood.value, Literal["calm", "furious"])
+    assert_type(triage.mood.certainty, float)
     assert_type(triage.response, DecisionResponse)
     assert_type(client.ask_sync("text", Triage).team.value, Team)
     assert_type((await client.ask("text", Plain)).team, Team)
