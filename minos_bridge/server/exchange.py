@@ -57,7 +57,8 @@ class Exchange:
         self._task: Any = asyncio.current_task(loop)
         self._deadline: float | None = None  # set at the first look
         self._listener: asyncio.Task[None] | None = None
-        self._reason: Rejection | None = None
+        # Not the exception itself: its traceback would close a cycle that keeps the body in memory.
+        self._reason: Callable[[], Rejection] | None = None
         self._watched = traffic.watched(loop)
         self._watched.add(self)
         traffic.free_calls -= 1
@@ -97,13 +98,13 @@ class Exchange:
         elif now < self._deadline:
             self._deadline = min(self._deadline, latest)  # a fast start buys no long stall
         else:
-            self._interrupt(Rejection(408, "The request body came too slowly.", connection="close"))
+            self._interrupt(_too_slow)
 
     async def _listen(self) -> None:
         if (await self._receive())["type"] == "http.disconnect":
-            self._interrupt(_hung_up())
+            self._interrupt(_hung_up)
 
-    def _interrupt(self, reason: Rejection) -> None:
+    def _interrupt(self, reason: Callable[[], Rejection]) -> None:
         if self._reason is None:
             self._reason = reason
             self._task.cancel()
@@ -116,11 +117,15 @@ class Exchange:
         if self._listener is not None:
             self._listener.cancel()
         if self._reason is not None and self._task.uncancel() == 0:
-            raise self._reason from None
+            raise self._reason() from None
 
 
 def _busy(what: str) -> Rejection:
     return Rejection(429, f"The gateway has too many {what} in flight. Try again shortly.", retry_after=1)
+
+
+def _too_slow() -> Rejection:
+    return Rejection(408, "The request body came too slowly.", connection="close")
 
 
 def _hung_up() -> Rejection:

@@ -15,6 +15,8 @@ MAX_HEAD_BYTES = 64 << 10
 class GuardedProtocol(HttpToolsProtocol):
     """Ends a connection that sends a head too slowly or without end. No ASGI app can: it is called after the head."""
 
+    __slots__ = ("_overdue", "_read_timeout", "_unfinished")
+
     def __init__(self, *args: Any, read_timeout: float, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._read_timeout = read_timeout

@@ -1,5 +1,6 @@
 """Runs the gateway on Uvicorn, in this process or in several."""
 
+import gc
 import os
 import signal
 import socket
@@ -21,6 +22,7 @@ DRAIN_TIMEOUT = 90
 _KEEP_ALIVE = 75
 _BACKLOG = 2048
 _WORKER_SILENCE = 30
+_YOUNG_OBJECTS = 10_000
 
 
 def listen(host: str, port: int) -> tuple[socket.socket, str]:
@@ -42,7 +44,7 @@ def run(build: Callable[[], Gateway], listener: socket.socket, workers: int, rea
     """
     protocol: Any = partial(GuardedProtocol, read_timeout=read_timeout)
     config = Config(
-        build,
+        partial(_settled, build),
         factory=True,
         workers=workers,
         http=protocol,
@@ -66,6 +68,14 @@ def run(build: Callable[[], Gateway], listener: socket.socket, workers: int, rea
     server = Server(config)
     server.run([listener])
     return server.started
+
+
+def _settled(build: Callable[[], Gateway]) -> Gateway:
+    """The app, in a process whose collector no longer walks the start-up's objects or every call in flight."""
+    app = build()
+    gc.freeze()
+    gc.set_threshold(_YOUNG_OBJECTS)
+    return app
 
 
 class _Supervisor(Multiprocess):
