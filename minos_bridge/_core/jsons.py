@@ -12,6 +12,7 @@ from numbers import Integral, Real
 from operator import itemgetter
 from typing import Any, Self
 
+import orjson
 from pydantic_core import PydanticSerializationError, from_json, to_json, to_jsonable_python
 
 from .checks import text
@@ -127,24 +128,21 @@ def is_json(item: object, room: int = MAX_DEPTH) -> bool:
     return type(item) in _SCALARS
 
 
-def _needs_no_conversion(given: object) -> bool:
-    """Whether `freeze` would give back an equal value, for one that the serialiser has found free of cycles.
+def _needs_no_conversion(given: object, data: bytes) -> bool:
+    """Whether `freeze` would give back an equal value, for one that orjson wrote: it has no cycle and only text keys.
 
     This spares a large state a walk in Python: `gc.get_referents` lists a whole level's children in one call.
     """
     level: list[Any] = [given]
+    has_null = b"null" in data  # which is what orjson makes of NaN and infinity
     for _ in range(MAX_DEPTH + 1):
         kinds = set(map(type, level))
         if not kinds <= _PLAIN:
             return False
-        if float in kinds and not isfinite(sum([each for each in level if type(each) is float])):
+        if has_null and float in kinds and not isfinite(sum([each for each in level if type(each) is float])):
             return False
         if kinds <= _SCALARS:
             return True
-        if dict in kinds:
-            names = set().union(*[each for each in level if type(each) is dict])
-            if not set(map(type, names)) <= {str}:
-                return False
         level = gc.get_referents(*level)
     return False
 
@@ -160,13 +158,15 @@ class EncodedJson:
         self._text = given if type(given) is str else None
         if type(given) in _PLAIN:
             try:
-                self.data = to_json(given)
-            except ValueError:
-                pass  # `freeze` says why, without quoting the value
+                # Three times as fast as `dumps`, which counts for a large state. Its result has room to spare, 4 kB
+                # at the least, so a copy is kept.
+                self.data = bytes(memoryview(orjson.dumps(given)))
+            except orjson.JSONEncodeError:
+                pass  # `freeze` converts it, or says why not without quoting it
             else:
-                if self._text is not None or _needs_no_conversion(given):
+                if self._text is not None or _needs_no_conversion(given, self.data):
                     return
-        self.data = to_json(freeze(given, name))
+        self.data = dumps(freeze(given, name))
 
     @classmethod
     def parse(cls, data: bytes, name: str = "The value") -> Self:

@@ -1,9 +1,9 @@
 """What a question or a request is made of: text, JSON, criteria and images."""
 
-import base64
-import binascii
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self, TypeAlias, final
+
+import pybase64
 
 from .._core.checks import sequence, text, wrong_type
 from .._core.jsons import dumps, freeze
@@ -98,8 +98,8 @@ class DecisionImage(Value):
     def from_base64(cls, media_type: str, encoded: str) -> Self:
         """The image whose bytes are given in base64."""
         try:
-            data = base64.b64decode(encoded, validate=True)
-        except (binascii.Error, ValueError):
+            data = pybase64.b64decode(encoded, validate=True)
+        except ValueError:
             raise ValueError("An image's data is not valid base64.") from None
         return cls(media_type, data)
 
@@ -114,7 +114,7 @@ class DecisionImage(Value):
     @property
     def base64(self) -> str:
         """The bytes in base64."""
-        return base64.b64encode(self.data).decode()
+        return pybase64.b64encode_as_string(self.data)
 
     @property
     def data_url(self) -> str:
