@@ -21,6 +21,7 @@ from .frozen import FrozenDict, FrozenList
 MAX_DEPTH = 128
 """The deepest nesting of a state or an extension value. The parser stops at 200, and envelopes add a few levels."""
 
+_PIECE = 2**16
 _SCALARS = frozenset({str, int, float, bool, type(None)})
 _PLAIN = _SCALARS | {dict, list}
 
@@ -128,18 +129,29 @@ def is_json(item: object, room: int = MAX_DEPTH) -> bool:
     return type(item) in _SCALARS
 
 
-def _needs_no_conversion(given: object, data: bytes) -> bool:
-    """Whether `freeze` would give back an equal value, for one that orjson wrote: it has no cycle and only text keys.
+def _write_state(given: object) -> bytes:
+    """As `dumps`, in a third of the time, which counts for a large state. Keys that are not text are refused.
+
+    orjson reserves eight times a string's length, and 4 kB at the least. So long text goes in pieces, and only a
+    copy of the result is kept.
+    """
+    if type(given) is not str or len(given) <= _PIECE:
+        return bytes(memoryview(orjson.dumps(given)))
+    pieces = [orjson.dumps(given[start : start + _PIECE])[1:-1] for start in range(0, len(given), _PIECE)]
+    return b"".join([b'"', *pieces, b'"'])
+
+
+def _needs_no_conversion(given: object, check_floats: bool) -> bool:
+    """Whether `freeze` would give back an equal value, for one that has no cycle and only text keys.
 
     This spares a large state a walk in Python: `gc.get_referents` lists a whole level's children in one call.
     """
     level: list[Any] = [given]
-    has_null = b"null" in data  # which is what orjson makes of NaN and infinity
     for _ in range(MAX_DEPTH + 1):
         kinds = set(map(type, level))
         if not kinds <= _PLAIN:
             return False
-        if has_null and float in kinds and not isfinite(sum([each for each in level if type(each) is float])):
+        if check_floats and float in kinds and not isfinite(sum([each for each in level if type(each) is float])):
             return False
         if kinds <= _SCALARS:
             return True
@@ -158,22 +170,25 @@ class EncodedJson:
         self._text = given if type(given) is str else None
         if type(given) in _PLAIN:
             try:
-                # Three times as fast as `dumps`, which counts for a large state. Its result has room to spare, 4 kB
-                # at the least, so a copy is kept.
-                self.data = bytes(memoryview(orjson.dumps(given)))
+                self.data = _write_state(given)
             except orjson.JSONEncodeError:
                 pass  # `freeze` converts it, or says why not without quoting it
             else:
-                if self._text is not None or _needs_no_conversion(given, self.data):
+                # orjson writes NaN and infinity as null.
+                if self._text is not None or _needs_no_conversion(given, check_floats=b"null" in self.data):
                     return
         self.data = dumps(freeze(given, name))
 
     @classmethod
     def parse(cls, data: bytes, name: str = "The value") -> Self:
         """Check JSON text and keep it as it is, with its own spelling of numbers and any repeated names."""
-        self = cls(loads(data), name)
-        if self._text is None:
-            self.data = data.strip()
+        parsed = loads(data)
+        if type(parsed) is str:
+            return cls(parsed, name)
+        if not _needs_no_conversion(parsed, check_floats=True):
+            freeze(parsed, name)  # which names what is too deep or too large
+        self = cls(None)
+        self.data = data.strip()
         return self
 
     @property

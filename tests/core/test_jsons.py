@@ -140,3 +140,10 @@ def test_malformed_json_text_is_a_value_error(text):
 def test_only_what_would_come_back_equal_is_json():
     assert is_json({"a": [1, 1.5, None, True, "é"]})
     assert not any(map(is_json, [(1,), {1: 2}, [math.nan], "\ud800", Colour.RED, object(), nested(MAX_DEPTH + 1)]))
+
+
+def test_long_text_is_written_whole():
+    text = 'é"\\\n🎁' * 50_001
+    assert EncodedJson(text).data == dumps(text)
+    with pytest.raises(ValueError, match=f"surrogate at character {len(text)}"):
+        EncodedJson(text + "\ud800")
