@@ -6,8 +6,9 @@ import contextlib
 import contextvars
 import os
 import selectors
+import sys
 import threading
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
@@ -16,6 +17,38 @@ T = TypeVar("T")
 # A blocking call borrows an idle loop and runs it on the calling thread. The loops outlive the calls, and so do
 # the connections opened on them; and since no loop belongs to a thread, a thread that ends leaves nothing behind.
 _idle: list[asyncio.AbstractEventLoop] = []
+_exiting = False
+_SECONDS_TO_CLEAN_UP = 1.0
+
+if sys.platform == "win32":
+    _SystemLoop = asyncio.ProactorEventLoop
+else:
+
+    class _SystemLoop(asyncio.SelectorEventLoop):
+        def __init__(self) -> None:
+            # An epoll object is shared with a forked child, whose clean-up would unregister the parent's sockets.
+            super().__init__(selectors.PollSelector())
+
+
+class _Loop(_SystemLoop):
+    def run_in_executor(self, executor: Any, func: Callable[..., T], *args: Any) -> asyncio.Future[T]:  # type: ignore[override]
+        """Thread pools stop when the main thread ends, but other threads and exit handlers still look up hosts."""
+        try:
+            return super().run_in_executor(executor, func, *args)
+        except RuntimeError:
+            if executor is not None:
+                raise
+        settle(outcome := Future[T](), lambda: func(*args))
+        return asyncio.wrap_future(outcome, loop=self)
+
+
+def settle(future: Future[T], work: Callable[[], T], caught: type[BaseException] = BaseException) -> None:
+    """Give the future what `work` returns or raises, unless it was cancelled first."""
+    if future.set_running_or_notify_cancel():
+        try:
+            future.set_result(work())
+        except caught as error:
+            future.set_exception(error)
 
 
 def run(call: Coroutine[Any, Any, T]) -> T:
@@ -23,7 +56,7 @@ def run(call: Coroutine[Any, Any, T]) -> T:
     try:
         loop = _idle.pop()
     except IndexError:
-        loop = _new_loop()
+        loop = _Loop()
     return _run_borrowed(loop, call)
 
 
@@ -37,26 +70,13 @@ def run_if_idle(loop: asyncio.AbstractEventLoop, call: Coroutine[Any, Any, objec
     return True
 
 
-def _new_loop() -> asyncio.AbstractEventLoop:
-    # An epoll object is shared with a forked child, whose clean-up would then unregister the parent's sockets.
-    if hasattr(selectors, "PollSelector"):
-        return asyncio.SelectorEventLoop(selectors.PollSelector())
-    return asyncio.new_event_loop()
-
-
 def _run_borrowed(loop: asyncio.AbstractEventLoop, call: Coroutine[Any, Any, T]) -> T:
     task = loop.create_task(call)
     if asyncio._get_running_loop() is None:
         return _drive(loop, task)
     outcome: Future[T] = Future()
-
-    def beside() -> None:
-        try:
-            outcome.set_result(_drive(loop, task))
-        except BaseException as error:
-            outcome.set_exception(error)
-
-    threading.Thread(target=contextvars.copy_context().run, args=(beside,), daemon=True).start()
+    beside = settle, outcome, lambda: _drive(loop, task)
+    threading.Thread(target=contextvars.copy_context().run, args=beside, daemon=True).start()
     try:
         return outcome.result()
     finally:
@@ -75,6 +95,8 @@ def _drive(loop: asyncio.AbstractEventLoop, task: asyncio.Task[T]) -> T:
                 loop.run_until_complete(task)
         if process == os.getpid():
             _idle.append(loop)
+            if _exiting:  # a call from an exit handler that runs after ours
+                _close_loops()
 
 
 def abandon(inherited: object) -> None:
@@ -92,10 +114,14 @@ def _abandon_loops() -> None:
 
 @atexit.register
 def _close_loops() -> None:
+    global _exiting
+    _exiting = True
     while _idle:
         loop = _idle.pop()
-        for task in asyncio.all_tasks(loop):
-            task.cancel()
+        if tasks := asyncio.all_tasks(loop):
+            for task in tasks:
+                task.cancel()
+            loop.run_until_complete(asyncio.wait(tasks, timeout=_SECONDS_TO_CLEAN_UP))
         loop.run_until_complete(loop.shutdown_asyncgens())
         loop.close()
 

@@ -144,7 +144,7 @@ def in_order_sync(
                 await room.acquire()
 
     def work() -> None:
-        _settle(ended, lambda: blocking.run(pump()))
+        blocking.settle(ended, lambda: blocking.run(pump()))
         inbox.put(_END)
 
     thread = threading.Thread(target=contextvars.copy_context().run, args=(work,), daemon=True)
@@ -153,7 +153,7 @@ def in_order_sync(
     try:
         while (message := inbox.get()) is not _END:
             if isinstance(message, Future):
-                _settle(message, lambda: next(source, _END), Exception)  # type: ignore[arg-type]
+                blocking.settle(message, lambda: next(source, _END), Exception)  # type: ignore[arg-type]
             else:
                 task.get_loop().call_soon_threadsafe(room.release)
                 yield message[0]
@@ -164,14 +164,6 @@ def in_order_sync(
             thread.join()
 
 
-def _settle(future: Future[T], work: Callable[[], T], caught: type[BaseException] = BaseException) -> None:
-    if future.set_running_or_notify_cancel():
-        try:
-            future.set_result(work())
-        except caught as error:
-            future.set_exception(error)
-
-
 async def read_in_thread(items: Iterable[T]) -> AsyncGenerator[T, None]:
     """The items of an iterable that waits, such as a pipe or a queue, read without holding up a batch."""
     wanted: SimpleQueue[Future[T] | None] = SimpleQueue()
@@ -179,7 +171,7 @@ async def read_in_thread(items: Iterable[T]) -> AsyncGenerator[T, None]:
 
     def read() -> None:
         while future := wanted.get():
-            _settle(future, lambda: next(source, _END))
+            blocking.settle(future, lambda: next(source, _END))
 
     # Not an executor's thread: the program could not exit while that waits for input.
     threading.Thread(target=contextvars.copy_context().run, args=(read,), daemon=True).start()

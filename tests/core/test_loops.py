@@ -4,6 +4,8 @@ import asyncio
 import contextvars
 import os
 import signal
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -107,3 +109,43 @@ def test_a_forked_child_shares_no_loop_or_resource():
     assert os.waitpid(child, 0)[1] == 0
     assert blocking.run(pools.use()) is parents
     blocking.run(pools.aclose())
+
+
+LATE_CALLS = """
+import asyncio, atexit, threading
+
+async def look_up(when):
+    pools.get()
+    await asyncio.get_running_loop().getaddrinfo("127.0.0.1", 80)
+    print(when)
+
+async def background():
+    try:
+        await asyncio.Event().wait()
+    finally:
+        for _ in range(10):
+            await asyncio.sleep(0)
+        print("cleaned up")
+
+async def start():
+    return asyncio.create_task(background())
+
+async def close(pool):
+    print("closed")
+
+def outlive_main():
+    threading.main_thread().join()
+    blocking.run(look_up("thread"))
+
+atexit.register(lambda: blocking.run(look_up("after ours")))
+from minos_bridge._core import blocking, per_loop
+atexit.register(lambda: blocking.run(look_up("before ours")))
+pools, task = per_loop.PerLoop(object, close), blocking.run(start())
+threading.Thread(target=outlive_main).start()
+"""
+
+
+def test_calls_work_after_the_main_thread_has_ended_and_leave_nothing_open():
+    ended = subprocess.run([sys.executable, "-W", "error", "-c", LATE_CALLS], capture_output=True, text=True)
+    assert ended.stderr == ""
+    assert ended.stdout.splitlines() == ["thread", "before ours", "cleaned up", "closed", "after ours", "closed"]
