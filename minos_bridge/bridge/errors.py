@@ -1,5 +1,6 @@
 """Errors and exceptions, each way."""
 
+from contextlib import suppress
 from typing import Any
 
 from .. import minos, upstream
@@ -42,13 +43,19 @@ def error_to_minos(exception: BaseException) -> minos.DecisionError:
             kind, message = _Kind.SERVER if exception.is_transient else _Kind.HTTP, exception.message
             agrees = carried is not None and not is_protocol and carried.is_transient == exception.is_transient
         case _:
-            kind, message, agrees = _Kind.HTTP, str(exception) or type(exception).__name__, False
+            kind, message, agrees = _Kind.HTTP, _message(exception), False
     if carried is not None and agrees:
         error = carried.replace(message=str(message))
     else:
         error = minos.DecisionError(kind, str(message), exception=exception)
     error._upstream_exception = exception
     return error
+
+
+def _message(exception: BaseException) -> str:
+    with suppress(Exception):  # a broken `__str__` must not take the exception's place
+        return str(exception) or type(exception).__name__
+    return type(exception).__name__
 
 
 def invalid_response(message: str, cause: BaseException | None = None) -> minos.DecisionError:

@@ -30,6 +30,8 @@ class OverMinos(upstream.DecisionClient):
         """Ask the Minos client. Its error is raised as an upstream exception whose `__cause__` carries it."""
         if type(request) is not upstream.DecisionRequest:
             raise wrong_type(request, "request", "an upstream.DecisionRequest")
+        if options is not None and not isinstance(options, upstream.DecisionOptions):
+            raise wrong_type(options, "options", "a DecisionOptions")
         if self.closed:
             raise self._closed_error()
         try:

@@ -101,7 +101,7 @@ class ToUpstream:
         if extras := keys.into_properties(rest, extras):
             properties = options.additional_properties or upstream.AdditionalProperties()
             for key, item in extras.items():
-                properties[key] = item
+                properties.setdefault(key, item)  # ours come first, and these names ignore letter case
             options.additional_properties = properties
 
 

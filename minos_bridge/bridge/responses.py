@@ -8,6 +8,7 @@ from typing import Any
 from .. import minos, upstream
 from .._core.checks import flag, number, sequence, text
 from .._core.frozen import FrozenDict, FrozenList
+from .._core.jsons import is_json
 from .._core.value import constructor
 from ..minos.json_form import path_from_json, path_to_json
 from . import keys
@@ -102,7 +103,7 @@ def response_to_minos(
         usage = None if cost is None else _new_usage(cost=cost)
     else:
         usage = _new_usage(details.input_token_count, details.output_token_count, cost)
-        if (counts := usage_stash(details)) is not None:
+        if (counts := usage_stash(details, usage)) is not None:
             stash[keys.USAGE] = counts
     return _minos_response(
         questions,
@@ -148,7 +149,7 @@ def _provenance(
 
 
 def _is_text_or_null(member: object) -> bool:
-    return member is None or isinstance(member, str)
+    return member is None or (type(member) is str and is_json(member))
 
 
 @lru_cache(64)

@@ -1,10 +1,12 @@
 """Token counts, each way."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from operator import attrgetter
 from typing import Any
 
 from .. import minos, upstream
+from .._core.checks import integer, text
 from .._core.frozen import FrozenDict
 from ..upstream.usage import COUNTS
 
@@ -24,22 +26,34 @@ def usage_to_upstream(usage: minos.DecisionUsage | None, stash: object) -> upstr
         return None if taken is None and given is None else details
     if _TOTAL in stash:
         beyond = stash[_TOTAL]
-        details.total_token_count = (taken or 0) + (given or 0) + beyond if isinstance(beyond, int) else None
+        details.total_token_count = (taken or 0) + (given or 0) + beyond if type(beyond) is int else None
     for member, name in _OTHER_COUNTS.items():
-        setattr(details, name, stash.get(member))
+        if type(count := stash.get(member)) is int:
+            setattr(details, name, count)
     if isinstance(additional := stash.get(_ADDITIONAL), Mapping):
-        details.additional_counts = dict(additional)
+        with suppress(TypeError, ValueError):
+            details.additional_counts = _additional(additional)
     return details
 
 
-def usage_stash(usage: upstream.UsageDetails) -> FrozenDict[Any] | None:
-    """What `usage_to_upstream` would not rebuild from the two counts. An empty stash says that there was a usage."""
-    taken, given, total = usage.input_token_count, usage.output_token_count, usage.total_token_count
+def usage_stash(usage: upstream.UsageDetails, kept: minos.DecisionUsage) -> FrozenDict[Any] | None:
+    """What `usage_to_upstream` would not rebuild from `kept`. An empty stash says that there was a usage.
+
+    Upstream checks none of its counts, so one that is not a whole number is a `TypeError` here.
+    """
+    taken, given, total = kept.input_tokens, kept.output_tokens, usage.total_token_count
     stash: dict[str, Any] = {}
     if total != (None if taken is None or given is None else taken + given):
-        stash[_TOTAL] = None if total is None else total - (taken or 0) - (given or 0)
+        stash[_TOTAL] = None if total is None else integer(total, "total_token_count") - (taken or 0) - (given or 0)
     if (others := _other_counts(usage)) != _NONE_KNOWN:
-        stash.update({member: count for member, count in zip(_OTHER_COUNTS, others, strict=True) if count is not None})
+        for (member, name), count in zip(_OTHER_COUNTS.items(), others, strict=True):
+            if count is not None:
+                stash[member] = integer(count, name)
     if usage.additional_counts:
-        stash[_ADDITIONAL] = FrozenDict(usage.additional_counts)
+        stash[_ADDITIONAL] = FrozenDict(_additional(usage.additional_counts))
     return FrozenDict(stash) if stash or (taken is None and given is None) else None
+
+
+def _additional(counts: Mapping[str, int]) -> upstream.AdditionalProperties[int]:
+    name = "Each of additional_counts"
+    return upstream.AdditionalProperties({text(key, name): integer(count, name) for key, count in counts.items()})

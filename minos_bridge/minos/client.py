@@ -33,7 +33,8 @@ class AskOptions(TypedDict, total=False):
 class DecisionClient(Closeable, ABC):
     """Answers questions about a state.
 
-    A subclass writes `evaluate`, may set `metadata` and `capabilities`, and frees what it holds in `aclose`.
+    A subclass writes `evaluate`, may set `metadata` and `capabilities`, and frees what it holds in an
+    `aclose` that calls this one.
     """
 
     metadata: DecisionClientMetadata | None = None

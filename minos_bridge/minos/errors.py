@@ -79,6 +79,7 @@ class QuestionFailure(Value):
         return self
 
 
+@final
 class DecisionError(Exception):
     """A failed call: a value that `evaluate` returns, and an exception that `ask` raises.
 
@@ -147,16 +148,17 @@ class DecisionError(Exception):
     def _fields(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in _COMPARED}
 
-    def replace(self, **changes: Any) -> Self:
+    def replace(self, **changes: Any) -> "DecisionError":
         """A copy with some constructor arguments changed."""
-        return type(self)(**{**self._fields(), "exception": self.exception, **changes})
+        return DecisionError(**{**self._fields(), "exception": self.exception, **changes})
 
     __replace__ = replace
 
     def __setattr__(self, name: str, item: object) -> None:
-        if name in _COMPARED or name == "exception":
-            raise FrozenInstanceError(f"DecisionError is immutable; use replace({name}=...).")
-        super().__setattr__(name, item)
+        super().__setattr__(_not_a_field(name), item)
+
+    def __delattr__(self, name: str) -> None:
+        super().__delattr__(_not_a_field(name))
 
     def __eq__(self, other: object) -> bool:
         return same(self._fields(), other._fields()) if isinstance(other, DecisionError) else NotImplemented
@@ -165,7 +167,7 @@ class DecisionError(Exception):
         return hash((self.kind, self.message, self.status_code))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return partial(type(self), **self._fields()), ()
+        return partial(DecisionError, **self._fields()), ()
 
     def __str__(self) -> str:
         status = "" if self.status_code is None else f" ({self.status_code})"
@@ -173,3 +175,10 @@ class DecisionError(Exception):
 
     def __repr__(self) -> str:
         return f"<DecisionError {str(self)[:200]}>"
+
+
+def _not_a_field(name: str) -> str:
+    """The name of an attribute that may change, such as the traceback and the notes that every exception takes."""
+    if name in _COMPARED or name == "exception":
+        raise FrozenInstanceError(f"DecisionError is immutable; use replace({name}=...).")
+    return name

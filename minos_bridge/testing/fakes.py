@@ -32,7 +32,9 @@ def answer(question: minos.Question, given: object = None) -> minos.Answer:
     return minos.ScoreAnswer(sum(level * p for level, p in enumerate(values)), values, max(values))
 
 
-def respond(request: minos.DecisionRequest, answers: Mapping[str, object] | None = None, **members: Any) -> Any:
+def respond(
+    request: minos.DecisionRequest, answers: Mapping[str, object] | None = None, **members: Any
+) -> minos.DecisionResponse:
     """A `DecisionResponse` to the request. `answers` is by key, as `answer` takes them; other keys are skipped."""
     built = {key: answer(question, (answers or {}).get(key)) for key, question in request.questions.items()}
     return minos.DecisionResponse(request.questions, built, **members)

@@ -146,7 +146,7 @@ class ChoiceDecisionAnswer(DecisionAnswer):
         )
         if not by_id:
             raise DecisionProtocolException("A choice answer needs at least one probability.")
-        check_distribution(by_id.values(), precision)
+        check_distribution(by_id.values(), self.precision)
         if selected not in by_id:
             raise DecisionProtocolException("The selected candidate is not among the probabilities.")
         self.__class__ = cls
@@ -191,7 +191,7 @@ class ScoreDecisionAnswer(DecisionAnswer):
         )
         if len(by_id) < 2:
             raise DecisionProtocolException("A score answer needs at least two probabilities.")
-        self.expected_score = check_score(score, by_id.values(), precision)
+        self.expected_score = check_score(score, by_id.values(), self.precision)
         self.__class__ = cls
         return self
 

@@ -49,7 +49,8 @@ class DecisionClientMetadata(Value):
 class DecisionClient(Closeable, ABC):
     """A client of the upstream API.
 
-    A subclass writes `get_response`, may set `metadata`, and frees what it holds in `aclose`.
+    A subclass writes `get_response`, may set `metadata`, and frees what it holds in an
+    `aclose` that calls this one.
     """
 
     metadata: DecisionClientMetadata | None = None

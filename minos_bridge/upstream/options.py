@@ -14,6 +14,9 @@ class DecisionOptions:
     `raw_representation_factory` takes the client and gives that provider's own options object.
     """
 
+    # Defaults on the class, for a subclass whose `__init__` does not call this one, such as a dataclass.
+    model_id: str | None = None
+    raw_representation_factory: Callable[[Any], object] | None = None
     _properties: AdditionalProperties[Any] | None = None
 
     def __init__(

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, MutableMapping
 from typing import Any, TypeVar
 
-from .._core.checks import text
+from .._core.checks import text, wrong_type
 from .._core.frozen import same
 
 V = TypeVar("V")
@@ -27,6 +27,8 @@ class AdditionalProperties(MutableMapping[str, V]):
         if type(given) is AdditionalProperties:
             self._entries = given._entries.copy()
             return
+        if given is not None and not isinstance(given, (dict, Mapping)):
+            raise wrong_type(given, "Properties", "a mapping")
         self._entries = {_fold(key): (key, item) for key, item in (given or {}).items()}
         if given and len(self._entries) != len(given):
             raise ValueError("Two property names differ only in letter case, which these properties ignore.")

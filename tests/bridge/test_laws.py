@@ -1,12 +1,18 @@
 """Both laws, over every type. MINOS_BRIDGE_EXAMPLES sets the number of examples."""
 
+import dataclasses
+import pickle
+
+import numpy
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from minos_bridge import minos, upstream
+from minos_bridge import OverMinos, OverUpstream, minos, upstream
 from minos_bridge._core import blocking
+from minos_bridge._core.jsons import is_json
 from minos_bridge.testing import (
+    Refused,
     ScriptedClient,
     ScriptedUpstreamClient,
     check_minos_round_trip,
@@ -17,6 +23,8 @@ from minos_bridge.testing import upstream_strategies as us
 
 pytestmark = pytest.mark.timeout(0)
 
+MINOS_REQUEST = minos.DecisionRequest("state", {"q": minos.Noul("?")})
+UPSTREAM_REQUEST = upstream.DecisionRequest("state", [upstream.BinaryDecisionQuestion("q", "?")])
 depths = st.integers(1, 10)
 
 
@@ -30,8 +38,7 @@ def test_a_minos_client_comes_back_the_same(request, metadata, capabilities, dep
 
 @given(ms.errors(), depths)
 def test_a_minos_error_comes_back_the_same(error, depth):
-    request = minos.DecisionRequest("state", {"q": minos.Noul("?")})
-    result = blocking.run(check_minos_round_trip(ScriptedClient(error), request, depth=depth))
+    result = blocking.run(check_minos_round_trip(ScriptedClient(error), MINOS_REQUEST, depth=depth))
     assert result == error
     assert result.exception is error.exception
 
@@ -46,5 +53,62 @@ def test_an_upstream_client_comes_back_the_same(request, options, metadata, dept
 
 @given(us.exceptions(), depths)
 def test_the_very_exception_comes_back(exception, depth):
-    request = upstream.DecisionRequest("state", [upstream.BinaryDecisionQuestion("q", "?")])
-    assert blocking.run(check_upstream_round_trip(ScriptedUpstreamClient(exception), request, depth=depth)) is exception
+    check = check_upstream_round_trip(ScriptedUpstreamClient(exception), UPSTREAM_REQUEST, depth=depth)
+    assert blocking.run(check) is exception
+
+
+async def test_an_error_of_a_subclass_comes_back_equal():
+    class OutOfQuota(minos.DecisionError):
+        def __init__(self):
+            super().__init__("rateLimited", "Out of quota.")
+
+    result = await check_minos_round_trip(ScriptedClient(OutOfQuota()), MINOS_REQUEST)
+    assert result == pickle.loads(pickle.dumps(OutOfQuota())) == minos.DecisionError("rateLimited", "Out of quota.")
+
+
+async def test_an_exception_that_cannot_be_printed_comes_back():
+    class Unprintable(Exception):
+        def __str__(self):
+            return self.missing
+
+    exception = Unprintable()
+    assert await check_upstream_round_trip(ScriptedUpstreamClient(exception), UPSTREAM_REQUEST) is exception
+
+
+def using(usage):
+    answers = [upstream.BinaryDecisionAnswer("q", 1)]
+    client = ScriptedUpstreamClient(upstream.DecisionResponse(UPSTREAM_REQUEST, answers, None, usage))
+    return check_upstream_round_trip(client, UPSTREAM_REQUEST)
+
+
+async def test_numpy_counts_come_back_and_their_names_still_ignore_letter_case():
+    response = await using(upstream.UsageDetails(*numpy.array([1, 2, 9, 4]), additional_counts={"Foo": numpy.int8(5)}))
+    assert (response.usage.total_token_count, response.usage.additional_counts["FOO"]) == (9, 5)
+    assert is_json(response.raw_representation.extensions)  # so a shared cache and a recording keep them
+
+
+@pytest.mark.parametrize(
+    "counts", [{"total_token_count": 9.5}, {"reasoning_token_count": "1"}, {"additional_counts": {"a": 0.5}}]
+)
+async def test_a_count_that_is_no_whole_number_is_refused_by_name(counts):
+    with pytest.raises(Refused, match=f"{next(iter(counts))} must be an int"):
+        await using(upstream.UsageDetails(1, 2, **counts))
+
+
+async def test_options_of_a_dataclass_subclass_cross():
+    @dataclasses.dataclass
+    class Options(upstream.DecisionOptions):
+        temperature: float = 0.0
+
+    client = ScriptedUpstreamClient()
+    await check_upstream_round_trip(client, UPSTREAM_REQUEST, Options())
+    assert client.calls == [(UPSTREAM_REQUEST, upstream.DecisionOptions())]
+    with pytest.raises(TypeError, match="options must be a DecisionOptions, not dict"):
+        await OverMinos(ScriptedClient()).get_response(UPSTREAM_REQUEST, {"model_id": "m"})
+
+
+async def test_an_option_that_is_our_key_in_another_case_never_takes_its_place():
+    inner = ScriptedClient()
+    request = MINOS_REQUEST.replace(retry_attempt=1, extensions={"upstream.properties": {"Minos.RetryAttempt": 7}})
+    await OverUpstream(OverMinos(inner)).evaluate(request)
+    assert inner.requests[0].retry_attempt == 1

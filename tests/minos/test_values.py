@@ -120,6 +120,8 @@ def test_values_keep_their_own_copy_and_cannot_be_changed():
     for value, name in ((question, "instructions"), (request, "state"), (DecisionError("http", ""), "kind")):
         with pytest.raises(dataclasses.FrozenInstanceError):
             setattr(value, name, None)
+        with pytest.raises(dataclasses.FrozenInstanceError):
+            delattr(value, name)
 
 
 @given(st.one_of(strategies.requests(crossable=False), responses, strategies.errors(), strategies.capabilities()))
