@@ -3,9 +3,10 @@
 import dataclasses
 import gc
 import json
+import re
 from collections import deque
 from collections.abc import Mapping, Sequence
-from decimal import Decimal
+from decimal import Decimal, InvalidOperation
 from enum import Enum
 from math import isfinite
 from numbers import Integral, Real
@@ -22,6 +23,11 @@ MAX_DEPTH = 128
 """The deepest nesting of a state or an extension value. The parser stops at 200, and envelopes add a few levels."""
 
 _PIECE = 2**16
+MAX_DIGITS = 4300
+"""The most digits of an integer, which is the most that the parser, or Python's own, reads back."""
+
+_TOO_LONG: int = 10**MAX_DIGITS
+_SURROGATE = re.compile("[\ud800-\udfff]")
 _SCALARS = frozenset({str, int, float, bool, type(None)})
 _PLAIN = _SCALARS | {dict, list}
 
@@ -50,7 +56,7 @@ def freeze(given: Any, name: str, max_depth: int = MAX_DEPTH) -> Any:
         if item is None or isinstance(item, bool):
             return item
         if isinstance(item, int | Integral):
-            return int(item)
+            return _readable(int(item), name)
         if isinstance(item, float | Real):
             return _finite(float(item), name)
         if hasattr(type(item), "model_dump"):
@@ -77,6 +83,12 @@ def _finite(item: float, name: str) -> float:
     if isfinite(item):
         return item
     raise ValueError(f"{name} holds {'NaN' if item != item else 'infinity'}, which JSON cannot hold.")
+
+
+def _readable(item: int, name: str) -> int:
+    if abs(item) < _TOO_LONG:
+        return item
+    raise ValueError(f"{name} holds an integer of more than {MAX_DIGITS} digits.")
 
 
 def _member_name(key: object, name: str) -> str:
@@ -121,7 +133,9 @@ def is_json(item: object, room: int = MAX_DEPTH) -> bool:
     if type(item) is float:
         return isfinite(item)
     if type(item) is str:
-        return item.isascii() or not any("\ud800" <= character <= "\udfff" for character in item)
+        return item.isascii() or not _SURROGATE.search(item)
+    if type(item) is int:
+        return abs(item) < _TOO_LONG
     if type(item) in (dict, FrozenDict) and isinstance(item, dict):
         return room > 0 and all(type(k) is str and is_json(k) and is_json(v, room - 1) for k, v in item.items())
     if type(item) in (list, FrozenList) and isinstance(item, list):
@@ -219,6 +233,9 @@ class EncodedJson:
     def __hash__(self) -> int:
         return hash(self.value) if self.is_text else 0
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return EncodedJson.parse, (self.data,)
+
     def __repr__(self) -> str:
         return f"<{'text' if self.is_text else 'JSON'}, {len(self.data)} bytes>"
 
@@ -227,7 +244,10 @@ def _exact(data: bytes) -> object:
     """A form in which numbers compare by decimal value, members in any order, and repeated names count."""
 
     def exact_number(spelled: str) -> object:
-        return ("number", Decimal(spelled))
+        try:
+            return ("number", Decimal(spelled))
+        except InvalidOperation:  # an exponent of some twenty digits
+            return ("number", spelled)
 
     def members(pairs: list[tuple[str, object]]) -> object:
         return ("object", sorted(pairs, key=itemgetter(0)))

@@ -4,6 +4,7 @@ import decimal
 import enum
 import json
 import math
+import pickle
 import types
 import uuid
 from collections import OrderedDict
@@ -16,7 +17,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from minos_bridge._core.frozen import same
-from minos_bridge._core.jsons import MAX_DEPTH, EncodedJson, dumps, freeze, is_json
+from minos_bridge._core.jsons import MAX_DEPTH, MAX_DIGITS, EncodedJson, dumps, freeze, is_json
 
 
 class Ticket(pydantic.BaseModel):
@@ -110,6 +111,16 @@ def test_nesting_has_a_limit():
             EncodedJson(value)
 
 
+def test_an_integer_is_taken_only_if_it_can_be_read_back():
+    longest = 10**MAX_DIGITS - 1
+    assert EncodedJson([longest, -longest]).value == [longest, -longest]
+    assert is_json(longest)
+    for value in ([longest + 1], {"a": -longest - 1}):
+        assert not is_json(value)
+        with pytest.raises(ValueError, match=f"more than {MAX_DIGITS} digits"):
+            EncodedJson(value)
+
+
 @pytest.mark.parametrize(
     ("a", "b", "equal"),
     [
@@ -123,12 +134,14 @@ def test_nesting_has_a_limit():
         ('{"a":1,"a":2}', '{"a":2,"a":1}', False),
         ("[1,2]", "[2,1]", False),
         ("[]", "{}", False),
+        ("[1e-99999999999999999999999]", "[0]", False),
     ],
 )
 def test_json_text_compares_by_exact_value(a, b, equal):
     a, b = EncodedJson.parse(a.encode()), EncodedJson.parse(b.encode())
     assert (a == b) is equal
     assert not equal or hash(a) == hash(b)
+    assert pickle.loads(pickle.dumps(a, protocol=0)).data == a.data
 
 
 @pytest.mark.parametrize("text", [b"", b"{", b"1 2", b"[NaN]", b"[1e999]", b'"\\ud800"', b'"\xff"'])
