@@ -10,10 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from minos_bridge.minos import DecisionError, json_form
-from minos_bridge.wires.masking import MAX_MESSAGE_CHARS
 from tests.support.http_stub import reply
 from tests.support.providers import KEY, client_for, plain_environment, stub  # noqa: F401 (fixtures)
-from tests.support.wire_cases import CASES, QUESTIONS, REQUEST, decode, valid_body
+from tests.support.wire_cases import CASES, REQUEST, check_outcome, decode, valid_bodies, valid_body
 
 ODD = [None, True, 0, 1, -1, 2, 0.5, 1.5, 10**400, math.nan, math.inf, "", "0", "refusal", "choice", "\ud800", [], {}]
 NAMES = "error errors detail message code loc type minos response answers probabilities value confidence usage cost id"
@@ -33,25 +32,6 @@ HEADERS = [
 ]
 
 
-def check(result):
-    """The rules, written apart from the decoder."""
-    if isinstance(result, DecisionError):
-        assert len(result.message.encode().decode()) < 2 * MAX_MESSAGE_CHARS
-        json.dumps(json_form.error_to_json(result), allow_nan=False, ensure_ascii=False).encode()
-        return
-    owed, desk, harm = (result[key] for key in QUESTIONS)
-    assert [*desk.probabilities] == [*QUESTIONS["desk"].options]
-    assert desk.choice in desk.probabilities
-    assert len(harm.probabilities) == 3
-    assert 0 <= harm.expected <= 2
-    for distribution in ([*desk.probabilities.values()], harm.probabilities):
-        assert abs(math.fsum(distribution) - 1) <= 0.015 + 1e-6
-        for number in (*distribution, owed.probability, desk.confidence, harm.confidence):
-            assert type(number) is float
-            assert 0 <= number <= 1
-    json.dumps(json_form.response_to_json(result), allow_nan=False, ensure_ascii=False).encode()
-
-
 def places(item):
     """Every container in a JSON value, with each of its keys."""
     for key in item if isinstance(item, dict) else range(len(item)) if isinstance(item, list) else ():
@@ -59,23 +39,14 @@ def places(item):
         yield from places(item[key])
 
 
-def bodies(wire):
-    """A success, and on the wires that our gateway speaks, its success and its error."""
-    yield valid_body(wire)
-    if wire in ("systemone", "openai"):
-        yield {"minos": {"response": json_form.response_to_json(decode(wire, valid_body(wire)))}}
-        error = {"kind": "http", "message": "x", "statusCode": 402, "retryAfter": 1, "detail": {}, "requestId": "r"}
-        yield {"minos": {"error": {**error, "failures": [{"rule": "a", "questionKey": "b", "message": "c"}]}}}
-
-
 @pytest.mark.parametrize("wire", CASES)
 def test_any_odd_value_in_any_place(wire):
     outcomes = set()
-    for body in bodies(wire):
+    for body in valid_bodies(wire):
         for holder, key in [*places(body)]:
             kept = holder[key]
             for holder[key] in ODD:
-                check(result := decode(wire, body))
+                check_outcome(result := decode(wire, body))
                 outcomes.add(type(result))
             holder[key] = kept
     assert len(outcomes) == 2
@@ -84,13 +55,13 @@ def test_any_odd_value_in_any_place(wire):
 @pytest.mark.parametrize("wire", CASES)
 @given(data=st.data(), status=st.sampled_from([200, 200, 400]) | st.integers(100, 999))
 def test_any_json_status_and_headers(wire, data, status):
-    body = data.draw(st.sampled_from([*bodies(wire)]))
+    body = data.draw(st.sampled_from([*valid_bodies(wire)]))
     for _ in range(data.draw(st.integers(0, 3))):
         spots = [*places(body), *((body, name) for name in NAMES.split())]
         holder, key = spots[data.draw(st.integers(0, len(spots) - 1))]
         holder[key] = json.loads(json.dumps(data.draw(values)))
     headers = data.draw(st.dictionaries(st.sampled_from(HEADERS), st.text(st.characters(), max_size=8), max_size=3))
-    check(decode(wire, body, status, headers))
+    check_outcome(decode(wire, body, status, headers))
 
 
 def damaged(chance):
@@ -124,7 +95,7 @@ async def test_any_bytes_over_a_socket(client_for, stub):
         data = damaged(chance)
         stub.default = lambda received, data=data: received.socket.sendall(data)  # and then the connection closes
         result = await client.evaluate(REQUEST)
-        check(result)
+        check_outcome(result)
         outcomes.add(result.kind if isinstance(result, DecisionError) else "answered")
         assert not isinstance(result, DecisionError) or KEY not in str(json_form.error_to_json(result))
     assert outcomes >= {"answered", "network", "invalidResponse", "http"}

@@ -1,10 +1,12 @@
 """One request, and a valid answer to it on every wire."""
 
 import json
+import math
 from pathlib import Path
 
-from minos_bridge.minos import Choice, DecisionRequest, Noul, QuestionSet, Score
+from minos_bridge.minos import Choice, DecisionError, DecisionRequest, Noul, QuestionSet, Score, json_form
 from minos_bridge.wires import FIXTURE_WIRES
+from minos_bridge.wires.masking import MAX_MESSAGE_CHARS
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "wires"
 
@@ -43,3 +45,31 @@ def answer_in(body, key):
 def decode(wire, body, status=200, headers=None, request=REQUEST):
     data = body if isinstance(body, bytes) else json.dumps(body).encode()
     return FIXTURE_WIRES[wire]().decode(data, headers or {}, request, status)
+
+
+def valid_bodies(wire):
+    """A success, and on the wires that our gateway speaks, its success and its error."""
+    yield valid_body(wire)
+    if wire in ("systemone", "openai"):
+        yield {"minos": {"response": json_form.response_to_json(decode(wire, valid_body(wire)))}}
+        error = {"kind": "http", "message": "x", "statusCode": 402, "retryAfter": 1, "detail": {}, "requestId": "r"}
+        yield {"minos": {"error": {**error, "failures": [{"rule": "a", "questionKey": "b", "message": "c"}]}}}
+
+
+def check_outcome(result):
+    """The rules for any outcome of `REQUEST`, written apart from the decoder."""
+    if isinstance(result, DecisionError):
+        assert len(result.message.encode().decode()) < 2 * MAX_MESSAGE_CHARS
+        json.dumps(json_form.error_to_json(result), allow_nan=False, ensure_ascii=False).encode()
+        return
+    owed, desk, harm = (result[key] for key in QUESTIONS)
+    assert [*desk.probabilities] == [*QUESTIONS["desk"].options]
+    assert desk.choice in desk.probabilities
+    assert len(harm.probabilities) == 3
+    assert 0 <= harm.expected <= 2
+    for distribution in ([*desk.probabilities.values()], harm.probabilities):
+        assert abs(math.fsum(distribution) - 1) <= 0.015 + 1e-6
+        for number in (*distribution, owed.probability, desk.confidence, harm.confidence):
+            assert type(number) is float
+            assert 0 <= number <= 1
+    json.dumps(json_form.response_to_json(result), allow_nan=False, ensure_ascii=False).encode()
