@@ -21,10 +21,9 @@ from ..minos import (
 )
 from . import errors
 from .answers import check_response, invalid
-from .masking import Secrets
+from .masking import Secrets, credentials
 
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
-_CREDENTIAL_HEADER = re.compile("auth|key|token|secret|cookie|passw|credential|signature", re.IGNORECASE)
 _TRANSPORT_HEADERS = frozenset({"content-length", "transfer-encoding", "content-encoding", "accept-encoding"})
 
 
@@ -49,9 +48,9 @@ class Wire(ABC):
             if name.lower() in map(str.lower, self._headers):
                 raise ValueError(f"Give either a key or an {name} header, not both.")
             self._headers[name] = scheme + header_value(api_key, "The key")
-        credentials = [each for name, each in self._headers.items() if _CREDENTIAL_HEADER.search(name)]
-        self.has_credentials = bool(credentials)
-        self.secrets = Secrets([api_key, *(each.partition(" ")[2] or each for each in credentials)])
+        found = credentials(self._headers)
+        self.has_credentials = bool(found)
+        self.secrets = Secrets([api_key, *found])
 
     def url(self, model: str) -> str:
         """Where a call is posted. A model name that cannot be sent is a `ValueError`, here or in `headers`."""

@@ -28,6 +28,17 @@ _KINDS = {
     503: DecisionErrorKind.OVERLOADED,
     529: DecisionErrorKind.OVERLOADED,
 }
+# Sent with a 429, though no wait helps: Cloudflare's daily quota, and OpenAI's limits on credit and spending.
+_QUOTA_CODES = (
+    4006,
+    "insufficient_quota",
+    "billing_hard_limit_reached",
+    "credit_balance_exhausted",
+    "organization_spend_limit_exceeded",
+    "project_spend_limit_exceeded",
+    "organization_usage_limit_exceeded",
+    "usage_limit_reached",
+)
 _HOLDERS = ("error", "errors", "detail", "message", "msg")
 _CODES = ("error_type", "code", "status", "type", "title")
 _DEEPEST_REASON, _MOST_REASONS = 8, 5
@@ -62,7 +73,7 @@ def status_error(
         said = body.decode(errors="replace")
     redirect = " Redirects are not followed; check the base URL." if 300 <= status < 400 else ""
     return DecisionError(
-        _KINDS.get(status, DecisionErrorKind.SERVER if status >= 500 else DecisionErrorKind.HTTP),
+        _kind(status, headers, parsed),
         (secrets.message(said, request) or f"The API returned HTTP {status}.") + redirect,
         status_code=status,
         retry_after=retry_after(headers),
@@ -71,18 +82,25 @@ def status_error(
     )
 
 
+def _kind(status: int, headers: Mapping[str, str], parsed: Any) -> DecisionErrorKind:
+    """The status's kind; but `HTTP`, which is not retried, when the server says that the failure will last."""
+    if (status == 429 or status >= 500) and headers.get("x-should-retry", "").strip().lower() == "false":
+        return DecisionErrorKind.HTTP
+    if status == 429:
+        listed = member(parsed, "errors")
+        for cause in listed[:_MOST_REASONS] if type(listed) is list else [member(parsed, "error") or parsed]:
+            if member(cause, "code") in _QUOTA_CODES or member(cause, "type") in _QUOTA_CODES:
+                return DecisionErrorKind.HTTP
+    return _KINDS.get(status, DecisionErrorKind.SERVER if status >= 500 else DecisionErrorKind.HTTP)
+
+
 def relayed_error(parsed: Any, secrets: Secrets) -> DecisionError | None:
     """The exact error that a minos-bridge gateway put under `minos.error`. A malformed one is a `ValueError`."""
     members = member(parsed, "minos", "error")
     if members is None:
         return None
-    error = json_form.error_from_json(members)
-    return error.replace(
-        message=secrets.mask(error.message)[:MAX_DETAIL_BYTES],
-        detail=secrets.mask(error.detail),
-        request_id=secrets.mask(error.request_id),
-        failures=[failure.replace(message=secrets.mask(failure.message)) for failure in error.failures],
-    )
+    error = json_form.error_from_json(secrets.mask(members))
+    return error.replace(message=error.message[:MAX_DETAIL_BYTES])
 
 
 def member(item: Any, *names: str) -> Any:

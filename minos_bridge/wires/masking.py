@@ -1,7 +1,8 @@
 """Keeps keys and the state out of text that a server or a library wrote."""
 
+import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 from urllib.parse import quote
 
@@ -18,6 +19,13 @@ _DISTINCTIVE = 8
 _WINDOW, _STRIDE = 24, 8
 # How pydantic, and so most Python servers, quote the input inside a message.
 _QUOTED_INPUT = re.compile(r"""(?:['"]input['"]: ?|input_value=).*""", re.DOTALL)
+_CREDENTIAL_HEADER = re.compile("auth|key|token|secret|cookie|passw|credential|signature", re.IGNORECASE)
+
+
+def credentials(headers: Mapping[str, object]) -> list[str]:
+    """The values of the headers whose names suggest a credential, each without a scheme such as `Bearer`."""
+    found = [each for name, each in headers.items() if isinstance(each, str) and _CREDENTIAL_HEADER.search(name)]
+    return [(each.partition(" ")[2] or each).strip() for each in found]
 
 
 class Secrets:
@@ -45,7 +53,10 @@ class Secrets:
         text = _QUOTED_INPUT.sub("...", self.mask(text)[: 2 * MAX_MESSAGE_CHARS])
         if request is not None:
             state = request.encoded_state
-            for spelling in {state.text, state.data[1:-1].decode()}:
+            spellings = {state.text, state.data[1:-1].decode()}
+            if r"\u" in text:  # Python's servers escape whatever is not ASCII
+                spellings.add(json.dumps(state.value, separators=(",", ":"))[1:-1])
+            for spelling in spellings:
                 text = _without(self.mask(spelling), text)
         text = printable(" ".join(text.split()))
         return text if len(text) <= MAX_MESSAGE_CHARS else text[: MAX_MESSAGE_CHARS - 3] + "..."

@@ -29,6 +29,24 @@ def test_the_status_decides_the_kind(wire):
 
 
 @pytest.mark.parametrize(
+    ("status", "headers", "body", "kind"),
+    [
+        (429, {}, {"success": False, "errors": [{"code": 4006, "message": "Daily allocation used."}]}, "http"),
+        (429, {}, {"success": False, "errors": [{"code": 3040, "message": "No capacity."}]}, "rateLimited"),
+        (429, {}, {"error": {"type": "insufficient_quota", "code": None}}, "http"),
+        (429, {}, {"code": "project_spend_limit_exceeded"}, "http"),
+        (429, {}, {"error": {"type": "requests", "code": "rate_limit_exceeded"}}, "rateLimited"),
+        *((status, {"x-should-retry": "false"}, {}, "http") for status in (429, 500, 503)),
+        (401, {"x-should-retry": "false"}, {}, "unauthorized"),
+        (503, {"x-should-retry": "true"}, {}, "overloaded"),
+    ],
+)
+def test_a_failure_that_the_server_says_will_last_is_not_transient(status, headers, body, kind):
+    error = decode("openai", body, status, headers)
+    assert (error.kind, error.status_code) == (kind, status)
+
+
+@pytest.mark.parametrize(
     ("body", "message"),
     [
         ({"error": "no such model"}, "no such model"),
@@ -98,6 +116,7 @@ def test_a_short_key_is_masked_only_as_a_whole_word():
             "Bad: [state]",
         ),
         ('line one\nline "two"', 'Bad "line one\\nline \\"two\\""', 'Bad "[state]"'),
+        ("мой пин 4921", f"Bad {json.dumps('мой пин 4921')}", 'Bad "[state]"'),
         ("model", "The model is busy.", "The model is busy."),
     ],
 )
@@ -157,7 +176,7 @@ class TestThroughOurGateway:
     @pytest.mark.parametrize("status", [200, 400])
     def test_an_error_comes_back_equal_but_for_the_key(self, wire, status):
         def error(key):
-            failures = [QuestionFailure("MIN204", "owed", key)]
+            failures = [QuestionFailure(key, key, key)]
             return DecisionError("unsupported", f"a\n{key}", retry_after=1.5, detail=[key], failures=failures)
 
         assert decode(wire, {"minos": {"error": json_form.error_to_json(error("test-key"))}}, status) == error("***")

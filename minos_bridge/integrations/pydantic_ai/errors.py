@@ -32,6 +32,7 @@ _OTHER_STATUSES: dict[int | None, Any] = {
     404: exceptions.ModelNotFoundError,
     408: exceptions.ModelTimeoutError,
     413: exceptions.ModelRequestRejectedError,
+    429: exceptions.ModelQuotaExceededError,
 }
 _WITH_STATUS = (_Kind.UNAUTHORIZED, _Kind.VALIDATION, _Kind.RATE_LIMITED, _Kind.OVERLOADED, _Kind.SERVER, _Kind.HTTP)
 
