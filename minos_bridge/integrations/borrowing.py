@@ -3,12 +3,11 @@
 import asyncio
 import copy
 import os
-import sys
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from functools import cached_property
 from typing import Any
 
-from ..providers.over_httpx import HttpxTransport
+from ..providers.lending import Pools, library_of
 from .sdk import Sdk
 
 # How a pydantic-ai model holds its provider, a provider its SDK client, and an SDK client its HTTP client.
@@ -49,24 +48,24 @@ class Loan:
             lent = getattr(lent, name)
         if lent.is_closed:
             raise ValueError(f"This {self._name} is closed.")
-        pools = HttpxTransport(lent, 0).open()
-        self.http = http = pools._client
-        self.custom = [each for each in (http._transport, *http._mounts.values()) if each and each not in pools._own]
+        http, self.custom = Pools(lent).lend()
+        self.http = http
         http.event_hooks = {
             event: [*http.event_hooks[event], *(map(_awaitable, added) if self._is_async else added)]
             for event, added in hooks.items()
         }
+        http.cookies = lent.cookies  # the setter copies the jar, so the user's client gains no cookie
         http.follow_redirects = False  # it would take the state, and any key in a custom header, to another host
         self._client = _with(client, path, http)
 
-    def open(self) -> tuple[Any, Any]:
+    def open(self) -> tuple[Any, Pools | None]:
         """The client for the running loop, and the pools to close after it, if it has any."""
         if self._is_bound:
             self._check_home()
         if self._path is None:
             return self._client, None
-        pools = HttpxTransport(self.http, 0).open()
-        return _with(self._client, self._path, pools._client), pools
+        pools = Pools(self.http)
+        return _with(self._client, self._path, pools.lend()[0]), pools
 
     def _check_home(self) -> None:
         loop = asyncio.get_running_loop()
@@ -89,17 +88,15 @@ def _awaitable(hook: Callable[[Any], None]) -> Callable[[Any], Awaitable[None]]:
     return run
 
 
-def _libraries() -> list[Any]:
-    return [*filter(None, map(sys.modules.get, ("httpx", "httpx2")))]
-
-
 def _is_unbound(part: object) -> bool:
-    return isinstance(part, Unbound) or any(type(part) is library.MockTransport for library in _libraries())
+    kind = type(part)
+    is_mock = kind.__name__ == "MockTransport" and kind.__module__.partition(".")[0] in ("httpx", "httpx2")
+    return is_mock or isinstance(part, Unbound)
 
 
 def _path_to_http(holder: object, room: int) -> list[str] | None:
     """The attributes that lead to an httpx client."""
-    if any(isinstance(holder, library.Client | library.AsyncClient) for library in _libraries()):
+    if library_of(holder) is not None:
         return []
     for name in _HOLDERS if room else ():
         held = getattr(holder, "__dict__", {}).get(name)

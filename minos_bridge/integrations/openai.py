@@ -7,11 +7,12 @@ import openai
 
 from ..minos import DecisionClient, DecisionError, DecisionErrorKind
 from ..providers import PRESETS
+from ..providers.lending import reply_of
 from ..providers.transport import Reply
 from ..wires import OpenAIWire, Wire
 from .httpx2 import Httpx2Transport
 from .in_process import API_KEY, BASE_URL, own_models
-from .sdk import Sdk, reply_of
+from .sdk import Sdk
 
 
 def openai_client(pipeline: DecisionClient, *, timeout: float | None = None) -> openai.OpenAI:

@@ -7,16 +7,8 @@ from typing import Any
 from .._core.jsons import dumps
 from ..minos import DecisionError
 from ..providers import Preset
-from ..providers.transport import NoResponse, Reply
+from ..providers.transport import Reply
 from ..wires import Wire
-
-
-class Failed(NoResponse):
-    """A failure that is not an HTTP response, with the error to report once its message is masked."""
-
-    def __init__(self, error: DecisionError) -> None:
-        super().__init__(error.message)
-        self.error = error
 
 
 class Sdk(ABC):
@@ -65,16 +57,6 @@ class Sdk(ABC):
     @abstractmethod
     def failure(self, error: Exception) -> Reply | DecisionError | None:
         """The response behind what `call` raised, or else its error. None if the exception is a stranger."""
-
-
-def reply_of(response: Any) -> Reply:
-    """An httpx response's parts. Of a repeated header the first counts, as on every transport."""
-    return response.status_code, first_values(response.headers), response.content
-
-
-def first_values(headers: Any) -> dict[str, str]:
-    """httpx headers by lower-case name."""
-    return dict(reversed(headers.multi_items()))
 
 
 def body_of(kept: object) -> bytes:

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from pydantic_core import to_jsonable_python
 
-from .._core.checks import number, text, wrong_type
+from .._core.checks import text, wrong_type
 from .._core.jsons import EncodedJson, dumps
 from ..minos import (
     DecisionCapabilities,
@@ -18,10 +18,11 @@ from ..minos import (
     QuestionFailure,
 )
 from ..providers import HttpDecisionClient
-from ..providers.factory import DEFAULT_TIMEOUT
+from ..providers.factory import attempt_timeout, model_name
+from ..providers.lending import socket_path
 from ..wires import Secrets
 from .borrowing import Loan
-from .sdk import Failed, Sdk
+from .sdk import Sdk
 from .sdk_transport import SdkTransport
 
 S = TypeVar("S")
@@ -39,12 +40,7 @@ class SdkDecisionClient(HttpDecisionClient):
         capabilities: DecisionCapabilities | None = None,
         cache_scope: str | None = None,
     ) -> None:
-        model = sdk.default_model if model is None else text(model, "model").strip()
-        if not model:
-            raise ValueError("model must not be blank.")
-        seconds = DEFAULT_TIMEOUT if timeout is None else number(timeout, "timeout")
-        if not seconds > 0:
-            raise ValueError("timeout must be more than 0 seconds.")
+        model, seconds = model_name(sdk.default_model if model is None else model), attempt_timeout(timeout)
         if not isinstance(capabilities, DecisionCapabilities | None):
             raise wrong_type(capabilities, "capabilities", "a DecisionCapabilities")
         wire = sdk.wire(model)
@@ -73,16 +69,6 @@ class SdkDecisionClient(HttpDecisionClient):
             return DecisionError.unsupported([QuestionFailure("stateText", None, message)])
         return await super().evaluate(request)
 
-    def _error(self, failure: BaseException, request: DecisionRequest | None) -> DecisionError:
-        if not isinstance(failure, Failed):
-            return super()._error(failure, request)
-        error, secrets = failure.error, self._wire.secrets
-        return error.replace(
-            message=secrets.message(error.message, request),
-            detail=secrets.mask(error.detail),
-            request_id=secrets.mask(error.request_id),
-        )
-
     def get_service(self, service_type: type[S], key: object = None) -> S | None:
         """As the HTTP client, and the wrapped object."""
         service = super().get_service(service_type, key)
@@ -110,6 +96,5 @@ def _scope(sdk: Sdk, loan: Loan, secrets: Secrets, given: str | None) -> str:
     kind = type(sdk.client)
     parts = [name, kind.__module__, kind.__qualname__, sdk.base_url, dict(sdk.headers or {}), sdk.settings]
     if (http := loan.http) is not None:
-        socket_path = getattr(getattr(http._transport, "_pool", None), "_uds", None)
-        parts += [dict(http.headers), str(http.params), socket_path]
+        parts += [dict(http.headers), str(http.params), socket_path(http)]
     return sha256(dumps(secrets.mask(to_jsonable_python(parts, fallback=repr)))).hexdigest()[:32]

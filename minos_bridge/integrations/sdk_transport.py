@@ -1,18 +1,18 @@
 """An SDK client as the transport of the HTTP client, which then checks, times and closes its calls like any other."""
 
 from collections import deque
-from collections.abc import Mapping
 from functools import partial
 from math import isfinite
 from typing import Any
 
 from ..minos import DecisionError, DecisionErrorKind
-from ..providers.transport import Reply
+from ..providers.lending import Pools, reply_of
+from ..providers.threads import Workers
+from ..providers.transport import Failed, Reply
 from ..wires import Secrets, Wire
-from ..wires.base import _CREDENTIAL_HEADER
+from ..wires.masking import credentials
 from .borrowing import Loan
-from .sdk import Failed, Sdk, first_values
-from .threads import Workers
+from .sdk import Sdk
 
 _KEPT_KEYS = 1024
 
@@ -24,7 +24,11 @@ class SdkTransport:
         self._sdk = sdk
         wire.secrets = keys = _Keys()
         self.loan = loan = Loan(sdk, keys.note)
-        keys.fixed = [*sdk.keys(), *_credentials(sdk.headers), *_credentials(loan.http and loan.http.headers)]
+        keys.fixed = [
+            *sdk.keys(),
+            *credentials(sdk.headers or {}),
+            *credentials(loan.http.headers if loan.http else {}),
+        ]
         left_alone = sdk.is_async and sdk.timeout is None and not replaces_timeout
         self._timeout = None if left_alone else _capped(None if replaces_timeout else sdk.timeout, timeout)
 
@@ -38,13 +42,13 @@ class SdkTransport:
 
 
 class _Calls:
-    def __init__(self, sdk: Sdk, client: Any, pools: Any, timeout: Any) -> None:
+    def __init__(self, sdk: Sdk, client: Any, pools: Pools | None, timeout: Any) -> None:
         self._sdk, self._client, self._pools, self._timeout = sdk, client, pools, timeout
         # Even a blocking call uses a thread: on the caller's own, no deadline or close could cut the SDK short.
         self._workers = None if sdk.is_async else Workers()
 
-    async def send(self, target: dict[str, str], body: bytes | None) -> Reply:
-        """Make one attempt."""
+    async def send(self, target: dict[str, str], body: bytes | None, resend: bool = True) -> Reply:
+        """Make one attempt. Nothing is sent again: only the SDK knows which connection it used."""
         sdk = self._sdk
         try:
             if self._workers is None:
@@ -74,10 +78,7 @@ def _let_through(error: Exception) -> Reply | DecisionError | None:
     if isinstance(error, OSError):
         kind = DecisionErrorKind.TIMEOUT if isinstance(error, TimeoutError) else DecisionErrorKind.NETWORK
         return DecisionError(kind, str(error) or type(error).__name__)
-    if type(error).__name__ != "HTTPStatusError":
-        return None
-    response = error.response  # type: ignore[attr-defined]
-    return response.status_code, first_values(response.headers), getattr(response, "_content", b"")
+    return reply_of(error.response) if type(error).__name__ == "HTTPStatusError" else None  # type: ignore[attr-defined]
 
 
 def _capped(own: Any, most: float) -> Any:
@@ -101,14 +102,9 @@ class _Keys(Secrets):
         self._sent: deque[str] = deque(maxlen=_KEPT_KEYS)
 
     def note(self, request: Any) -> None:
-        for each in _credentials(request.headers):
+        for each in credentials(request.headers):
             if each not in self.fixed and each not in self._sent.copy():
                 self._sent.append(each)
 
     def mask(self, item: Any) -> Any:
         return Secrets([*self.fixed, *self._sent.copy()]).mask(item)
-
-
-def _credentials(headers: Mapping[str, Any] | None) -> list[str]:
-    given = [each for name, each in (headers or {}).items() if _CREDENTIAL_HEADER.search(name) and type(each) is str]
-    return [(each.partition(" ")[2] or each).strip() for each in given]

@@ -8,11 +8,12 @@ import typesafe_sdk
 from .._core.jsons import loads
 from ..minos import DecisionClient, DecisionError, DecisionErrorKind
 from ..providers import PRESETS
+from ..providers.lending import first_values, reply_of
 from ..providers.transport import Reply
 from ..wires import SystemOneWire, Wire
 from .httpx2 import Httpx2Transport
 from .in_process import API_KEY, BASE_URL, own_models
-from .sdk import Sdk, body_of, first_values, reply_of
+from .sdk import Sdk, body_of
 
 _ONE_ATTEMPT = typesafe_sdk.RetryPolicy(max_retries=0)
 _NO_LIMIT = httpx2.Timeout(None)

@@ -22,7 +22,7 @@ from ..minos import (
 from ..wires import Wire
 from ..wires.errors import request_id
 from .presets import Preset
-from .transport import Connections, NoResponse, Reply, Transport, UnreadableBody
+from .transport import Connections, Failed, NoResponse, Reply, Transport, UnreadableBody
 from .watchdog import Watchdog
 
 S = TypeVar("S")
@@ -147,7 +147,8 @@ class HttpDecisionClient(DecisionClient):
         cancellations = task.cancelling()
         failure: BaseException
         try:
-            return await connections.send(target, body)
+            # One resend for a whole call: by a retry, the pool has seen which of its connections are closed.
+            return await connections.send(target, body, request is None or not request.retry_attempt)
         except (CancelledError, TimeoutError, NoResponse, UnreadableBody) as error:
             failure = error
         finally:
@@ -167,6 +168,13 @@ class HttpDecisionClient(DecisionClient):
             found = wire.secrets.mask(request_id(failure.headers, wire.id_headers))
             kind = DecisionErrorKind.INVALID_RESPONSE
             return DecisionError(kind, str(failure), status_code=failure.status, request_id=found)
+        if isinstance(failure, Failed):
+            error = failure.error
+            return error.replace(
+                message=wire.secrets.message(error.message, request),
+                detail=wire.secrets.mask(error.detail),
+                request_id=wire.secrets.mask(error.request_id),
+            )
         if isinstance(failure, NoResponse):
             said = wire.secrets.message(str(failure), request).rstrip(".")
             message = f"No response from {self.metadata.endpoint}: {said}."

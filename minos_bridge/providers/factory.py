@@ -92,8 +92,7 @@ def connect(
     for option in given:
         if preset is None or option not in _HTTP_OPTIONS + preset.options:
             raise ValueError(f"{option} does not apply to the provider {name}.")
-    if model is not None and not (model := text(model, "model").strip()):
-        raise ValueError("model must not be blank.")
+    model = None if model is None else model_name(model)
     return RetryingDecisionClient(
         _local_client(model) if preset is None else _http_client(name, preset, model, given),
         max_retries=max_retries,
@@ -101,6 +100,20 @@ def connect(
         max_retry_delay=max_retry_delay,
         jitter=jitter,
     )
+
+
+def model_name(given: object) -> str:
+    """The `model` option, checked."""
+    if not (model := text(given, "model").strip()):
+        raise ValueError("model must not be blank.")
+    return model
+
+
+def attempt_timeout(given: object) -> float:
+    """The `timeout` option, checked, or its default for None."""
+    if not (timeout := DEFAULT_TIMEOUT if given is None else number(given, "timeout")) > 0:
+        raise ValueError("timeout must be more than 0 seconds.")
+    return timeout
 
 
 def _local_client(model: str | None) -> DecisionClient:
@@ -115,9 +128,7 @@ def _http_client(name: str, preset: Preset, model: str | None, given: dict[str, 
     model = model or _variable(preset.model_variable) or preset.default_model
     if model is None:
         raise ValueError(f"The provider {name} has no default model; name the one that the server runs.")
-    timeout = number(given.get("timeout", DEFAULT_TIMEOUT), "timeout")
-    if not timeout > 0:
-        raise ValueError("timeout must be more than 0 seconds.")
+    timeout = attempt_timeout(given.get("timeout"))
     wire, scope = _wire(name, preset, url, given)
     wire.headers(model)  # a name that cannot be sent is refused here, not at the first call
     return HttpDecisionClient(

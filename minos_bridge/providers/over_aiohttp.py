@@ -13,7 +13,7 @@ from aiohttp.http import HttpProcessingError
 from multidict import CIMultiDict, istr
 from yarl import URL
 
-from .transport import STALE_SECONDS, Body, NoResponse, Reply
+from .transport import Body, NoResponse, Reply, died_at_once
 
 _WRITE_BYTES = 2**18  # the event loop copies whatever the socket does not take at once
 
@@ -42,15 +42,23 @@ class _Bytes(aiohttp.Payload):
 
 
 class _Connector(aiohttp.TCPConnector):
-    """Notes when each task last opened a connection, which tells a new one from a reused one at no cost a call."""
+    """Notes when each task last opened a connection, which tells a new one from a reused one at no cost a call.
+
+    The hook is private to aiohttp. Under a release that does not call it, no connection counts as reused.
+    """
 
     def __init__(self, context: ssl.SSLContext | None, *, force_close: bool) -> None:
         super().__init__(limit=0, ssl=context or True, force_close=force_close)
-        self.opened: WeakKeyDictionary[Any, float] = WeakKeyDictionary()
+        self._opened_at: WeakKeyDictionary[Any, float] = WeakKeyDictionary()
+        self._is_hooked = False
 
     async def _create_connection(self, *args: Any, **kwargs: Any) -> Any:
-        self.opened[asyncio.current_task()] = monotonic()
+        self._opened_at[asyncio.current_task()], self._is_hooked = monotonic(), True
         return await super()._create_connection(*args, **kwargs)
+
+    def was_stale(self, started: float) -> bool:
+        """Whether the current task's request, which has just failed, went to a reused connection that was closing."""
+        return self._is_hooked and self._opened_at.get(asyncio.current_task(), -1.0) < started and died_at_once(started)
 
 
 class AiohttpConnections:
@@ -67,7 +75,7 @@ class AiohttpConnections:
             auto_decompress=False,
         )
 
-    async def send(self, target: tuple[URL, CIMultiDict[str]], body: bytes | None) -> Reply:
+    async def send(self, target: tuple[URL, CIMultiDict[str]], body: bytes | None, resend: bool = True) -> Reply:
         """POST the body, or GET without one."""
         started, response = monotonic(), None
         try:
@@ -78,14 +86,14 @@ class AiohttpConnections:
                 data=None if body is None else _Bytes(body),
                 allow_redirects=False,
             )
-            if not (response.status == 408 and _is_farewell(response) and self._may_be_stale(started)):
+            if not (resend and _is_farewell(response) and self._connector.was_stale(started)):
                 content, received = response.content, Body(response.status, response.headers)
                 while not content.at_eof():
                     received.add(await content.readany())
                 return received.reply()
         except (aiohttp.ClientError, HttpProcessingError, OSError, ValueError) as error:
             dropped = response is None and isinstance(error, aiohttp.ClientConnectionError)
-            if not (dropped and self._may_be_stale(started)):
+            if not (dropped and resend and self._connector.was_stale(started)):
                 raise NoResponse(_describe(error)) from None
         finally:
             if response is not None and not response.closed:
@@ -93,13 +101,9 @@ class AiohttpConnections:
         # The rest of the pool may be as stale, so the second try has a connection of its own.
         fresh = AiohttpConnections(*self._settings, keep_alive=False)
         try:
-            return await fresh.send(target, body)
+            return await fresh.send(target, body, resend=False)
         finally:
             await fresh.aclose()
-
-    def _may_be_stale(self, started: float) -> bool:
-        reused = self._connector.opened.get(asyncio.current_task(), -1.0) < started
-        return reused and monotonic() - started < STALE_SECONDS
 
     async def aclose(self) -> None:
         """Close the session and its connections."""
@@ -108,7 +112,7 @@ class AiohttpConnections:
 
 def _is_farewell(response: aiohttp.ClientResponse) -> bool:
     """Some servers write a 408 as they close an idle connection, and a paused loop reads it as the next answer."""
-    return response.headers.get("connection", "").lower() == "close"
+    return response.status == 408 and response.headers.get("connection", "").lower() == "close"
 
 
 def _describe(error: Exception) -> str:

@@ -1,12 +1,9 @@
 """The transport for a caller's own client: httpx or httpx2, async or sync."""
 
-import asyncio
-import contextvars
-import copy
-import sys
+import os
 import threading
-from concurrent.futures import Future
 from contextlib import aclosing, closing
+from functools import partial
 from http.cookiejar import CookieJar, DefaultCookiePolicy
 from math import isfinite
 from time import monotonic
@@ -14,18 +11,19 @@ from types import ModuleType
 from typing import Any
 
 from .._core.checks import wrong_type
-from .transport import STALE_SECONDS, Body, NoResponse, Reply
+from .lending import Pools, first_values, library_of, reply_of
+from .threads import Workers
+from .transport import Body, NoResponse, Reply, died_at_once
 
 
 class HttpxTransport:
     """Sends through a lent client, with its settings, hooks and transports. The client is never changed or closed."""
 
     def __init__(self, client: object, timeout: float) -> None:
-        for library in filter(None, map(sys.modules.get, ("httpx", "httpx2"))):
-            if isinstance(client, library.AsyncClient | library.Client):
-                self._client, self._library, self._timeout = client, library, timeout
-                return
-        raise wrong_type(client, "http_client", "an httpx or httpx2 AsyncClient or Client")
+        if (library := library_of(client)) is None:
+            raise wrong_type(client, "http_client", "an httpx or httpx2 AsyncClient or Client")
+        self._client, self._library, self._timeout = client, library, timeout
+        self._process = os.getpid()
 
     def target(self, url: str, headers: dict[str, str]) -> tuple[str, dict[str, str]]:
         """The URL and the headers."""
@@ -33,111 +31,98 @@ class HttpxTransport:
 
     def open(self) -> "_Connections":
         """The client's stand-in on the running loop."""
-        return _Connections(self._client, self._library, self._timeout)
+        return _Connections(self._client, self._library, self._timeout, os.getpid() != self._process)
 
 
 class _Connections:
-    """A shallow copy of the lent client with empty pools of its own.
+    """Sends each request through a new copy of the lent client, so that a hook or a patch counts from the next call.
 
-    An httpx pool belongs to one event loop and one process, and a client of ours is used from many. A transport
-    of the caller's own making is shared as it is, and asked to keep no connection for another loop to find.
+    What cannot be given a pool of its own is asked to keep no connection for another loop or process to find.
     """
 
-    def __init__(self, lent: Any, library: ModuleType, timeout: float) -> None:
-        self._lent, self._library = lent, library
+    def __init__(self, lent: Any, library: ModuleType, timeout: float, is_forked: bool) -> None:
+        self._lent, self._library, self._is_forked = lent, library, is_forked
         self._timeout = timeout if isfinite(timeout) else None
-        self._is_async = isinstance(lent, library.AsyncClient)
-        self._own: list[Any] = []
-        self._client = client = copy.copy(lent)
-        client._transport = self._with_own_pool(lent._transport)
-        client._mounts = {pattern: self._with_own_pool(each) for pattern, each in lent._mounts.items()}
+        self._pools = Pools(lent)
+        self._workers = None if isinstance(lent, library.AsyncClient) else Workers()
+        # A subclass with its own `send` may keep a token or a count on the instance, which a copy would lose.
+        classes = [each for each in type(lent).__mro__ if each not in (library.AsyncClient, library.Client)]
+        self._is_copied = not any("send" in vars(each) for each in classes)
+
+    def _client(self) -> tuple[Any, bool]:
+        """The client for one request, and whether its connections are shared with the caller's."""
+        if not self._is_copied:
+            return self._lent, True
+        client, shared = self._pools.lend()
         jar = CookieJar(_NoNewCookies())
-        for cookie in lent.cookies.jar:
+        for cookie in self._lent.cookies.jar:
             jar.set_cookie(cookie)
         client.cookies = jar
+        return client, bool(shared)
 
-    def _with_own_pool(self, transport: Any) -> Any:
-        stock = type(transport) in (self._library.AsyncHTTPTransport, self._library.HTTPTransport)
-        if not stock or vars(transport).keys() != {"_pool"}:
-            return transport
-        twin = copy.copy(transport)
-        twin._pool = pool = copy.copy(transport._pool)
-        pool._connections, pool._requests = [], []
-        pool._optional_thread_lock = type(pool._optional_thread_lock)()
-        self._own.append(twin)
-        return twin
-
-    async def send(self, target: tuple[str, dict[str, str]], body: bytes | None, *, again: bool = True) -> Reply:
+    async def send(self, target: tuple[str, dict[str, str]], body: bytes | None, resend: bool = True) -> Reply:
         """POST the body, or GET without one."""
         if self._lent.is_closed:
             raise NoResponse("the http_client is closed")
-        library, started, steps = self._library, monotonic(), _Steps()
+        client, is_shared = self._client()
+        library, started, steps = self._library, monotonic(), _Steps(may_reuse=not (is_shared and self._is_forked))
         try:
-            request = self._client.build_request(
+            request = client.build_request(
                 "GET" if body is None else "POST",
                 target[0],
                 headers=target[1],
                 content=body,
                 timeout=self._timeout,
-                extensions={"trace": steps.anote if self._is_async else steps.note},
+                extensions={"trace": steps.anote if self._workers is None else steps.note},
             )
-            if self._client._transport_for_url(request.url) not in self._own:
+            if is_shared:
                 request.headers["Connection"] = "close"
-            return await (self._exchange(request) if self._is_async else self._exchange_in_thread(request))
+            if self._workers is None:
+                return await _exchange(client, request)
+            abandoned = threading.Event()
+            try:
+                reply: Reply = await self._workers.run(partial(_exchange_blocking, client, request, abandoned))
+                return reply
+            finally:
+                abandoned.set()
         except library.TimeoutException:
             raise TimeoutError from None
+        except library.HTTPStatusError as error:  # from a hook that calls `raise_for_status`
+            return reply_of(error.response)
         except (library.HTTPError, library.InvalidURL, library.StreamError, OSError, UnicodeError) as error:
             dropped = isinstance(error, library.NetworkError) or "disconnected" in str(error)
-            if not (again and dropped and steps.reused_and_unanswered() and monotonic() - started < STALE_SECONDS):
+            if not (resend and dropped and steps.reused_and_unanswered() and died_at_once(started)):
                 raise NoResponse(str(error) or type(error).__name__) from None
-        return await self.send(target, body, again=False)
-
-    async def _exchange(self, request: Any) -> Reply:
-        async with aclosing(await self._client.send(request, stream=True, follow_redirects=False)) as response:
-            if response.is_stream_consumed:
-                return _already_read(response)
-            received = _body(response)
-            async with aclosing(response.aiter_raw()) as chunks:
-                async for chunk in chunks:
-                    received.add(chunk)
-            return received.reply()
-
-    async def _exchange_in_thread(self, request: Any) -> Reply:
-        """A thread for each call: a pool would cap the calls in flight, and hold up the exit for an abandoned one."""
-        outcome: Future[Reply] = Future()
-        outcome.set_running_or_notify_cancel()
-        abandoned = threading.Event()
-
-        def exchange() -> Reply:
-            with closing(self._client.send(request, stream=True, follow_redirects=False)) as response:
-                if response.is_stream_consumed:
-                    return _already_read(response)
-                received = _body(response)
-                for chunk in response.iter_raw():
-                    if abandoned.is_set():
-                        break
-                    received.add(chunk)
-                return received.reply()
-
-        def run() -> None:
-            try:
-                outcome.set_result(exchange())
-            except BaseException as error:
-                outcome.set_exception(error)
-
-        threading.Thread(target=contextvars.copy_context().run, args=(run,), daemon=True).start()
-        try:
-            return await asyncio.wrap_future(outcome)
-        finally:
-            abandoned.set()
+        return await self.send(target, body, resend=False)
 
     async def aclose(self) -> None:
-        """Close the copy's pools."""
-        for transport in self._own:
-            if self._is_async:
-                await transport.aclose()
-            else:
-                transport.close()
+        """Free the threads and the connections."""
+        if self._workers is not None:
+            self._workers.close()
+        await self._pools.aclose()
+
+
+async def _exchange(client: Any, request: Any) -> Reply:
+    async with aclosing(await client.send(request, stream=True, follow_redirects=False)) as response:
+        if response.is_stream_consumed:
+            return _already_read(response)
+        received = _body(response)
+        async with aclosing(response.aiter_raw()) as chunks:
+            async for chunk in chunks:
+                received.add(chunk)
+        return received.reply()
+
+
+def _exchange_blocking(client: Any, request: Any, abandoned: threading.Event) -> Reply:
+    with closing(client.send(request, stream=True, follow_redirects=False)) as response:
+        if response.is_stream_consumed:
+            return _already_read(response)
+        received = _body(response)
+        for chunk in response.iter_raw():
+            if abandoned.is_set():
+                break
+            received.add(chunk)
+        return received.reply()
 
 
 class _NoNewCookies(DefaultCookiePolicy):
@@ -150,8 +135,16 @@ class _NoNewCookies(DefaultCookiePolicy):
 class _Steps(set[str]):
     """The steps of one exchange that httpcore reports."""
 
+    def __init__(self, may_reuse: bool) -> None:
+        self._may_reuse = may_reuse
+
     def note(self, step: str, _: object) -> None:
         self.add(step.partition(".")[2])
+        if not self._may_reuse and self.reused_and_unanswered():  # nothing has been written yet
+            raise RuntimeError(
+                "The http_client holds a connection that may be the parent process's, which would mix up their "
+                "answers. Build the http_client after the fork."
+            )
 
     async def anote(self, step: str, _: object) -> None:
         self.note(step, _)
@@ -162,8 +155,7 @@ class _Steps(set[str]):
 
 
 def _body(response: Any) -> Body:
-    # Of a repeated header the first counts, as with aiohttp; httpx would join them.
-    return Body(response.status_code, dict(reversed(response.headers.multi_items())))
+    return Body(response.status_code, first_values(response.headers))
 
 
 def _already_read(response: Any) -> Reply:

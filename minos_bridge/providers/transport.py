@@ -2,13 +2,16 @@
 
 import zlib
 from collections.abc import Mapping
+from time import monotonic
 from typing import Any, Protocol, TypeAlias
+
+from ..minos import DecisionError
 
 MAX_RESPONSE_BYTES = 32 * 1024 * 1024
 """The largest response body, before and after decompression. A thousand answers of 255 options take about 10 MiB."""
 
-STALE_SECONDS = 2.0
-"""A reused connection that dies unanswered within this time was already closing, so the request is sent once more.
+STALE_SECONDS = 0.5
+"""A reused connection that dies unanswered within this time, a slow round trip, was already closing.
 
 One that dies later had a server working on the request, and only the retry policy may repeat that.
 """
@@ -17,8 +20,21 @@ Reply: TypeAlias = tuple[int, Mapping[str, str], bytes]
 """The status, the headers, which answer to lower-case names, and the body."""
 
 
+def died_at_once(started: float) -> bool:
+    """Whether a connection that has just died did so too soon for a server to have worked on the request."""
+    return monotonic() - started < STALE_SECONDS
+
+
 class NoResponse(Exception):
     """The exchange failed. Only the library's words are kept: its own exception holds the request, key and all."""
+
+
+class Failed(NoResponse):
+    """A failure that the transport has judged itself, with the error to report once it is masked."""
+
+    def __init__(self, error: DecisionError) -> None:
+        super().__init__(error.message)
+        self.error = error
 
 
 class UnreadableBody(Exception):
@@ -33,8 +49,11 @@ class UnreadableBody(Exception):
 class Connections(Protocol):
     """A transport's pool on one event loop."""
 
-    async def send(self, target: Any, body: bytes | None) -> Reply:
-        """POST the body, or GET without one. No redirect is followed and no cookie kept."""
+    async def send(self, target: Any, body: bytes | None, resend: bool = True) -> Reply:
+        """POST the body, or GET without one. No redirect is followed and no cookie kept.
+
+        With `resend`, a request that meets a connection which the server had closed is sent once more.
+        """
 
     async def aclose(self) -> None:
         """Close the pool's connections."""

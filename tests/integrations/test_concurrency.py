@@ -12,9 +12,9 @@ import httpx2
 import pytest
 
 from minos_bridge import wrap
-from minos_bridge.integrations import threads
 from minos_bridge.minos import DecisionErrorKind as Kind
 from minos_bridge.minos import DecisionRequest
+from minos_bridge.providers import threads
 from tests.support import sdks
 from tests.support.gateway import eventually
 from tests.support.http_stub import HttpStub

@@ -58,6 +58,7 @@ async def test_a_ca_bundle_comes_from_the_environment(tls_stub, bundle, monkeypa
 @pytest.mark.parametrize("size", [1, 2**21])
 def test_a_tls_connection_that_closed_while_the_loop_was_paused_fails_no_call(tls_stub, bundle, monkeypatch, size):
     monkeypatch.setenv("SSL_CERT_FILE", bundle)
+    monkeypatch.setattr("minos_bridge.providers.transport.STALE_SECONDS", 30.0)
     with connect("systemone", base_url=tls_stub.url, max_retries=0) as client:
         for _ in range(3):
             client.ask_sync("x" * size, QUESTIONS)
@@ -100,6 +101,14 @@ def test_which_hosts_go_round_the_proxy(monkeypatch):
     monkeypatch.setenv("ALL_PROXY", "socks5://me:hunter2@127.0.0.1:9")
     with pytest.raises(ValueError, match="For SOCKS, pass an httpx http_client"):
         proxy_for("https://one.test/v1")
+
+
+async def test_an_aiohttp_that_never_calls_our_private_hook_sends_nothing_twice(stub, monkeypatch):
+    monkeypatch.delattr("minos_bridge.providers.over_aiohttp._Connector._create_connection")
+    stub.script(answer_system_one, None)
+    async with connect("systemone", base_url=stub.url, max_retries=0) as client:
+        await client.ask("answered", QUESTIONS)
+        assert ((await client.evaluate(REQUEST)).kind, len(stub.requests)) == ("network", 2)
 
 
 async def test_calls_in_flight_are_not_capped(stub):

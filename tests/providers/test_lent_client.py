@@ -2,12 +2,14 @@
 """What `http_client=` keeps of the caller's client."""
 
 import asyncio
+import os
 
 import httpx
 import httpx2
 import pytest
 
 from minos_bridge import connect
+from minos_bridge.providers.lending import Pools
 from tests.support.http_stub import reply
 from tests.support.providers import plain_environment, stub  # noqa: F401 (fixtures)
 from tests.support.wire_cases import QUESTIONS, REQUEST, valid_body
@@ -66,3 +68,90 @@ async def test_closing_from_inside_a_call_leaves_no_stray_cancellation(library):
     client = connect("typesafe", api_key="k", http_client=lent)
     assert (await client.evaluate(REQUEST))["owed"].probability == 0.81
     await asyncio.sleep(0)
+
+
+def lent_to(lent, stub, **options):
+    return connect("systemone", base_url=stub.url, http_client=lent, **options)
+
+
+def test_a_hook_that_raises_for_the_status_leaves_the_error_its_kind(library, stub):
+    stub.script(reply({}, 401, {"x-request-id": "r"}))
+    with lent_to(library.Client(event_hooks={"response": [library.Response.raise_for_status]}), stub) as client:
+        error = client.evaluate_sync(REQUEST)
+    assert (error.kind, error.status_code, error.request_id, len(stub.requests)) == ("unauthorized", 401, "r", 1)
+
+
+@pytest.mark.parametrize("place", ["hooks", "client", "client's class", "transport", "transport's class"])
+def test_a_hook_or_a_patch_sees_the_calls_from_when_it_is_set_until_it_is_removed(library, stub, monkeypatch, place):
+    lent, seen = library.Client(), []
+    holder, name = {
+        "hooks": (lent, "event_hooks"),
+        "client": (lent, "send"),
+        "client's class": (library.Client, "send"),
+        "transport": (lent._transport, "handle_request"),  # as OpenTelemetry's `instrument_client`
+        "transport's class": (library.HTTPTransport, "handle_request"),  # as its `instrument`, and pytest-httpx
+    }[place]
+    real = getattr(holder, name)
+
+    def spy(*arguments, **options):
+        seen.append(arguments[-1])
+        return real(*arguments, **options)
+
+    with lent_to(lent, stub) as client:
+        client.ask_sync("before", QUESTIONS)
+        with monkeypatch.context() as patch:
+            patch.setattr(holder, name, {"request": [seen.append]} if place == "hooks" else spy)
+            client.ask_sync("during", QUESTIONS)
+        client.ask_sync("after", QUESTIONS)
+    assert [b"during" in request.content for request in seen] == [True]
+
+
+def test_a_subclass_that_sends_in_its_own_way_keeps_its_state(library, stub):
+    class Counting(library.Client):
+        calls = 0
+
+        def send(self, *arguments, **options):
+            self.calls += 1
+            return super().send(*arguments, **options)
+
+    with lent_to(lent := Counting(), stub) as client:
+        assert ([client.ask_sync(state, QUESTIONS).id for state in "ab"], lent.calls) == (["a", "b"], 2)
+
+
+def test_stock_transports_get_pools_of_their_own(library):
+    own = library.HTTPTransport(socket_options=[(1, 9, 1)], uds="nowhere")
+    mounts = {"https://": library.HTTPTransport(proxy="http://me:pass@127.0.0.1:9"), "all://direct.test": None}
+    assert Pools(library.Client(transport=own, mounts=mounts)).lend()[1] == []
+
+
+def test_a_release_that_keeps_connections_elsewhere_shares_none_between_loops(library, stub):
+    lent = library.AsyncClient()
+    lent._transport._pool._idle_by_origin = {}
+    with lent_to(lent, stub, max_retries=0) as client:
+        assert [asyncio.run(client.ask(state, QUESTIONS)).id for state in "ab"] == ["a", "b"]
+    assert [each.headers["connection"] for each in stub.requests] == ["close", "close"]
+
+
+@pytest.mark.parametrize("name", ["_transport", "_mounts", "_pool", "_connections", "_optional_thread_lock"])
+def test_a_release_that_renames_a_private_part_is_shared_and_not_copied(library, name):
+    lent = library.Client(trust_env=False)
+    holder = next(each for each in (lent, lent._transport, lent._transport._pool) if name in vars(each))
+    vars(holder)["_renamed"] = vars(holder).pop(name)
+    assert len(Pools(lent).lend()[1]) == 1
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_child_never_writes_to_a_connection_in_a_shared_transport(library, stub):
+    lent = library.Client(transport=type("Own", (library.HTTPTransport,), {})())
+    lent.post(stub.url, json={"state": "the caller's own", "questions": {}})
+    with lent_to(lent, stub) as client:
+        if (child := os.fork()) == 0:
+            try:
+                with pytest.raises(RuntimeError, match="Build the http_client after the fork"):
+                    client.evaluate_sync(REQUEST)
+                os._exit(client.ask_sync("child", QUESTIONS).id != "child")
+            finally:
+                os._exit(2)
+        assert os.waitpid(child, 0)[1] == 0
+        assert client.ask_sync("parent", QUESTIONS).id == "parent"
+    assert [each.connection for each in stub.requests] == [0, 1, 0]

@@ -63,7 +63,7 @@ async def test_a_retry_says_that_it_is_one(client_for, stub):
     client = client_for(max_retries=2, initial_backoff=0.001)
     await client.ask("x", QUESTIONS)
     await client.ask("x", QUESTIONS)
-    assert [each.headers.get("x-typesafe-retry-count") for each in stub.requests] == [None, "1", "1", None]
+    assert [each.headers.get("x-typesafe-retry-count") for each in stub.requests] == [None, "1", "2", None]
 
 
 @pytest.mark.filterwarnings("error")
@@ -164,13 +164,14 @@ async def test_a_reused_connection_that_closes_as_the_request_arrives_is_replace
     assert [each.connection for each in stub.requests] == [0, 0, 1]
 
 
-async def test_a_request_that_kills_every_connection_is_sent_twice_at_most(client_for, stub):
-    client, together = client_for(), threading.Barrier(4)
+@pytest.mark.parametrize("retries", [0, 2])
+async def test_a_request_that_kills_every_connection_is_sent_once_more_than_the_policy_says(client_for, stub, retries):
+    client, together = client_for(max_retries=retries, initial_backoff=0.001), threading.Barrier(4)
     stub.default = lambda received: (together.wait(20), answer_system_one(received))[1]
     await asyncio.gather(*(client.ask("fill the pool", QUESTIONS) for _ in range(4)))
     stub.default = None
     assert (await client.evaluate(REQUEST)).kind == "network"
-    assert len(stub.requests) == 4 + 2
+    assert len(stub.requests) == 4 + retries + 2
 
 
 @pytest.mark.parametrize("case", ["new connection", "half answered", "worked on it"])
@@ -179,8 +180,7 @@ async def test_a_request_that_a_live_server_took_is_not_sent_again(client_for, s
     if case != "new connection":
         await client.evaluate(REQUEST)
     if case == "worked on it":
-        for module in ("over_aiohttp", "over_httpx"):
-            monkeypatch.setattr(f"minos_bridge.providers.{module}.STALE_SECONDS", 0.0)
+        monkeypatch.setattr(transport, "STALE_SECONDS", 0.0)
     half = b"HTTP/1.1 200 OK\r\ncontent-length: 99\r\n\r\n{" if case == "half answered" else b""
     stub.script(lambda received: received.socket.sendall(half))
     stub.requests.clear()

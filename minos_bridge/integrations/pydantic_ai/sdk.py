@@ -11,10 +11,11 @@ from pydantic_core import to_json
 from ..._core.jsons import loads
 from ...minos import DecisionCapabilities, DecisionError, DecisionImage
 from ...providers import PRESETS, Preset
+from ...providers.lending import first_values
 from ...providers.transport import Reply
 from ...wires import SystemOneWire, Wire
 from ...wires.errors import request_id
-from ..sdk import Sdk, first_values
+from ..sdk import Sdk
 from .errors import bad_answer, failure_of
 from .values import question_from_json, response_to_json
 

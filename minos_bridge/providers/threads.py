@@ -1,4 +1,4 @@
-"""Runs a sync SDK's calls beside the event loop."""
+"""Runs a sync client's calls beside the event loop."""
 
 import asyncio
 import contextlib
@@ -9,7 +9,7 @@ from queue import SimpleQueue
 from typing import Any
 
 MAX_THREADS = 256
-"""The most calls that a wrapped sync client has in flight on one event loop. Further ones wait their turn."""
+"""The most calls that a sync SDK or `http_client` has in flight on one event loop. Further ones wait their turn."""
 
 _Job = tuple[contextvars.Context, Callable[[], Any], "asyncio.Future[Any]"]
 
