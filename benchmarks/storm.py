@@ -7,6 +7,7 @@ decision, and no task, thread, socket or memory is left over.
 
 import argparse
 import asyncio
+import contextlib
 import gc
 import os
 import subprocess
@@ -15,7 +16,7 @@ import tempfile
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -121,6 +122,22 @@ async def storm(urls: list[str], folder: Path, calls: int, in_flight: int, deadl
     }
 
 
+@contextlib.contextmanager
+def providers() -> Iterator[list[str]]:
+    """The addresses of the faulty provider and the healthy one, which run in a process of their own."""
+    command = [sys.executable, str(Path(__file__).with_name("storm_providers.py"))]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
+        assert process.stdout is not None
+        yield process.stdout.readline().split()
+
+
+def report(conditions: dict[str, bool]) -> int:
+    """Print whether each condition holds, and give the exit status."""
+    for condition, holds in conditions.items():
+        print("ok    " if holds else "FAILED", condition)
+    return 0 if all(conditions.values()) else 1
+
+
 def main(arguments: list[str] | None = None) -> int:
     """Start the providers in a process of their own, run the storm and report."""
     parser = argparse.ArgumentParser(prog="python -m benchmarks.storm", description=__doc__)
@@ -128,17 +145,8 @@ def main(arguments: list[str] | None = None) -> int:
     parser.add_argument("--in-flight", type=int, default=200)
     parser.add_argument("--deadline", type=float, default=4.0, help="seconds for each call")
     options = parser.parse_args(arguments)
-    command = [sys.executable, str(Path(__file__).with_name("storm_providers.py"))]
-    with (
-        subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as providers,
-        tempfile.TemporaryDirectory() as folder,
-    ):
-        assert providers.stdout is not None
-        urls = providers.stdout.readline().split()
-        conditions = asyncio.run(storm(urls, Path(folder), options.calls, options.in_flight, options.deadline))
-    for condition, holds in conditions.items():
-        print("ok    " if holds else "FAILED", condition)
-    return 0 if all(conditions.values()) else 1
+    with providers() as urls, tempfile.TemporaryDirectory() as folder:
+        return report(asyncio.run(storm(urls, Path(folder), options.calls, options.in_flight, options.deadline)))
 
 
 if __name__ == "__main__":

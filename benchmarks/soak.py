@@ -1,0 +1,95 @@
+"""A long run of one client on a faulty provider on loopback: `python -m benchmarks.soak`.
+
+The provider fails a share of its attempts in the storm's six ways, and some calls are cancelled or cut by a deadline.
+The exit status is 1 unless the calls end in time, no answer is wrong, and memory and descriptors stay flat.
+"""
+
+import argparse
+import asyncio
+import resource
+import sys
+import time
+from collections import Counter
+
+from minos_bridge import connect
+from minos_bridge.minos import DecisionClient, DecisionError, DecisionRequest
+
+from .storm import QUESTIONS, held, is_right, providers, report
+
+ROUNDS = 10
+"""What is held is counted after each. The first fills the caches and the pool, and the rest are compared with it."""
+BLOCKS_PER_CONNECTION = 100
+"""The pool holds anything up to one connection for each call in flight, and that is no growth."""
+SPARE_BLOCKS, SPARE_MIB = 2000, 16
+_CUT_EVERY, _CUT_AFTER = 50, 0.002
+
+
+def peak_mib() -> float:
+    """The most memory that the process has had resident, which counts native allocations too."""
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+
+
+async def call(client: DecisionClient, number: int) -> str:
+    """Make one call, and say how it ended."""
+    state, turn = f"ticket {number}", number % _CUT_EVERY
+    request = DecisionRequest(state, QUESTIONS, deadline=time.monotonic() + _CUT_AFTER if turn == 0 else None)
+    try:
+        async with asyncio.timeout(_CUT_AFTER if turn == 1 else None):
+            result = await client.evaluate(request)
+    except TimeoutError:
+        return "cancelled"
+    return str(result.kind) if isinstance(result, DecisionError) else "right" if is_right(state, result) else "wrong"
+
+
+async def soak(client: DecisionClient, calls: int, in_flight: int, seconds: float) -> dict[str, bool]:
+    """Run the calls, print the figures of each round, and say of each condition whether it holds."""
+    tally: Counter[str] = Counter()
+
+    async def caller() -> None:
+        for number in pending:
+            ending = await call(client, number)
+            tally[ending] += 1
+
+    before, started = await held(), time.monotonic()
+    counts, peaks = [], []
+    try:
+        async with client, asyncio.timeout(seconds):
+            for turn in range(ROUNDS):
+                pending = iter(range(calls * turn // ROUNDS, calls * (turn + 1) // ROUNDS))
+                await asyncio.gather(*(caller() for _ in range(in_flight)))
+                counts.append(await held())
+                peaks.append(peak_mib())
+                taken = time.monotonic() - started
+                print(f"{tally.total():>9} calls {taken:6.0f} s {peaks[-1]:6.1f} MiB {counts[-1]}", flush=True)
+    except TimeoutError:
+        return {f"calls within {seconds:g} s: {tally.total()} of {calls}": False}
+    after = await held()
+    print(", ".join(f"{ending}: {count}" for ending, count in tally.most_common()))
+    blocks = max(each.blocks for each in counts) - counts[0].blocks
+    descriptors = max(each.descriptors for each in counts) - before.descriptors
+    return {
+        f"right answers: {tally['right']}, wrong: {tally['wrong']}": tally["right"] > calls / 2 and not tally["wrong"],
+        f"growth in memory blocks: {blocks}": blocks <= SPARE_BLOCKS + BLOCKS_PER_CONNECTION * in_flight,
+        f"growth in peak memory: {peaks[-1] - peaks[0]:.1f} MiB": peaks[-1] - peaks[0] <= SPARE_MIB,
+        f"most sockets and files held: {descriptors}": descriptors <= in_flight,
+        f"sockets and files left: {after.descriptors - before.descriptors}": after.descriptors <= before.descriptors,
+        f"tasks left: {after.tasks - before.tasks}": after.tasks <= before.tasks,
+        f"threads left: {after.threads - before.threads}": after.threads <= before.threads,
+    }
+
+
+def main(arguments: list[str] | None = None) -> int:
+    """Start the provider in a process of its own, run the soak and report."""
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.soak", description=__doc__)
+    parser.add_argument("--calls", type=int, default=500_000)
+    parser.add_argument("--in-flight", type=int, default=200)
+    parser.add_argument("--timeout", type=float, default=1.0, help="seconds for each attempt, which a stall takes")
+    parser.add_argument("--seconds", type=float, default=1800.0, help="the most that the whole run may take")
+    options = parser.parse_args(arguments)
+    with providers() as (faulty, _):
+        client = connect("systemone", base_url=faulty, timeout=options.timeout, initial_backoff=0.005)
+        return report(asyncio.run(soak(client, options.calls, options.in_flight, options.seconds)))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
