@@ -3,13 +3,12 @@
 import os
 import re
 from collections.abc import Mapping
-from hashlib import sha256
 from typing import Any
 from urllib.parse import urlsplit
 
 from .._core.checks import flag, number, text, wrong_type
-from .._core.jsons import dumps
 from ..minos import DecisionCapabilities, DecisionClient, DecisionClientMetadata
+from ..stages.fingerprint import cache_scope
 from ..stages.retry import RetryingDecisionClient
 from ..wires import Wire
 from .address import base_address, is_loopback, relative_path, root
@@ -178,7 +177,7 @@ def _in_account(base: str, account_id: object) -> str:
     return f"{base}/accounts/{account}"
 
 
-def _wire(name: str, preset: Preset, url: str, given: dict[str, Any]) -> tuple[Wire, str | None]:
+def _wire(name: str, preset: Preset, url: str, given: dict[str, Any]) -> tuple[Wire, str]:
     """The wire, and a cache scope that stands for whichever of its settings could change an answer."""
     key = text(given.get("api_key", ""), "api_key").strip() or next(
         filter(None, map(_variable, preset.key_variables)), None
@@ -202,8 +201,8 @@ def _wire(name: str, preset: Preset, url: str, given: dict[str, Any]) -> tuple[W
         raise ValueError(
             f"A key is not sent over plain HTTP to {urlsplit(url).hostname}: use https, or set allow_insecure_http."
         )
-    scope = [wire.secrets.mask(dict(extra)), preferences, given.get("image_form")]
-    return wire, sha256(dumps(scope)).hexdigest()[:32] if any(scope) else None
+    scope = [key, found, sorted(extra.items()), preferences, given.get("image_form")]
+    return wire, cache_scope(scope, complete="http_client" not in given)
 
 
 def _capabilities(name: str, preset: Preset, given: dict[str, Any]) -> DecisionCapabilities:

@@ -1,10 +1,13 @@
-"""The fingerprint of a request, by which the cache and a replay know it again. It is a stored format."""
+"""The fingerprints by which the cache and a replay know a request or a client again. They are stored formats."""
 
 from hashlib import sha256
 
 from .._core.jsons import dumps, is_json
 from ..minos import DecisionRequest, QuestionSet
 from ..minos.json_form import questions_to_bytes
+
+INCOMPLETE = "incomplete:"
+"""The start of a `cache_scope` that does not stand for all that sets its client apart."""
 
 
 def fingerprint(request: DecisionRequest, default_model: str | None = None) -> bytes | None:
@@ -22,6 +25,14 @@ def fingerprint(request: DecisionRequest, default_model: str | None = None) -> b
     digest.update(dumps((model, images, sorted(extensions.items()) if extensions else ())))
     digest.update(request.encoded_state.data)
     return digest.digest()
+
+
+def cache_scope(settings: object, *, complete: bool = True) -> str:
+    """A client's `cache_scope`: a hash of the JSON settings, its key among them, that could change an answer.
+
+    If they are not `complete`, a cache shares that client's answers only under a `scope` from its user.
+    """
+    return ("" if complete else INCOMPLETE) + sha256(dumps(settings)).hexdigest()[:32]
 
 
 def _questions_digest(questions: QuestionSet) -> bytes:

@@ -183,7 +183,7 @@ async def test_options_reach_the_request():
 def test_settings_that_could_change_an_answer_set_the_cache_scope():
     choices = [{}, {"zero_data_retention": True}, {"headers": {"X-Route": "a"}}, {"headers": {"X-Route": "b"}}]
     scopes = [mocked("openrouter", **options)[0].metadata.cache_scope for options in choices]
-    assert (scopes[0], len(set(scopes))) == (None, 4)
+    assert len(set(scopes)) == 4
 
 
 async def test_llama_cpp_needs_no_model():

@@ -9,6 +9,7 @@ from ...minos import DecisionClient, DecisionClientMetadata
 from ..delegating import DelegatingDecisionClient
 from ..escalation import EscalatingDecisionClient
 from ..fallback import FallbackDecisionClient
+from ..fingerprint import INCOMPLETE
 from ..logs import LoggingDecisionClient
 from ..recording import RecordingDecisionClient, ReplayDecisionClient
 from ..retry import RetryingDecisionClient
@@ -50,7 +51,7 @@ def identity(client: DecisionClient, scope: str | None) -> bytes:
             known = said.cache_scope != _metadata(behind).cache_scope
         else:  # a name alone is not enough: two fakes may share one, and the adapter makes one up
             known = bool(said.endpoint or said.cache_scope) and not isinstance(part, ReplayDecisionClient)
-        if not known:
+        if not known or (said.cache_scope or "").startswith(INCOMPLETE):
             strangers.append(kind)
         own = [kind, said.provider_name, said.endpoint, said.default_model, said.cache_scope]
         return own if behind is None else [*own, describe(behind)]
@@ -58,7 +59,7 @@ def identity(client: DecisionClient, scope: str | None) -> bytes:
     description = describe(client)
     if strangers and scope is None:
         LOGGER.warning(
-            "%s has no endpoint or cache_scope of its own, so its cached answers are shared with no other client. "
+            "This %s cannot be told from another of its kind, so its cached answers are shared with no other client. "
             "To share them, give the cache a scope that names this pipeline.",
             strangers[0],
         )
