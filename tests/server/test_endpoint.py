@@ -9,23 +9,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from minos_bridge._core import blocking
-from minos_bridge.minos import Choice, DecisionClientMetadata, DecisionImage, Noul, QuestionSet, Score
+from minos_bridge.minos import Choice, DecisionClientMetadata, Noul, QuestionSet, Score
 from minos_bridge.server import Endpoint
 from minos_bridge.server.bodies import MAX_BODY_BYTES, MAX_FRAMES
 from minos_bridge.testing import ScriptedClient, respond, strategies
 from minos_bridge.wires.served import raw
 from minos_bridge.wires.served.call import MAX_IMAGES, MAX_OPTIONS, MAX_QUESTIONS
-from tests.support.gateway import NOUL, body
+from tests.support.gateway import ASSET, IMAGE_PART, NOUL, PNG, PREDICATE, RICH, body, openai_body
 
 if sys.version_info >= (3, 14):
     from compression import zstd
 else:
     from backports import zstd
-
-PNG = DecisionImage("image/png", b"\x89PNG\r\n\x1a\n")
-ASSET = {"type": "image", "format": "png", "data_base64": PNG.base64}
-IMAGE_PART = {"type": "input_image", "image_url": PNG.data_url}
-PREDICATE = {"type": "predicate", "instructions": "Urgent?"}
 
 
 def post(data, path="/v1/systemone", headers=None, step=None):
@@ -33,10 +28,6 @@ def post(data, path="/v1/systemone", headers=None, step=None):
     pipeline = ScriptedClient(step or {})
     reply = blocking.run(Endpoint(pipeline).handle("POST", path, headers or {}, data))
     return reply.status, json.loads(reply.body), next(iter(pipeline.requests), None)
-
-
-def openai_body(given="Late.", questions=(PREDICATE,)):
-    return json.dumps({"model": "gpt-6-luna", "input": given, "questions": questions}).encode()
 
 
 def multipart(**files):
@@ -57,9 +48,11 @@ def multipart(**files):
         (b'{"st\\u0061te":"a",' + body()[1:], "'state' is repeated"),
         (b'{"state":"a","questions":{"q":{"type":"noul"},"q":{"type":"noul"}}}', "'q' is repeated"),
         (b'{"state":"a","questions":{"q":{"type":"choice","criteria":{"x":"1","x":"2"}}}}', "'x' is repeated"),
-        (body().replace(b"Late", b"\xff"), "The state is not valid JSON"),
+        (body().replace(b"Late", b"\xff"), "can't decode byte 0xff"),
+        (body(unknown="X").replace(b"X", b"\xb6"), "can't decode byte 0xb6"),
         (body("\ud800"), "The state is not valid JSON"),
-        (body([float("nan")]), "The state is not valid JSON"),
+        (body([float("nan")]), "it holds NaN"),
+        (body(unknown=float("inf")), "it holds Infinity"),
         (body([1]).replace(b"[1]", b"[1e999]"), "infinity"),
         (body(None), "The state must be"),
         (body(3), "The state must be"),
@@ -116,23 +109,6 @@ def _places(value, path=()):
     if isinstance(value, dict | list):
         for key, each in value.items() if isinstance(value, dict) else enumerate(value):
             yield from _places(each, (*path, key))
-
-
-RICH = {
-    "/v1/systemone": body(
-        ["a", {"type": "image_url", "image_url": {"url": PNG.data_url}}],
-        {**NOUL, "c": {"type": "choice", "criteria": {"a": None}}, "s": {"type": "score", "criteria": ["a", "b"]}},
-        assets={"a": ASSET},
-        images=[PNG.base64],
-    ),
-    "/v1/decisions": openai_body(
-        [{"role": "user", "content": [{"type": "input_json", "data": {}}, IMAGE_PART]}],
-        [
-            {"type": "choice", "name": "c", "choices": [{"value": True, "description": "a"}]},
-            {"type": "score", "instructions": [{"type": "input_text", "text": "a"}], "levels": [{"label": "a"}]},
-        ],
-    ),
-}
 
 
 @pytest.mark.parametrize("path", RICH)

@@ -16,13 +16,39 @@ from urllib.parse import urlsplit
 
 import uvicorn
 
+from minos_bridge.minos import DecisionImage
 from minos_bridge.server.protocol import GuardedProtocol
 
 NOUL = {"q": {"type": "noul", "instructions": "Urgent?"}}
+PNG = DecisionImage("image/png", b"\x89PNG\r\n\x1a\n")
+ASSET = {"type": "image", "format": "png", "data_base64": PNG.base64}
+IMAGE_PART = {"type": "input_image", "image_url": PNG.data_url}
+PREDICATE = {"type": "predicate", "instructions": "Urgent?"}
 
 
 def body(state="Late.", questions=NOUL, **members):
     return json.dumps({"state": state, "questions": questions, **members}).encode()
+
+
+def openai_body(given="Late.", questions=(PREDICATE,)):
+    return json.dumps({"model": "gpt-6-luna", "input": given, "questions": questions}).encode()
+
+
+RICH = {
+    "/v1/systemone": body(
+        ["a", {"type": "image_url", "image_url": {"url": PNG.data_url}}],
+        {**NOUL, "c": {"type": "choice", "criteria": {"a": None}}, "s": {"type": "score", "criteria": ["a", "b"]}},
+        assets={"a": ASSET},
+        images=[PNG.base64],
+    ),
+    "/v1/decisions": openai_body(
+        [{"role": "user", "content": [{"type": "input_json", "data": {}}, IMAGE_PART]}],
+        [
+            {"type": "choice", "name": "c", "choices": [{"value": True, "description": "a"}]},
+            {"type": "score", "instructions": [{"type": "input_text", "text": "a"}], "levels": [{"label": "a"}]},
+        ],
+    ),
+}
 
 
 def eventually(condition, seconds=60):

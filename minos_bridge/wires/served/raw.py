@@ -20,9 +20,14 @@ MAX_VALUES = 1_000_000
 MAX_MEMBERS = 1000
 """The most members of the request object, or of a message that holds an image."""
 
+
+def _no_constant(name: str) -> None:
+    raise ValueError(f"it holds {name}")
+
+
 # Latin-1 maps bytes to characters one to one, so the scanner's offsets are byte offsets. It only finds where
 # a value ends; whoever takes a member parses it as UTF-8.
-_scan = json.JSONDecoder(parse_int=len, parse_float=len).raw_decode
+_scan = json.JSONDecoder(parse_int=len, parse_float=len, parse_constant=_no_constant).raw_decode
 _SPACE = "[ \t\r\n]*"
 _NAME = re.compile(rf'{_SPACE}([{{,]){_SPACE}"((?:[^"\\]++|\\.)*+)"{_SPACE}:{_SPACE}').match
 _END = re.compile(rf"{_SPACE}}}{_SPACE}").fullmatch
@@ -48,6 +53,8 @@ def members(data: bytes, name: str, likely: bytes = b"{}") -> dict[str, bytes]:
     """
     text, found, at = data.decode("latin-1"), dict[str, bytes](), 0
     try:
+        if not text.isascii():
+            data.decode()  # or a member that nobody takes could hold any bytes
         while len(found) <= MAX_MEMBERS and (head := _NAME(text, at)) and (head[1] == "{") == (at == 0):
             key, start = head[2], head.end()
             if not key.isidentifier() or not key.isascii():
