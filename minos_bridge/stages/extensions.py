@@ -5,7 +5,8 @@ from typing import Any
 
 from .._core.frozen import FrozenDict
 from .._core.jsons import freeze, is_json
-from ..minos import DecisionResponse
+from ..minos import DecisionResponse, QuestionSet
+from ..minos.json_form import response_from_json
 
 
 def extensions_of(response: DecisionResponse) -> list[Mapping[str, Any]]:
@@ -26,6 +27,12 @@ def sealed(response: DecisionResponse) -> DecisionResponse:
         for key, answer in response.answers.items()
     }
     return response.replace(answers=answers, extensions=_frozen(response.extensions))
+
+
+def stored_response(members: object, questions: QuestionSet) -> DecisionResponse:
+    """The sealed response in parsed JSON, or a `ValueError`. The parser lets 1e999 through, and sealing does not."""
+    response = response_from_json(members, questions)
+    return sealed(response) if extensions_of(response) else response
 
 
 def _frozen(extensions: Mapping[str, Any]) -> FrozenDict[Any]:

@@ -15,6 +15,7 @@ from ...minos import (
 )
 from ..delegating import DelegatingDecisionClient
 from . import scope
+from .erasure import Pending
 from .lines import Call, record_line
 from .log_file import MAX_LINE_BYTES
 from .recorder import DecisionRecorder
@@ -56,14 +57,14 @@ class RecordingDecisionClient(DelegatingDecisionClient):
             return DecisionError(DecisionErrorKind.UNSUPPORTED, message)
         if (named := scope.current.get()) is not None:
             named._take(self.recorder.path, request.retry_attempt)
-        writer = self.recorder._writer
+        writer, started = self.recorder._writer, time.time()
         # Callers who leave at their deadline would otherwise grow a stuck queue without end.
         if writer.is_full:
             if not await writer.room(request.deadline):
                 return DecisionError(DecisionErrorKind.TIMEOUT, "The deadline passed while the log's queue was full.")
             if self.closed:
                 return DecisionError.disposed()
-        started, began = time.time(), time.perf_counter()
+        began = time.perf_counter()
         result = await self.inner.evaluate(request)
         latency = time.perf_counter() - began
         try:
@@ -74,7 +75,7 @@ class RecordingDecisionClient(DelegatingDecisionClient):
         if shown is not None:
             ids = (scope.new_decision_id(), None) if named is None else (named.decision_id, named.erasure_key)
             call = Call(*ids, started, latency, *self._provider, shown is not request)
-            writer.add(record_line(call, shown, result))
+            writer.add(Pending(record_line(call, shown, result), started, *ids))
             if writer.is_full:
                 await writer.room(request.deadline)
         return result

@@ -7,25 +7,36 @@ from hashlib import sha256
 from typing import Any, NamedTuple
 
 from ..._core.checks import flag, integer, number, optional_text, sequence_of, text
-from ..._core.jsons import dumps, loads
+from ..._core.jsons import EncodedJson, dumps, loads
 from ...minos import (
+    CallStatus,
+    DecisionCall,
     DecisionClientMetadata,
     DecisionError,
     DecisionErrorKind,
+    DecisionPath,
     DecisionRequest,
     DecisionResponse,
+    QuestionRoute,
     QuestionSet,
+    RouteReason,
 )
-from ...minos.json_form import present, questions_from_json, questions_to_bytes, response_from_json, response_to_json
+from ...minos.json_form import present, questions_from_json, questions_to_bytes, response_to_json, usage_from_json
 from ...wires.answers import refused
-from ..extensions import extensions_of, not_json
+from ...wires.served import raw
+from ..extensions import extensions_of, not_json, stored_response
 from ..fingerprint import fingerprint
 from .records import ConfirmedOutcome, DecisionRecord, Outcome, SignalOutcome, name
 
-VERSIONS = (1, 2, 3)
-"""The versions that are read. A line is written as 1, or as 2 when an answer has a `probabilitySource`."""
+VERSIONS = (1, 2, 3, 4)
+"""The versions that are read. A line is written as 1, or as 2 when an answer has a `probabilitySource`.
+
+Minos.NET writes 3 for a response with a path, and 4 when a call on that path did not answer.
+"""
 
 _KINDS = {kind.label: kind for kind in DecisionErrorKind}
+_REASONS = {reason[0].upper() + reason[1:]: reason for reason in RouteReason}
+_STATUSES = {None: CallStatus.ANSWERED, 1: CallStatus.FAILED, 2: CallStatus.NOT_CALLED_NO_TIME_LEFT}
 
 
 class Call(NamedTuple):
@@ -99,8 +110,8 @@ def _response_members(response: DecisionResponse, redacted: bool) -> dict[str, A
     return members
 
 
-def record_from(members: Mapping[str, Any]) -> DecisionRecord:
-    """The record in a parsed line. A malformed one is a `KeyError`, `TypeError` or `ValueError`."""
+def record_from(line: bytes, members: Mapping[str, Any]) -> DecisionRecord:
+    """The record in a line and its parsed members. A malformed one is a `KeyError`, `TypeError` or `ValueError`."""
     questions = _questions(dumps(members["questions"]))
     model = optional_text(members.get("requestedModel"), "requestedModel")
     request = DecisionRequest(members["state"], questions, model=model)
@@ -121,19 +132,49 @@ def record_from(members: Mapping[str, Any]) -> DecisionRecord:
         requested_model=model,
         retry_attempt=integer(members.get("retryAttempt", 0), "retryAttempt"),
         questions=questions,
-        encoded_state=request.encoded_state,
+        encoded_state=_as_written(request.encoded_state, line),
         redacted=flag(members.get("redacted", False), "redacted"),
         image_hashes=image_hashes,
         fingerprint=key,
-        result=response_from_json(members, questions) if members.get("errorKind") is None else _error_from(members),
+        result=_response_from(members, questions) if members.get("errorKind") is None else _error_from(members),
         omitted_extensions=sequence_of(str, members.get("omittedExtensions", ()), "omittedExtensions"),
     )
+
+
+def _as_written(state: EncodedJson, line: bytes) -> EncodedJson:
+    """Parsing rounds long numbers and drops repeated names, so a state that it respelled is taken from the line."""
+    if state.is_text or line.endswith(b'"state":%b}\n' % state.data):
+        return state
+    return EncodedJson.parse(raw.members(line, "The line")["state"])
 
 
 @lru_cache(8)
 def _questions(encoded: bytes) -> QuestionSet:
     """Most lines of a log repeat the same few sets, and building one costs more than the rest of the line."""
     return questions_from_json(loads(encoded))
+
+
+def _response_from(members: Mapping[str, Any], questions: QuestionSet) -> DecisionResponse:
+    response = stored_response(members, questions)
+    if members.get("calls") is None:
+        return response
+    # Minos.NET's form of a path.
+    routes = [
+        QuestionRoute(a["key"], a["answeredBy"], _REASONS[a["reason"]], a["primaryCertainty"], a.get("targetCertainty"))
+        for a in members["answers"]
+    ]
+    return response.replace(path=DecisionPath(routes, map(_call_from, sequence_of(dict, members["calls"], "calls"))))
+
+
+def _call_from(call: Mapping[str, Any]) -> DecisionCall:
+    return DecisionCall(
+        call["client"],
+        _STATUSES[call.get("status")],
+        model=call.get("model"),
+        usage=usage_from_json(call.get("usage") or {}),
+        is_cached=call["cached"],
+        error_kind=None if call.get("errorKind") is None else _KINDS[call["errorKind"]],
+    )
 
 
 def _error_from(members: Mapping[str, Any]) -> DecisionError:

@@ -47,14 +47,18 @@ _lock_descriptors: set[int] = set()
 
 
 @contextlib.contextmanager
-def locked(path: str) -> Iterator[None]:
-    """Keep other threads and processes from changing the log. Erasure replaces it, so a second file is locked."""
+def locked(path: str) -> Iterator[BinaryIO]:
+    """Keep other threads and processes from changing the log. Erasure replaces it, so a second file is locked.
+
+    That file is given, for the notes that erasures leave in it.
+    """
     process = os.getpid()
     descriptor = _private(f"{path}.lock", os.O_RDWR | os.O_CREAT)
     _lock_descriptors.add(descriptor)
     try:
         _lock(descriptor)
-        yield
+        with open(descriptor, "r+b", buffering=0, closefd=False) as lock:
+            yield lock
     finally:
         if process == os.getpid():
             _lock_descriptors.discard(descriptor)
@@ -74,8 +78,8 @@ if hasattr(os, "register_at_fork"):
 
 
 def append(path: str, data: bytes) -> None:
-    """Add whole lines, all or none. The file is opened each time, so erasure and rotation are followed."""
-    with locked(path), open(path, "a+b", buffering=0, opener=_private) as file:
+    """Add whole lines, all or none, under the caller's lock. Opening the file each time follows its replacement."""
+    with open(path, "a+b", buffering=0, opener=_private) as file:
         size = file.seek(0, os.SEEK_END)
         if size:
             file.seek(size - 1)

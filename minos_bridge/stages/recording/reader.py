@@ -58,15 +58,16 @@ def read_decisions(
         for (number,) in index.execute(_ORPHANS):
             report(LogProblem(number, "It is an outcome of a decision that the log does not hold."))
         for offset, decision_id in index.execute("SELECT offset, id FROM records ORDER BY offset"):
-            record = record_from(_line_at(file, offset))
+            line = _line_at(file, offset)
+            record = record_from(line, loads(line))
             later = index.execute("SELECT offset FROM outcomes WHERE id = ? ORDER BY offset", (decision_id,))
-            outcomes = tuple(outcome_from(_line_at(file, each)) for (each,) in later)
+            outcomes = tuple(outcome_from(loads(_line_at(file, each))) for (each,) in later)
             yield dataclasses.replace(record, outcomes=outcomes) if outcomes else record
 
 
-def _line_at(file: BinaryIO, offset: int) -> Any:
+def _line_at(file: BinaryIO, offset: int) -> bytes:
     file.seek(offset)
-    return loads(file.readline(log_file.MAX_LINE_BYTES))
+    return file.readline(log_file.MAX_LINE_BYTES)
 
 
 def _index(index: "Connection", number: int, offset: int, line: bytes) -> str | None:
@@ -82,15 +83,15 @@ def _index(index: "Connection", number: int, offset: int, line: bytes) -> str | 
     if type(members.get("version")) is not int or members["version"] not in VERSIONS:
         return "It has no version that this release reads."
     try:
-        _apply(index, number, offset, members)
+        _apply(index, number, offset, line, members)
     except (KeyError, TypeError, ValueError):
         return f"It is not a valid {members['kind']}."
     return None
 
 
-def _apply(index: "Connection", number: int, offset: int, members: dict[str, Any]) -> None:
+def _apply(index: "Connection", number: int, offset: int, line: bytes, members: dict[str, Any]) -> None:
     if members["kind"] == "record":
-        record = record_from(members)
+        record = record_from(line, members)
         index.execute("REPLACE INTO records VALUES (?, ?, ?)", (offset, record.decision_id, record.erasure_key))
     elif members["kind"] == "outcome":
         outcome_from(members)

@@ -43,11 +43,14 @@ class DecisionRecorder(Closeable):
     async def _add(self, decision_id: str, outcome: Outcome) -> None:
         if self.closed:
             raise self._closed_error()
-        self._writer.add(outcome_line(decision_id, outcome))
+        self._writer.add(erasure.Pending(outcome_line(decision_id, outcome), outcome.at.timestamp(), decision_id))
         await self._writer.room(None)
 
     async def erase(self, *, erasure_key: str | None = None, decision_id: str | None = None) -> int:
-        """Rewrite the file without one decision, or all that have the key, and their outcomes. Gives their number."""
+        """Remove one decision, or all that have the key, and their outcomes. Gives the number that were in the file.
+
+        Those that any process has yet to write, or that are in flight, never reach it.
+        """
         if self.closed:
             raise self._closed_error()
         if (erasure_key is None) == (decision_id is None):

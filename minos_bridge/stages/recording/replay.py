@@ -17,7 +17,6 @@ from ...minos import (
     QuestionFailure,
     QuestionSet,
 )
-from ..extensions import extensions_of, sealed
 from ..fingerprint import fingerprint
 from .client import UNKNOWN
 from .reader import read_decisions
@@ -95,8 +94,7 @@ def _replayed(record: DecisionRecord) -> DecisionResponse | DecisionError:
     if record.omitted_extensions:
         names = ", ".join(map(repr, record.omitted_extensions))
         return _miss(f"The response cannot be replayed whole: its extensions {names} were not JSON.")
-    result = record.result
-    return sealed(result) if isinstance(result, DecisionResponse) and extensions_of(result) else result
+    return record.result
 
 
 def _miss(message: str) -> DecisionError:

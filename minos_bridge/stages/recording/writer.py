@@ -9,6 +9,7 @@ from collections import deque
 
 from ..waiting import reset_now_and_after_fork, wait, wake
 from . import log_file
+from .erasure import Pending, still_wanted
 
 LOGGER = logging.getLogger("Minos.Recording")
 
@@ -42,7 +43,7 @@ class Writer:
     def _reset(self) -> None:
         """The lines that a forked child finds here are the parent's to write."""
         self._lock = threading.Lock()
-        self._lines: deque[bytes] = deque()
+        self._lines: deque[Pending] = deque()
         self._bytes = 0
         self._written = 0
         self._waiters: list[asyncio.Future[None]] = []
@@ -61,11 +62,11 @@ class Writer:
         """A file that cannot be written is waited for, but that must not keep a process from closing or ending."""
         return self._failure is not None and (self._closed or not threading.main_thread().is_alive())
 
-    def add(self, line: bytes) -> None:
+    def add(self, line: Pending) -> None:
         """Queue the line, full or not, so that it is kept even if its caller is then cancelled."""
         with self._lock:
             self._lines.append(line)
-            self._bytes += len(line)
+            self._bytes += len(line.data)
             if len(self._lines) == self._capacity // 2:
                 self._hurry.set()
         if self._thread is None:
@@ -101,10 +102,11 @@ class Writer:
         if batch:
             LOGGER.error("%d lines could not be written to the decision log %s.", len(batch), self._path)
 
-    def _write(self, batch: list[bytes]) -> bool:
+    def _write(self, batch: list[Pending]) -> bool:
         failure = None
         try:
-            log_file.append(self._path, b"".join(batch))
+            with log_file.locked(self._path) as lock:
+                log_file.append(self._path, b"".join([line.data for line in still_wanted(lock, batch)]))
         except (OSError, MemoryError) as error:
             failure = error
             if self._failure is None:
@@ -114,7 +116,7 @@ class Writer:
             self._attempts += 1
             if failure is None:
                 for _ in batch:
-                    self._bytes -= len(self._lines.popleft())
+                    self._bytes -= len(self._lines.popleft().data)
                 self._written += len(batch)
             waiters, self._waiters = self._waiters, []
         for waiter in waiters:

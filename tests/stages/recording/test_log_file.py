@@ -11,7 +11,8 @@ import pytest
 
 from minos_bridge.minos import DecisionErrorKind
 from minos_bridge.stages import DecisionRecorder, DecisionScope, RecordingDecisionClient, read_decisions
-from minos_bridge.stages.recording import log_file, writer
+from minos_bridge.stages.recording import erasure, log_file, writer
+from minos_bridge.testing import ScriptedClient, respond
 from tests.support.storage import ask, numbered, start_python, succeeds_in_fork
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
@@ -236,7 +237,62 @@ def test_erasure_leaves_no_byte_of_the_decisions_and_every_byte_of_the_rest(log)
         assert recorder.erase_sync(erasure_key="k") == 2
         assert recorder.erase_sync(decision_id="SECRET-3") == 1
         assert recorder.erase_sync(erasure_key="k") == 0
-    assert {each.name: each.read_bytes() for each in log.parent.iterdir()} == {log.name: kept, log.name + ".lock": b""}
+    files = {each.name: each.read_bytes() for each in log.parent.iterdir()}
+    assert b"SECRET" not in files.pop(log.name + ".lock")
+    assert files == {log.name: kept}
+
+
+async def test_erasure_reaches_calls_in_flight_but_no_later_call(log):
+    async def held(request):
+        await answer.wait()
+        return respond(request)
+
+    async def call(state, key):
+        with DecisionScope(state, erasure_key=key):
+            await client.evaluate(ask(state))
+
+    answer = asyncio.Event()
+    async with RecordingDecisionClient(ScriptedClient(held), log) as client, DecisionRecorder(log) as other:
+        calls = asyncio.gather(call("SECRET-1", "k"), call("SECRET-2", None), call("kept", "k2"))
+        await asyncio.sleep(0)
+        assert (await other.erase(erasure_key="k"), await other.erase(decision_id="SECRET-2")) == (0, 0)
+        answer.set()
+        await calls
+        await call("later", "k")
+    assert states(log) == ["kept", "later"]
+
+
+def test_erasure_reaches_what_another_process_has_queued(log):
+    child = start_python(
+        """
+        from minos_bridge.stages.recording import writer
+        writer.BATCH_INTERVAL = 600
+        with RecordingDecisionClient(numbered(), sys.argv[1]) as client:
+            for state, key in (("written", "k"), ("queued", "k"), ("kept", None)):
+                with DecisionScope(state, erasure_key=key):
+                    client.evaluate_sync(ask(state))
+                while not client.recorder._writer._written:
+                    pass
+                client.recorder.signal_sync(state, "seen", source="app")
+            print(flush=True)
+            sys.stdin.read()
+        """,
+        log,
+        stdin=subprocess.PIPE,
+    )
+    child.stdout.readline()
+    with DecisionRecorder(log) as recorder:
+        erased = recorder.erase_sync(erasure_key="k")
+    child.communicate(timeout=120)
+    assert (erased, states(log), log.read_bytes().count(b"seen")) == (1, ["kept"], 1)
+
+
+def test_an_erasures_note_is_removed_when_it_is_old(log, monkeypatch):
+    monkeypatch.setattr(erasure, "NOTE_SECONDS", -1)
+    with DecisionRecorder(log) as recorder:
+        for key in "abc":
+            recorder.erase_sync(erasure_key=key)
+    assert log.with_name(log.name + ".lock").read_bytes().count(b"\n") == 1
 
 
 def test_erasure_through_a_link_reaches_the_file(log, tmp_path):
@@ -270,5 +326,5 @@ def test_processes_append_while_another_erases(log):
         erased.append(recorder.erase_sync(erasure_key="gone"))
     for child in children:
         child.stdout.close()
-    assert sum(erased) == 225
+    assert 0 < sum(erased) <= 225  # the rest were erased on their way to the file
     assert sorted(states(log)) == sorted(f"{name} {n} " + "x" * 5000 for name in "abc" for n in range(0, 150, 2))

@@ -6,7 +6,17 @@ from datetime import UTC, datetime
 
 import pytest
 
-from minos_bridge.minos import Choice, ChoiceAnswer, DecisionErrorKind, DecisionUsage, Noul, NoulAnswer
+from minos_bridge.minos import (
+    Choice,
+    ChoiceAnswer,
+    DecisionCall,
+    DecisionErrorKind,
+    DecisionPath,
+    DecisionUsage,
+    Noul,
+    NoulAnswer,
+    QuestionRoute,
+)
 from minos_bridge.stages import DecisionRecorder, ReplayDecisionClient, read_decisions
 from minos_bridge.stages.recording import log_file
 
@@ -76,6 +86,33 @@ def test_a_log_from_dotnet_opens_replays_and_is_erased(write):
     assert summary(log) == [("b", {"a": [1]}, [])]
 
 
+def test_a_path_from_dotnet_is_read(write):
+    calls = [
+        {"client": "down", "cached": False, "status": 1, "errorKind": "RateLimited"},
+        {"client": "slow", "cached": False, "status": 2},
+        {"client": "up", "model": "m", "usage": {"inputTokens": 7}, "cached": True},
+    ]
+    line = record("a", version=4, calls=calls)
+    line["answers"][0].update(answeredBy="up", reason="FellBack", primaryCertainty=0.75)
+    line["answers"][1].update(answeredBy="up", reason="Escalated", primaryCertainty=0.25, targetCertainty=0.5)
+    four, three = read_decisions(write(line, {**line, "decisionId": "b", "version": 3, "calls": calls[2:]}))
+    assert four.result.path == DecisionPath(
+        [QuestionRoute("spam", "up", "fellBack", 0.75), QuestionRoute("tone", "up", "escalated", 0.25, 0.5)],
+        [
+            DecisionCall("down", "failed", error_kind=DecisionErrorKind.RATE_LIMITED),
+            DecisionCall("slow", "notCalledNoTimeLeft"),
+            DecisionCall("up", "answered", model="m", usage=DecisionUsage(7), is_cached=True),
+        ],
+    )
+    assert three.result.path == DecisionPath(four.result.path.routes, four.result.path.calls[2:])
+
+
+def test_a_state_comes_back_with_its_own_numbers_and_repeated_names(write):
+    state = '{"a":1.10,"a":12345678901234567890.123456789}'
+    (read,) = read_decisions(write(json.dumps(record("a", "STATE")).replace('"STATE"', state)))
+    assert read.encoded_state.text == state
+
+
 def test_a_later_record_replaces_the_earlier_and_keeps_its_outcomes(write):
     log = write(record("a", "old"), signal("a", "x"), record("b"), record("a", "new"), signal("a", "y"))
     assert summary(log) == [("b", "it's", []), ("a", "new", ["x", "y"])]
@@ -114,6 +151,8 @@ def test_each_bad_line_is_reported_by_number_and_never_quoted(write, caplog, mon
         record("a", "MARKER", latencyMs=10**400),
         record("a", "MARKER" * 9000),
         record("a", None),
+        record("a", "MARKER", version=3, calls=[{"client": "MARKER", "cached": False}]),
+        json.dumps(record("a", "MARKER", extensions={"a": "BIG"})).replace('"BIG"', "1e999"),
         record(["MARKER"]),
         signal("MARKER", "orphan"),
         {**signal("a", "x"), "type": "MARKER"},
