@@ -3,11 +3,10 @@
 from base64 import urlsafe_b64encode
 from hashlib import sha256
 
-from ..._core.checks import number
 from ..._core.jsons import dumps, loads
 from ...minos import CallStatus, Choice, DecisionResponse, QuestionSet, Score
-from ...minos.json_form import response_from_json, response_to_json
-from ..extensions import extensions_of, not_json, sealed
+from ...minos.json_form import response_to_json
+from ..extensions import extensions_of, not_json, sealed, stored_response
 
 VERSION = 1
 """The version of the key and of the entry. The key covers it, so releases that differ never read each other."""
@@ -94,8 +93,8 @@ def decode(key: bytes, stored: bytes, questions: QuestionSet) -> tuple[DecisionR
     if checksum != _digest(key + body):
         raise ValueError("The entry does not match its checksum.")
     match loads(body):
-        case {"version": version, "lifetime": lifetime, "response": response} if version == VERSION:
-            return response_from_json(response, questions), number(lifetime, "lifetime")
+        case {"version": version, "lifetime": float(lifetime), "response": response} if version == VERSION:
+            return stored_response(response, questions), lifetime
     raise ValueError("The entry is not of this version.")
 
 

@@ -34,20 +34,26 @@ class SharedCache:
     def __init__(self, url: str, prefix: str, identity: bytes, expiration: float, timeout: float) -> None:
         with needs_extra("redis", "A cache shared through Redis or Valkey"):
             from redis.asyncio import BlockingConnectionPool, Redis
-            from redis.exceptions import ResponseError
+            from redis.asyncio.retry import Retry
+            from redis.backoff import NoBackoff
+            from redis.exceptions import RedisError, ResponseError
 
         if url.startswith("valkey"):
             url = url.replace("valkey", "redis", 1)
 
         def new_pool() -> BlockingConnectionPool:
             # `_ask` bounds the whole exchange, so the library needs no timers of its own.
-            return BlockingConnectionPool.from_url(
+            pool = BlockingConnectionPool.from_url(
                 url, max_connections=MAX_CONNECTIONS, timeout=None, socket_timeout=None, socket_connect_timeout=None
             )
+            # The URL may be an application's, made for text. A connection that the server closed while it was idle
+            # fails at its next use, which says nothing of the server.
+            pool.connection_kwargs.update(decode_responses=False, retry=Retry(NoBackoff(), 1))
+            return pool
 
         try:
             new_pool().make_connection()  # type: ignore[no-untyped-call]
-        except (TypeError, ValueError):  # the library's message may quote a part of the password
+        except (TypeError, ValueError, RedisError):  # the library's message may quote a part of the password
             raise ValueError(
                 "redis_url must be a redis://, rediss://, valkey://, valkeys:// or unix:// URL, "
                 "with its password percent-encoded and only options that the redis library knows."
@@ -61,6 +67,7 @@ class SharedCache:
         self._paused_until: float | None = None
         self._quiet_until = -math.inf
         self._silence = 0.0
+        self._last_reply = -math.inf
         self._closed = False
 
     async def get(self, fingerprint: bytes, request: DecisionRequest) -> tuple[DecisionResponse, float] | None:
@@ -79,7 +86,7 @@ class SharedCache:
             return None
         try:
             response, lifetime = decode(key, stored, request.questions)
-        except (TypeError, ValueError):
+        except ValueError:
             self._warn("The shared cache holds a corrupt entry, which is ignored.")
             return None
         # The server's own countdown gives the entry's age, so no two clocks have to agree.
@@ -111,13 +118,15 @@ class SharedCache:
             self._warn(f"The shared cache refused a command ({type(error).__name__}).")
             reply = None
         except Exception as error:
+            if isinstance(error, TimeoutError) and self._last_reply > now:  # it only queued behind other calls
+                return None
             # One call that a near deadline hurried proves nothing about the server, but a run of them does.
             self._silence += allowed if isinstance(error, TimeoutError) else self._timeout
             if self._silence >= self._timeout and not self._closed:
                 self._paused_until = time.monotonic() + PAUSE
                 self._warn(f"The shared cache failed ({type(error).__name__}); calls go on without it.")
             return None
-        self._paused_until, self._silence = None, 0.0
+        self._paused_until, self._silence, self._last_reply = None, 0.0, time.monotonic()
         return reply
 
     def _warn(self, message: str) -> None:

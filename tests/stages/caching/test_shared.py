@@ -6,11 +6,12 @@ import socket
 import sys
 import time
 
+import httpx
 import pytest
 import redis
 
 from minos_bridge import OverMinos, OverUpstream, connect, upstream
-from minos_bridge.minos import DecisionClientMetadata
+from minos_bridge.minos import DecisionClientMetadata, Noul
 from minos_bridge.stages import (
     CachingDecisionClient,
     DecisionClientBuilder,
@@ -19,6 +20,7 @@ from minos_bridge.stages import (
     FallbackDecisionClient,
     ReplayDecisionClient,
 )
+from minos_bridge.stages.caching import entry as stored_form
 from minos_bridge.stages.caching import shared
 from minos_bridge.stages.caching.identity import identity
 from minos_bridge.testing import ScriptedClient, ScriptedUpstreamClient, respond
@@ -120,10 +122,24 @@ async def test_stages_that_change_no_answer_keep_the_entries(url, tmp_path):
 
 def test_provider_options_that_change_answers_set_clients_apart():
     def who(**options):
-        return identity(connect("openrouter", api_key="key", base_url="http://127.0.0.1:9", **options), None)
+        return identity(connect("openrouter", base_url="http://127.0.0.1:9", **{"api_key": "key", **options}), None)
 
     assert who() == who(timeout=5, max_retries=0)
-    assert len({who(), who(model="m"), who(zero_data_retention=True), who(headers={"x-route": "b"})}) == 4
+    others = [{"model": "m"}, {"zero_data_retention": True}, {"api_key": "other"}]
+    others += [{"headers": {name: each}} for name in ("x-route", "x-tenant-token") for each in ("first", "second")]
+    assert len({who(), *(who(**options) for options in others)}) == 1 + len(others)
+
+
+async def test_clients_behind_lent_http_clients_share_only_under_a_scope(url, caplog):
+    async def answer(probability, **options):
+        reply = httpx.Response(200, json={"answers": {"q": {"type": "noul", "noul": probability}}})
+        lent = httpx.AsyncClient(transport=httpx.MockTransport(lambda _: reply))
+        client = connect("systemone", base_url="http://127.0.0.1:9", model="m", http_client=lent)
+        return (await once(client, url, ask(questions={"q": Noul("Is it?")}), **options))["q"].probability
+
+    assert [await answer(0.25), await answer(0.75)] == [0.25, 0.75]
+    assert "give the cache a scope" in caplog.text
+    assert [await answer(0.25, scope="a"), await answer(0.75, scope="a")] == [0.25, 0.25]
 
 
 def test_two_replays_are_two_clients():
@@ -192,6 +208,11 @@ async def test_an_entry_older_than_the_readers_expiration_is_a_miss(url, server)
     assert not (await once(named(), url, expiration=700)).is_cached
 
 
+def signed(key, entry, in_place_of_cached):
+    body = entry.partition(b"\n")[2].replace(b'"cached"', in_place_of_cached)
+    return stored_form._digest(key.removeprefix(b"minos:") + body) + b"\n" + body
+
+
 @pytest.mark.parametrize(
     "damage",
     [
@@ -201,8 +222,9 @@ async def test_an_entry_older_than_the_readers_expiration_is_a_miss(url, server)
         lambda server, key, entry: server.set(key, b"[" * (shared.MAX_SHARED_ENTRY_BYTES + 9), ex=99),
         lambda server, key, entry: server.copy(server.keys("elsewhere:*")[0], key, replace=True),
         lambda server, key, entry: server.delete(key) and server.lpush(key, entry),
+        lambda server, key, entry: server.set(key, signed(key, entry, b'"extensions":{"a":1e999},"cached"'), ex=99),
     ],
-    ids=["cut", "digit", "binary", "huge", "another request's", "a list"],
+    ids=["cut", "digit", "binary", "huge", "another request's", "a list", "infinity"],
 )
 async def test_a_corrupt_entry_is_a_miss_and_is_replaced(damage, url, server):
     await once(named(), url)
@@ -211,6 +233,32 @@ async def test_a_corrupt_entry_is_a_miss_and_is_replaced(damage, url, server):
     damage(server, key, server.get(key))
     assert await once(named(), url) == respond(ask(), id="1")
     assert (await once(named(), url)).is_cached
+
+
+def test_a_connection_that_the_server_closed_while_idle_costs_no_hit(url, server, caplog):
+    with cached(named(), url, max_entries=0) as client:
+        client.evaluate_sync(ask())
+        assert server.client_kill_filter(_type="normal", skipme=True)
+        assert client.evaluate_sync(ask()).is_cached
+    assert not caplog.records
+
+
+async def test_a_url_that_asks_for_text_replies_works(url):
+    assert [(await once(named(), url + "?decode_responses=True")).is_cached for _ in range(2)] == [False, True]
+
+
+def test_a_bad_tls_option_is_a_bad_url():
+    with pytest.raises(ValueError, match="redis_url"):
+        cached(named(), "rediss://127.0.0.1:9?ssl_cert_reqs=maybe")
+
+
+async def test_a_call_that_only_queued_behind_others_does_not_pause_the_server(url, caplog):
+    async with CachingDecisionClient(named(), redis_url=url) as client:
+        with virtual_clock():
+            waits = (lambda _, wait=wait: asyncio.sleep(wait, "reply") for wait in (9, 0.1))
+            assert await asyncio.gather(*(client._shared._ask(wait, None) for wait in waits)) == [None, "reply"]
+            assert await client._shared._ask(lambda _: asyncio.sleep(0, "reply"), None) == "reply"
+    assert not caplog.records
 
 
 async def test_a_server_that_comes_back_is_used_again(monkeypatch, caplog):
