@@ -24,8 +24,12 @@ class Event(NamedTuple):
         if logger.isEnabledFor(self.level):
             # `repr` keeps a line break or a terminal escape in a provider's model name or request id as text.
             shown = " ".join(f"{name}={item!r}" for name, item in fields.items() if item is not None)
-            extra = {"event_id": self.id, "event_name": self.name, **fields}
-            logger.log(self.level, "%s %s", self.name, shown, extra=extra, stacklevel=2)
+            file, line, function, _ = logger.findCaller(stacklevel=2)
+            record = logger.makeRecord(logger.name, self.level, file, line, "%s %s", (self.name, shown), None, function)
+            # Not as `extra`, which raises if the application's record factory has set a `request_id` of its own.
+            for name, item in {"event_id": self.id, "event_name": self.name, **fields}.items():
+                vars(record).setdefault(name, item)
+            logger.handle(record)
 
 
 EVALUATION_SUCCEEDED = Event(1001, "EvaluationSucceeded", logging.DEBUG)

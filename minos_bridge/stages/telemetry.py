@@ -111,14 +111,14 @@ class OpenTelemetryDecisionClient(ObservingDecisionClient):
         self._duration.record(time.monotonic() - started, {**tags, **self._server, **served})
         attributes = {**served, "gen_ai.response.id": response.id, "minos.cache.hit": response.is_cached or None}
         if (usage := response.usage) is not None:
-            attributes["gen_ai.usage.input_tokens"] = usage.input_tokens
-            attributes["gen_ai.usage.output_tokens"] = usage.output_tokens
+            attributes["gen_ai.usage.input_tokens"] = _count(usage.input_tokens)
+            attributes["gen_ai.usage.output_tokens"] = _count(usage.output_tokens)
             attributes["minos.usage.cost"] = usage.cost
         span.set_attributes(_present(attributes))
         if usage is not None and not response.is_cached:  # the token metrics count what was spent
             if response.path is not None:
                 usage = total_usage(call for call in response.path.calls if not call.is_cached)
-            counts = usage.input_tokens, usage.output_tokens
+            counts = _count(usage.input_tokens), _count(usage.output_tokens)
             for (histogram, counter), count in zip(self._tokens, counts, strict=True):
                 if count is not None:
                     histogram.record(count, {**tags, **served})
@@ -143,6 +143,11 @@ class OpenTelemetryDecisionClient(ObservingDecisionClient):
                         span.set_attribute("minos.fallback.answered_by", client)
                     own = {"minos.fallback.outcome": "answered" if answered else "exhausted"}
                     self._fallbacks.add(1, {**tags, **own, "minos.fallback.client": client})
+
+
+def _count(reported: int | None) -> int | None:
+    """OpenTelemetry's integers have 64 bits, and its SDK raises on one that is past a float. A server may send any."""
+    return reported if reported is not None and 0 <= reported < 2**63 else None
 
 
 def _present(attributes: dict[str, Any]) -> dict[str, Any]:

@@ -96,3 +96,21 @@ async def test_fallback_events(logged):
         *on_the_way,
         (1019, "WARNING", "FallbackExhausted steps_tried=2 error_kind='Network'"),
     ]
+
+
+async def test_an_attribute_of_the_applications_record_factory_is_kept(logged, caplog):
+    plain = logging.getLogRecordFactory()
+
+    def with_request_id(*args, **options):
+        record = plain(*args, **options)
+        record.request_id = "web"
+        return record
+
+    logging.setLogRecordFactory(with_request_id)
+    try:
+        await LoggingDecisionClient(ScriptedClient(BUSY.replace(request_id="r"))).evaluate(request())
+    finally:
+        logging.setLogRecordFactory(plain)
+    record = caplog.records[-1]
+    assert (record.request_id, record.status_code, record.module) == ("web", 529, "logs")
+    assert "request_id='r'" in record.getMessage()

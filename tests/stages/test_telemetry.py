@@ -144,3 +144,10 @@ async def test_a_half_cached_merge_counts_only_the_tokens_spent():
     first = ScriptedClient(answering(UNSURE, usage=DecisionUsage(9), is_cached=True))
     seen = await observe(EscalatingDecisionClient(first, ScriptedClient(answering(SURE, usage=DecisionUsage(4)))))
     assert seen.points(INPUT_TOKENS)[0].value == 4
+
+
+@pytest.mark.parametrize("count", [-1, 2**63, 10**400])
+async def test_a_token_count_that_no_exporter_can_carry_is_left_out(count):
+    seen = await observe(ScriptedClient(answering(SURE, usage=DecisionUsage(count, 2))))
+    assert starting("gen_ai.usage.", seen.spans()[0].attributes) == {"output_tokens": 2}
+    assert INPUT_TOKENS not in seen.metrics()
