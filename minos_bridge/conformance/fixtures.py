@@ -17,6 +17,9 @@ from .observation import Exchange
 from .probes import PROBES
 from .raw import NOT_JSON, Dialect, Members, WireFormat, parse
 
+VERSION = 1
+"""The version of the format. A file that names none, as Minos.NET's do not, has this one."""
+
 _ACCOUNT = "user_id"
 _ACCOUNT_IN_TEXT = re.compile(r'("user_id"\s*:\s*)"[^"]*"?')
 _DEEPEST_AS_JSON = 32
@@ -72,6 +75,7 @@ class StoredExchange(_Stored):
 class Fixture(_Stored):
     """A fixture. `provider`, `wire` and `requested_model` are our additions, which make a replay need nothing else."""
 
+    version: int = VERSION
     target: str
     source: Literal["recorded", "guide", "tests"]
     model: str | None = None
@@ -81,6 +85,13 @@ class Fixture(_Stored):
     wire: WireFormat | None = None
     requested_model: str | None = None
     exchanges: list[StoredExchange]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _of_this_version(cls, given: Any) -> Any:
+        if isinstance(given, dict) and given.get("version", VERSION) != VERSION:
+            raise ValueError(f"This release reads only version {VERSION} of the fixture format.")
+        return given
 
     @model_validator(mode="after")
     def _complete(self) -> Self:

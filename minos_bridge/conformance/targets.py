@@ -54,6 +54,8 @@ class Target:
     @classmethod
     def for_provider(cls, provider: str, *, name: str | None = None, **options: Any) -> Self:
         """One of the providers of `connect`, with its wire and its model rule. `options` go to `connect`."""
+        if "http_client" in options:
+            raise ValueError("Give http_client to run_conformance, which lends the target a client of its own.")
         with connect(provider, **options) as trial:
             wire, model = trial.get_service(Wire), _metadata(trial).default_model  # type: ignore[type-abstract]
         provider = provider.lower()

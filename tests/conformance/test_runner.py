@@ -240,3 +240,14 @@ def test_no_body_crashes_the_suite_or_replays_differently(tmp_path_factory, prov
     live = run_conformance_sync(junky, record=path, http_client=http)
     assert live.to_markdown().encode()
     assert run_conformance_sync(Target.for_fixture(path), replay=path).failed == live.failed
+
+
+def test_a_fixture_of_a_later_version_is_refused_as_such(tmp_path):
+    (tmp_path / "f").write_text('{"version": 2}')
+    with pytest.raises(ValueError, match="only version 1"):
+        Target.for_fixture(tmp_path / "f")
+
+
+def test_a_target_says_where_an_http_client_goes():
+    with pytest.raises(ValueError, match="run_conformance"):
+        Target.for_provider("systemone", base_url="http://127.0.0.1:9", model="m", http_client=object())
