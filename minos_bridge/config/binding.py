@@ -15,6 +15,7 @@ Reader: TypeAlias = Callable[[Any, str], Any]
 
 _TIME_SPAN = re.compile(r"(?:(\d{1,8})\.)?([01]?\d|2[0-3]):([0-5]?\d):([0-5]?\d(?:\.\d{1,7})?)", re.ASCII)
 _WITH_UNIT = re.compile(r"(\d{1,9}(?:\.\d+)?) ?(ms|s|m|h|d)", re.ASCII)
+_LEVELS = 8  # more than any setting has, so whatever is deeper is refused as an unknown one
 _SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1, "ms": 0.001}
 
 
@@ -140,5 +141,6 @@ def duration(given: Any, place: str) -> float:
 
 def variables(environ: Mapping[str, str]) -> list[tuple[list[str], str]]:
     """The path and the setting of each `Minos__` variable, a section before what is in it."""
-    paths = ((name.split("__"), setting) for name, setting in environ.items() if name.lower().startswith("minos__"))
+    ours = ((name, setting) for name, setting in environ.items() if name.lower().startswith("minos__"))
+    paths = ((name.split("__", _LEVELS), setting) for name, setting in ours)
     return sorted(paths, key=lambda pair: len(pair[0]))

@@ -239,3 +239,8 @@ def test_a_client_that_is_named_many_times_is_built_once(monkeypatch):
     }
     config(Providers={"a": OWN, "b": OWN}, Pipelines=pipelines).connect("q").close()
     assert len(built) == 2
+
+
+def test_a_variable_of_any_depth_is_an_unknown_setting():
+    with pytest.raises(ValueError, match="no setting 'a'"):
+        Config({"Minos": {}}, environ={"Minos" + "__a" * 3000: "x"})
