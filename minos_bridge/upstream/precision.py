@@ -67,7 +67,9 @@ def check_score(score: float | None, values: Collection[float], precision: Decis
     if not 0.0 <= score <= len(values) - 1:
         raise DecisionProtocolException("The score is not a number from the first level to the last.")
     half = _HALF_STEP[precision]
-    if error < 1e-12 and abs(score - mean) <= half + 1e-9:  # the values sum to 1, so their own mean is feasible
+    # Values that sum to 1 can shift their mean by `half`, or to the end, by giving that much to an end level.
+    # The score's own rounding is the other `half`.
+    if error < 1e-12 and abs(score - mean) <= 2.0 * half + 1e-9:
         return mean
     least, most = _feasible_means(*_bounds(values, half))
     if score + half + _EPSILON < least or score - half - _EPSILON > most:

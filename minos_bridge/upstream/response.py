@@ -109,7 +109,11 @@ def _check_answers(questions: tuple[Any, ...], answers: tuple[Any, ...]) -> None
         raise DecisionProtocolException("The response does not have one answer for each question.")
     for position, answer in enumerate(answers):
         question = questions[position]
-        if not isinstance(answer, DecisionAnswer) or answer.question_id != question.id or answer.kind != question.kind:
+        if (
+            not isinstance(answer, DecisionAnswer)
+            or answer.question_id != question.id
+            or answer.kind is not question.kind
+        ):
             raise DecisionProtocolException(f"The answer in the place of {question.id!r} is not to that question.")
         if type(answer) is not BinaryDecisionAnswer and (*answer.distribution,) != question.ids:  # type: ignore[attr-defined]
             raise DecisionProtocolException(f"The probabilities for {question.id!r} do not have its ids, in order.")

@@ -80,7 +80,11 @@ def near_a_boundary(rng):
     p[at] = min(1.0, max(0.0, p[at] + rng.choice([-1, 1]) * shift + nudge()))
     least, most, _ = feasible(p, h)
     mean = total(i * x for i, x in enumerate(p))
-    return p, rng.choice([mean, mean - h, mean + h, least - h - E, most + h + E]) + nudge(), precision
+    return (
+        p,
+        rng.choice([mean, mean - h, mean + h, mean - 2 * h, mean + 2 * h, least - h - E, most + h + E]) + nudge(),
+        precision,
+    )
 
 
 def test_the_early_exits_agree_with_the_literal_steps_at_every_boundary():
