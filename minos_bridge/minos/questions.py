@@ -22,9 +22,15 @@ class QuestionKind(StrEnum):
     SCORE = "score"
 
 
+class QuestionBase(Value):
+    """The base of the three kinds. Parameters name it, since mypy infers it for a dict of mixed questions."""
+
+    __slots__ = ()
+
+
 @final
 @value
-class Noul(Value):
+class Noul(QuestionBase):
     """A yes/no question. `when_true` and `when_false` say what each answer means."""
 
     kind: ClassVar = QuestionKind.NOUL
@@ -45,7 +51,7 @@ class Noul(Value):
 
 @final
 @value
-class Choice(Value):
+class Choice(QuestionBase):
     """One option out of several. `options` maps each key to what it means, or to None; a list of keys will do."""
 
     kind: ClassVar = QuestionKind.CHOICE
@@ -79,7 +85,7 @@ class Choice(Value):
 
 @final
 @value
-class Score(Value):
+class Score(QuestionBase):
     """A place on a scale. `levels` describes each step, lowest first; answers count them from 0."""
 
     kind: ClassVar = QuestionKind.SCORE
@@ -115,7 +121,7 @@ class QuestionSet(Mapping[str, Question]):
 
     __slots__ = ("_derived", "_questions")
 
-    def __init__(self, questions: Mapping[str, Question]) -> None:
+    def __init__(self, questions: Mapping[str, QuestionBase]) -> None:
         if type(questions) is not dict and not isinstance(questions, Mapping):
             raise wrong_type(questions, "questions", "a mapping from key to question")
         self._derived: dict[Callable[[QuestionSet], Any], Any] = {}
@@ -123,7 +129,7 @@ class QuestionSet(Mapping[str, Question]):
         for key, question in questions.items():
             if type(question) not in (Noul, Choice, Score):
                 raise wrong_type(question, f"Question {key!r}", "a Noul, a Choice or a Score")
-            self._questions[_key(key, "A question key")] = question
+            self._questions[_key(key, "A question key")] = question  # type: ignore[assignment]
 
     def derived(self, work_out: Callable[["QuestionSet"], T]) -> T:
         """`work_out(self)`, computed once for this set. Callers share the result, so they must not change it."""

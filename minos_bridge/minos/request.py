@@ -8,7 +8,7 @@ from .._core.frozen import EMPTY, properties
 from .._core.jsons import EncodedJson
 from .._core.value import Value, names_only, stands_for, value
 from .content import DecisionImage
-from .questions import Question, QuestionSet
+from .questions import QuestionBase, QuestionSet
 
 
 @final
@@ -32,7 +32,7 @@ class DecisionRequest(Value):
     def __new__(
         cls,
         state: object,
-        questions: Mapping[str, Question],
+        questions: Mapping[str, QuestionBase],
         *,
         model: str | None = None,
         images: Iterable[DecisionImage] = (),

@@ -8,7 +8,7 @@ from .._core.frozen import EMPTY, FrozenDict, properties
 from .._core.value import Value, names_only, value
 from .answers import Answer, ChoiceAnswer, NoulAnswer, ProbabilitySource, ScoreAnswer
 from .path import DecisionPath
-from .questions import Choice, Noul, Question, QuestionSet, Score
+from .questions import Choice, Noul, QuestionBase, QuestionSet, Score
 from .usage import DecisionUsage, reported
 
 A = TypeVar("A", NoulAnswer, ChoiceAnswer, ScoreAnswer)
@@ -35,7 +35,7 @@ class DecisionResponse(Value):
 
     def __new__(
         cls,
-        questions: Mapping[str, Question],
+        questions: Mapping[str, QuestionBase],
         answers: Mapping[str, Answer],
         *,
         model: str | None = None,

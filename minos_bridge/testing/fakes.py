@@ -82,7 +82,7 @@ class ScriptedClient(minos.DecisionClient):
         step = await self._script.step(len(self.requests), request)
         if isinstance(step, BaseException) and not isinstance(step, minos.DecisionError):
             raise step
-        return respond(request, step) if isinstance(step, Mapping) else step  # type: ignore[no-any-return]
+        return respond(request, step) if isinstance(step, Mapping) else step
 
 
 class ScriptedUpstreamClient(upstream.DecisionClient):

@@ -12,7 +12,7 @@ from typing_extensions import Format, get_annotations
 from ..._core.checks import wrong_type
 from ..errors import QuestionFailure
 from ..json_form import question_to_json, questions_from_json
-from ..questions import Choice, Noul, Question, QuestionKind, QuestionSet, Score
+from ..questions import Choice, Noul, QuestionBase, QuestionKind, QuestionSet, Score
 from ..response import DecisionResponse
 from .answers import TypedChoice, TypedNoul, TypedScore
 from .fields import Field, Plan, Wording, bare, field_failure, members_of, plan, snake_case
@@ -78,7 +78,7 @@ class PydanticModel(Protocol):
     __pydantic_complete__: ClassVar[bool]
 
 
-QuestionMapping: TypeAlias = Mapping[str, Question | Mapping[str, Any]]
+QuestionMapping: TypeAlias = Mapping[str, QuestionBase | Mapping[str, Any]]
 """Questions by key. Each is a `Noul`, a `Choice` or a `Score`, or a dict in System One form."""
 
 Askable: TypeAlias = QuestionMapping | type[TypedQuestions] | type[PydanticModel]

@@ -18,7 +18,7 @@ from typing import Literal, assert_type
 from pydantic import BaseModel
 
 from minos_bridge.minos import (
-    DecisionClient, DecisionError, DecisionRequest, DecisionResponse, Noul, QuestionSet,
+    Choice, DecisionClient, DecisionError, DecisionRequest, DecisionResponse, Noul, QuestionSet,
     TypedChoice, TypedNoul, TypedQuestions, TypedScore, bind, question, questions_of,
 )
 
@@ -50,6 +50,10 @@ async def use(client: DecisionClient) -> None:
     assert_type(bind(triage.response, Plain), Plain)
     assert_type(await client.ask("text", QuestionSet({"q": Noul("?")})), DecisionResponse)
     assert_type(client.ask_sync("text", {"q": Noul("?"), "r": {"type": "noul"}}), DecisionResponse)
+    mixed = {"q": Noul("?"), "r": Choice("?", ["a"])}
+    assert_type(await client.ask("text", mixed), DecisionResponse)
+    DecisionRequest("text", QuestionSet(mixed))
+    client.ask_sync("text", {"q": triage.response})  # refused
     async for result in client.evaluate_many([DecisionRequest("text", questions_of(Triage))]):
         assert_type(result, DecisionResponse | DecisionError)
     print(triage.teem)  # refused
