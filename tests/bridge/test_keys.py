@@ -2,9 +2,8 @@
 
 import pytest
 
-from minos_bridge import OverMinos, OverUpstream, minos, upstream
+from minos_bridge import OverMinos, OverUpstream, upstream
 from minos_bridge.bridge import keys
-from minos_bridge.minos import Choice, Criterion, Noul, Score
 from minos_bridge.testing import (
     LawBroken,
     Refused,
@@ -13,44 +12,15 @@ from minos_bridge.testing import (
     check_minos_round_trip,
     check_upstream_round_trip,
 )
-from tests.support.middleware import MinosMiddleware, UpstreamMiddleware
-
-MINOS_REQUEST = minos.DecisionRequest(
-    {"ticket": 7},
-    {
-        "n": Noul({"ask": "Urgent?"}),
-        "c": Choice("Team?", {"a": None, "b": {"json": True}, "c": Criterion("C", ["like this"], ["not this"])}),
-        "s": Score("Mood?", ["calm", "angry"]),
-    },
-    images=[minos.DecisionImage("image/gif", b"gif")],
-    retry_attempt=2,
-    deadline=1e9,
-    extensions={"tenant": "t"},
-)
-MINOS_RESPONSE = minos.DecisionResponse(
-    MINOS_REQUEST.questions,
-    {
-        "n": minos.NoulAnswer(0.9, source="logprobs"),
-        "c": minos.ChoiceAnswer("a", {"a": 0.5, "b": 0.3, "c": 0.2}, 0.2, confidence_assumed=True),
-        "s": minos.ScoreAnswer(0.25, [0.75, 0.25], 0.5, level=1),
-    },
-    usage=minos.DecisionUsage(3, 4, 0.01),
-    upstream_provider="host",
-    is_cached=True,
-    path=minos.DecisionPath(
-        [minos.QuestionRoute(key, "a", "confident", 0.9) for key in "ncs"], [minos.DecisionCall("a", "answered")]
-    ),
-)
-UPSTREAM_REQUEST = upstream.DecisionRequest(
-    "state", [upstream.ScoreDecisionQuestion("s", "?", [upstream.DecisionScoreLevel(id, id) for id in ("lo", "hi")])]
-)
-UPSTREAM_OPTIONS = upstream.DecisionOptions("model", {"temperature": 0}, repr)
-UPSTREAM_RESPONSE = upstream.DecisionResponse(
+from tests.support.crossings import (
+    MINOS_REQUEST,
+    MINOS_RESPONSE,
+    UPSTREAM_OPTIONS,
     UPSTREAM_REQUEST,
-    [upstream.ScoreDecisionAnswer("s", None, {"lo": 0.25, "hi": 0.75})],
-    upstream.DecisionProvenance("acme"),
-    upstream.UsageDetails(1, 2, 9),
+    UPSTREAM_RESPONSE,
+    shown_upstream,
 )
+from tests.support.middleware import MinosMiddleware, UpstreamMiddleware
 
 
 def without(members, key):
@@ -127,14 +97,8 @@ async def test_ten_crossings_look_like_one():
     assert all(response == seen[0] for response in seen)
 
 
-async def test_everything_that_over_minos_writes_is_json():
-    seen = []
-    spy = UpstreamMiddleware(
-        OverMinos(ScriptedClient(MINOS_RESPONSE)),
-        options=lambda o: seen.append(o) or o,
-        response=lambda r: seen.append(r) or r,
-    )
-    await OverUpstream(spy).evaluate(MINOS_REQUEST)
+def test_everything_that_over_minos_writes_is_json():
+    seen = shown_upstream()
     assert [upstream.from_json(type(value), upstream.to_json(value)) for value in seen] == seen
 
 
