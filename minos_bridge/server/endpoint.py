@@ -1,6 +1,8 @@
 """The gateway without I/O: an HTTP request's parts in, a `Reply` out."""
 
+from asyncio import wrap_future
 from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 from ..minos import DecisionClient, DecisionError, DecisionErrorKind, DecisionRequest, DecisionResponse
@@ -30,6 +32,8 @@ _DIALECTS = {
     "/api/alpha/decisions": _OPENROUTER,
 }
 
+_LARGE_BODY = 128 << 10
+
 HEALTH_PATH = "/health"
 _PAGES = ("/v1/models", "/api/v1/models", HEALTH_PATH)
 
@@ -55,6 +59,8 @@ class Endpoint:
         self._models = Models(client, pipelines or {}, models, any_name=trusted)
         self._trusted = trusted
         self._last_questions = b"{}"
+        # A large request can take seconds to read. One thread takes them in turn, and the loop goes on serving.
+        self._aside = ThreadPoolExecutor(1, "minos-bridge-large-requests").submit
 
     async def handle(self, method: str, path: str, headers: Mapping[str, str], body: bytes) -> Reply:
         """Answer one request. Header names are in lower case. Only what the pipeline itself raises is raised."""
@@ -62,10 +68,29 @@ class Endpoint:
             dialect = _DIALECTS.get(path)
             if dialect is None or method != "POST":
                 return self._page(method, path)
-            client, call, request = self._read(dialect, headers, body)
+            if len(body) > bodies.MAX_BODY_BYTES:
+                raise bodies.too_large()
+            if "content-encoding" in headers:
+                body = bodies.decompressed(body, headers["content-encoding"])
         except Rejection as rejection:
             return rejection.reply
-        result = await client.evaluate(request)
+        large = len(body) > _LARGE_BODY and not self._trusted
+        given = dialect, headers, body
+        read = await wrap_future(self._aside(self._read, *given)) if large else self._read(*given)
+        if isinstance(read, Reply):
+            return read
+        client, _, request = read
+        done = dialect, *read, await client.evaluate(request)
+        return await wrap_future(self._aside(self._write, *done)) if large else self._write(*done)
+
+    def _write(
+        self,
+        dialect: _Dialect,
+        client: DecisionClient,
+        call: Call,
+        request: DecisionRequest,
+        result: DecisionResponse | DecisionError,
+    ) -> Reply:
         if isinstance(result, DecisionError):
             return _failed(dialect, call, result if self._trusted else shareable(result), _model(client, request))
         answer = dialect.write(call, result, result.model or _model(client, request))
@@ -74,11 +99,8 @@ class Endpoint:
 
     def _read(
         self, dialect: _Dialect, headers: Mapping[str, str], body: bytes
-    ) -> tuple[DecisionClient, Call, DecisionRequest]:
-        if len(body) > bodies.MAX_BODY_BYTES:
-            raise bodies.too_large()
-        if "content-encoding" in headers:
-            body = bodies.decompressed(body, headers["content-encoding"])
+    ) -> tuple[DecisionClient, Call, DecisionRequest] | Reply:
+        """A refusal is returned: raised through a future, its traceback would keep the body in memory."""
         try:
             members, parts = bodies.opened(body, headers.get("content-type", ""), self._last_questions)
             name = raw.parsed(members.get("model"), "'model'")
@@ -92,10 +114,12 @@ class Endpoint:
             request = DecisionRequest(
                 call.state, call.questions, model=model, images=call.images, retry_attempt=attempt
             )
+        except Rejection as rejection:
+            return rejection.reply
         except (TypeError, ValueError) as error:
-            raise Rejection(400, str(error)) from None
+            return Rejection(400, str(error)).reply
         except RecursionError:
-            raise Rejection(400, "The request is nested too deeply.") from None
+            return Rejection(400, "The request is nested too deeply.").reply
         return client, call, request
 
     def _page(self, method: str, path: str) -> Reply:

@@ -9,6 +9,7 @@ from ..wires.served.errors import error_body
 
 _LONGEST_MESSAGE = 2000
 _LONGEST_ID = 200
+_LONGEST_DELAY = 2**31  # what HTTP has a reader take any larger one for; the body has the exact one
 
 
 class Reply(NamedTuple):
@@ -51,6 +52,7 @@ def failure(status: int, body: dict[str, Any], request_id: str | None, retry_aft
     """An error reply, with the headers that tell a client whether and when to try again."""
     reply = json_reply(status, body, request_id)
     if retry_after is not None:
+        retry_after = min(retry_after, _LONGEST_DELAY)
         reply.headers["retry-after"] = str(ceil(retry_after))
         reply.headers["retry-after-ms"] = f"{retry_after * 1000:.3f}".removesuffix(".000")
     if status < 500 and status not in (408, 429):

@@ -87,6 +87,11 @@ def test_a_providers_word_on_the_owners_key_stays_with_the_owner(path, caplog):
     assert "refused the gateway's own credentials" in caplog.text and "sk-ab" not in caplog.text
 
 
+def test_a_delay_of_any_length_fits_its_headers():
+    _, got, reply = through("/v1/systemone", REQUEST, DecisionError("rateLimited", "No.", retry_after=1e308))
+    assert (got.retry_after, int(reply.headers["retry-after-ms"])) == (1e308, 1000 * 2**31)
+
+
 def test_the_owners_account_is_not_named():
     said = "Limit for org-AbCdEf0123456789 at https://me:pw@example.test/accounts/0a1b2c/ai"
     detail = {"error": {"message": said, "code": 429}, "user_id": "user_2x"}

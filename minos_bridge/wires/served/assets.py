@@ -30,7 +30,11 @@ _STRING = re.compile(rb'("(?:[^"\\]++|\\.)*+")([ \t\r\n]*:)?')
 
 def may_have_images(body: Mapping[str, bytes], parts: Parts, state: bytes) -> bool:
     """A quick look, which spares most requests `take_images`."""
-    return bool(parts) or not _MEMBERS.isdisjoint(body) or (state.startswith(b"[") and b'"image_url"' in state)
+    return bool(parts) or not _MEMBERS.isdisjoint(body) or _may_have_image_items(state)
+
+
+def _may_have_image_items(state: bytes) -> bool:
+    return state.startswith(b"[") and b'"image_url"' in state
 
 
 def take_images(
@@ -47,9 +51,10 @@ def take_images(
         raise ValueError(f"No asset claims the part {next(iter(unclaimed))[:100]!r}.")
     if any(placeholder != label for placeholder, label in labels.items()):
         state, questions = _relabelled(state, labels), _relabelled(questions, labels)
-    if state.startswith(b"["):
+    if _may_have_image_items(state):
         state = _without_image_items(state, images)
-        state = _unwrapped(state, questions, len(images)) if images else state
+    if images and state.startswith(b"[") and state[:-1].rstrip().endswith(b'>"'):
+        state = _unwrapped(state, questions, len(images))
     for member in ("images", "files"):
         for each in shaped(raw.parsed(body.get(member), repr(member)) or [], list, repr(member)):
             add_image(images, _listed(shaped(each, str, f"Each of {member!r}")))
