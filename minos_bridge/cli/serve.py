@@ -48,7 +48,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="SECONDS",
         type=float,
         default=READ_TIMEOUT,
-        help="how long a request may stall on its way in (default: %(default)g)",
+        help="how long a caller may stall in sending or reading (default: %(default)g)",
     )
     add("--access-log", action="store_true", help="log each request's address, path and status")
     add_client_options(parser)
@@ -68,6 +68,7 @@ def run(args: argparse.Namespace) -> int:
         raise ValueError("--workers must be at least 1.")
     with needs_extra("server", "The gateway"):
         from ..server import running
+    running.check_uvicorn()
 
     with ExitStack() as clients:
         app = _app(args, keys, clients, True)  # here first, so that a mistake is one line and a model downloads once

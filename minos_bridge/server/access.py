@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
-from hashlib import sha256
 from hmac import compare_digest
 from ipaddress import ip_address
 
@@ -12,6 +11,7 @@ from .reply import Rejection
 
 _HOST = re.compile(r"(?:\[([^\]]+)\]|([^:]+))(?::[0-9]{1,5})?")
 _LONGEST_HOST = 64
+_PROXY_HEADERS = frozenset({"forwarded", "x-forwarded-for", "x-real-ip"})
 _KEY = re.compile("[!-~]+")
 
 
@@ -38,18 +38,20 @@ class Access:
             raise ValueError("The list of client keys is empty.")
         if not all(map(_KEY.fullmatch, given)):
             raise ValueError("A client key must be printable ASCII, with no spaces, and not empty.")
-        self._digests = [sha256(key.encode()).digest() for key in given]
+        self._keys = [key.encode() for key in given]
 
     def check(self, headers: Mapping[str, str], peer: str | None, needs_key: bool) -> None:
         """Raise a `Rejection` unless the request may go on."""
-        if not self._digests:
+        if not self._keys:
             _check_local(headers, peer)
         elif needs_key:
             scheme, _, bearer = headers.get("authorization", "").partition(" ")
             key = bearer.strip() if scheme.lower() == "bearer" else headers.get("x-api-key", "")
-            # Digests have one length, and every one is compared, so the time says nothing of any key.
-            offered = sha256(key.encode()).digest()
-            if not sum([compare_digest(offered, digest) for digest in self._digests]):
+            # Every key is compared, and each comparison's time follows the length of its second argument alone.
+            offered, matches = key.encode(), 0
+            for each in self._keys:
+                matches += compare_digest(each, offered)
+            if not matches:
                 message = "The key is missing or wrong. Send 'Authorization: Bearer <a key of this gateway>'."
                 raise Rejection(401, message, www_authenticate="Bearer")
 
@@ -65,5 +67,7 @@ def _check_local(headers: Mapping[str, str], peer: str | None) -> None:
     host, origin = headers.get("host", ""), headers.get("origin")
     if len(host) > _LONGEST_HOST or not _stays_here(host, peer):
         raise Rejection(403, "Without client keys, this gateway answers only on localhost, 127.0.0.1 or [::1].")
+    if not _PROXY_HEADERS.isdisjoint(headers):  # a proxy or tunnel on this machine makes anyone a loopback peer
+        raise Rejection(403, "Without client keys, this gateway answers nothing that came through a proxy.")
     if origin is not None and origin.partition("://")[2] != host:
         raise Rejection(403, "Without client keys, this gateway answers no page of another origin.")

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
+from traceback import format_tb
 
 from .._core.checks import integer, number
 from .._core.extras import needs_extra
@@ -17,7 +18,7 @@ MAX_IN_FLIGHT = 1024
 """The default for the most requests that one worker serves at once."""
 
 READ_TIMEOUT = 10.0
-"""The default for the seconds that a request's head may take, and that its body may stall or fall behind."""
+"""The default for the seconds that a request's head may take, and that its body or its reply may stall."""
 
 Send = Callable[[Message], Awaitable[None]]
 
@@ -81,9 +82,10 @@ class Gateway:
             reply = await self._reply(scope, receive)
         except Rejection as rejection:
             reply = rejection.reply
-        except Exception:
-            _log.exception("The pipeline raised an exception, where it should return an error.")
-            reply = Rejection(500, "The gateway's pipeline failed. Its log says why.", x_should_retry="false").reply
+        except Exception as error:
+            where = "".join(format_tb(error.__traceback__))  # without its text, which may quote the state or a key
+            _log.error("The pipeline raised %s, where it should return an error:\n%s", type(error).__name__, where)
+            reply = Rejection(500, "The gateway's pipeline failed. Its log says where.", x_should_retry="false").reply
         headers = [(name.encode(), value.encode()) for name, value in reply.headers.items()]
         headers.append((b"content-length", b"%d" % len(reply.body)))
         await send({"type": "http.response.start", "status": reply.status, "headers": headers})

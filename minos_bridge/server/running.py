@@ -9,6 +9,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import uvicorn
+from typing_extensions import override
 from uvicorn import Config, Server
 from uvicorn.supervisors import Multiprocess
 
@@ -21,8 +23,20 @@ DRAIN_TIMEOUT = 90
 # Longer than clients and load balancers keep an idle connection, so that none posts to one as it is closed.
 _KEEP_ALIVE = 75
 _BACKLOG = 2048
+_TESTED_UVICORN = "0.58.*"
 _WORKER_SILENCE = 30
 _YOUNG_OBJECTS = 10_000
+
+
+def check_uvicorn() -> None:
+    """Raise `ImportError` if Uvicorn has dropped a method that a guard hangs on, rather than serve without it."""
+    for ours in (GuardedProtocol, _Supervisor):
+        for name, method in vars(ours).items():
+            if getattr(method, "__override__", False) and not hasattr(ours.__base__, name):
+                raise ImportError(
+                    f"Uvicorn {uvicorn.__version__} has no {name!r}, which the gateway's guards need. "
+                    f"Install one that has: pip install 'uvicorn=={_TESTED_UVICORN}'"
+                )
 
 
 def listen(host: str, port: int) -> tuple[socket.socket, str]:
@@ -79,6 +93,7 @@ def _settled(build: Callable[[], Gateway]) -> Gateway:
 
 
 class _Supervisor(Multiprocess):
+    @override
     def terminate_all(self) -> None:
         super().terminate_all()
         for listener in self.sockets:  # left open, it would take connections that no worker will answer

@@ -11,6 +11,8 @@ import httpx
 import openai
 import pytest
 import typesafe_sdk as ts
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from uvicorn.supervisors import Multiprocess
 
 from minos_bridge.cli import main
 from minos_bridge.conformance import Outcome, Target, run_conformance_sync
@@ -68,6 +70,13 @@ def test_it_listens_on_loopback_by_default(never_binds):
 def test_a_wrong_option_is_one_line(wrong, never_binds, capsys):
     assert (main(["serve", *wrong.split(), *far("http://127.0.0.1:1")]), never_binds) == (2, [])
     assert capsys.readouterr().err.count("\n") == 1
+
+
+@pytest.mark.parametrize(("base", "hook"), [(HttpToolsProtocol, "on_body"), (Multiprocess, "terminate_all")])
+def test_a_uvicorn_that_would_lose_a_guard_is_refused(base, hook, never_binds, monkeypatch, capsys):
+    monkeypatch.delattr(base, hook)
+    assert main(["serve", *far("http://127.0.0.1:1")]) != 0 and never_binds == []
+    assert hook in capsys.readouterr().err
 
 
 def test_a_port_in_use_is_one_line(capsys):

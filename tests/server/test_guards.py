@@ -1,14 +1,16 @@
 import asyncio
 import gzip
 import select
+import socket
 import threading
+import time
 from contextlib import ExitStack, suppress
 
 import httpx
 import pytest
 from fastapi import FastAPI
 
-from minos_bridge.server import create_app, exchange
+from minos_bridge.server import bodies, create_app, exchange
 from minos_bridge.server.bodies import MAX_BODY_BYTES
 from minos_bridge.testing import ScriptedClient
 from tests.support.gateway import body, connection, eventually, head, serving, status
@@ -27,6 +29,7 @@ async def call(app, headers=None, peer="127.0.0.1", method="POST", path="/v1/sys
         *[({"host": host}, 403) for host in ("", "a.test", "localhost.a.test", "127.0.0.1.a.test", "localhost:1@a")],
         ({"origin": "http://localhost:8000"}, 200),
         *[({"origin": origin}, 403) for origin in ("https://a.test", "null", "http://localhost:3000", "")],
+        *[({name: "192.0.2.1"}, 403) for name in ("forwarded", "x-forwarded-for", "x-real-ip")],
     ],
     ids=str,
 )
@@ -75,9 +78,13 @@ async def test_it_mounts_in_fastapi_with_its_guards():
     assert (await call(site, {"host": "a.test"}, path="/v1/v1/systemone")).status_code == 403
 
 
-async def test_a_pipeline_that_raises_tells_the_log_and_not_the_caller(caplog):
-    response = await call(create_app(ScriptedClient(ValueError("in /home/owner"))))
-    assert response.status_code == 500 and "owner" not in response.text and "in /home/owner" in caplog.text
+async def test_a_pipeline_that_raises_is_logged_by_type_and_place_without_the_state(caplog):
+    def broken_stage(request):
+        raise LookupError(request.state) from ValueError(request.state)
+
+    response = await call(create_app(ScriptedClient(broken_stage)), content=body("Card 4242"))
+    assert response.status_code == 500 and "LookupError" in caplog.text and "broken_stage" in caplog.text
+    assert "Card" not in response.text + caplog.text
 
 
 class Held(ScriptedClient):
@@ -198,6 +205,57 @@ def test_endless_headers_trailers_and_bodies_are_cut_off():
             opened.sendall(start)
             drip(opened, piece)
             assert status(opened) == expected
+
+
+def test_a_caller_that_stops_reading_is_dropped():
+    data = body(questions={"q": {"type": "score", "criteria": ["x" * (16 << 20), "y"]}})  # the reply repeats it
+    with serving(create_app(ScriptedClient()), read_timeout=0.5) as url, connection(url) as opened:
+        opened.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 64 << 10)
+        opened.sendall(head(len(data)) + data)
+        assert status(opened) == 200
+        with pytest.raises(ConnectionError):
+            for _ in range(600):
+                opened.sendall(b"\r\n")
+                time.sleep(0.05)
+
+
+def test_a_reply_is_one_packet_and_one_without_a_body_is_not_kept_back():
+    with serving(create_app(ScriptedClient())) as url, connection(url) as opened:
+        opened.sendall(head(len(body())) + body())
+        assert opened.recv(65536).endswith(b"}")
+        for ending in (b"", b"Connection: close\r\n"):
+            opened.sendall(b"HEAD /health HTTP/1.1\r\nHost: localhost\r\n%b\r\n" % ending)
+            assert status(opened) == 200
+
+
+@pytest.mark.parametrize("cut", [0, 60, -len(body()) - 1, -len(body()), -5])
+def test_an_offer_of_http_2_is_declined_and_the_request_answered(cut, caplog):
+    sent = head(len(body()), "Connection: Upgrade, HTTP2-Settings\r\nUpgrade: h2c\r\nHTTP2-Settings: AA\r\n") + body()
+    with serving(create_app(pipeline := ScriptedClient())) as url, connection(url) as opened:
+        for _ in range(2):
+            opened.sendall(sent[:cut])
+            time.sleep(0.02)
+            opened.sendall(sent[cut:])
+            assert status(opened) == 200
+    assert [each.state for each in pipeline.requests] == ["Late."] * 2 and "WARNING" not in caplog.text
+
+
+async def test_a_large_request_is_read_while_others_are_served(monkeypatch):
+    reading, served = threading.Event(), threading.Event()
+
+    def opened(data, *rest, real=bodies.opened):
+        if len(data) > 1000:
+            reading.set()
+            assert served.wait(20)
+        return real(data, *rest)
+
+    monkeypatch.setattr(bodies, "opened", opened)
+    app = create_app(ScriptedClient())
+    large = asyncio.create_task(call(app, {"content-encoding": "gzip"}, content=gzip.compress(body("x" * 200_000))))
+    await asyncio.to_thread(reading.wait, 20)
+    assert (await call(app)).status_code == 200
+    served.set()
+    assert (await large).status_code == 200
 
 
 def test_clients_are_closed_with_the_server_only_if_asked():
