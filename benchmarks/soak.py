@@ -82,7 +82,7 @@ def main(arguments: list[str] | None = None) -> int:
     """Start the provider in a process of its own, run the soak and report."""
     parser = argparse.ArgumentParser(prog="python -m benchmarks.soak", description=__doc__)
     parser.add_argument("--calls", type=int, default=500_000)
-    parser.add_argument("--in-flight", type=int, default=200)
+    parser.add_argument("--in-flight", type=int, default=100)
     parser.add_argument("--timeout", type=float, default=1.0, help="seconds for each attempt, which a stall takes")
     parser.add_argument("--seconds", type=float, default=1800.0, help="the most that the whole run may take")
     options = parser.parse_args(arguments)

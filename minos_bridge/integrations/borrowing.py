@@ -54,7 +54,6 @@ class Loan:
             event: [*http.event_hooks[event], *(map(_awaitable, added) if self._is_async else added)]
             for event, added in hooks.items()
         }
-        http.cookies = lent.cookies  # the setter copies the jar, so the user's client gains no cookie
         http.follow_redirects = False  # it would take the state, and any key in a custom header, to another host
         self._client = _with(client, path, http)
 

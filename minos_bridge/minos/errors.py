@@ -8,7 +8,7 @@
     rateLimited        HTTP 429                                     yes
     overloaded         HTTP 503, 529                                yes
     server             any other 5xx                                yes
-    http               any other failing status                     for 408
+    http               any other failing status, a spent quota      for 408
     network            no response: DNS, connection, TLS            yes
     timeout            an attempt's timeout, or the deadline        yes
     invalidResponse    a success whose answers cannot be trusted

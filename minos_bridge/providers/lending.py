@@ -3,6 +3,7 @@
 import copy
 import sys
 from collections.abc import Callable, Collection
+from http.cookiejar import CookieJar, DefaultCookiePolicy
 from types import ModuleType
 from typing import Any
 
@@ -34,6 +35,12 @@ class Pools:
         """A shallow copy of the client as it is now, on these pools; and the parts that it shares with the client."""
         lent = self._lent
         client = copy.copy(lent)
+        # The classes of openai and Google close a client as it is dropped, and a copy owns nothing.
+        client.close, client.aclose = _leave_open, _aleave_open
+        jar = CookieJar(_NoNewCookies())
+        for cookie in lent.cookies.jar:
+            jar.set_cookie(cookie)
+        client.cookies = jar
         if "send" in vars(lent) or not vars(lent).keys() >= {"_transport", "_mounts"}:
             return client, [lent]
         client._transport = self._twin(lent._transport)
@@ -61,6 +68,21 @@ class Pools:
                 await twin.aclose()
             else:
                 twin.close()
+
+
+class _NoNewCookies(DefaultCookiePolicy):
+    """Sends the cookies that the caller set, and keeps none of a server's."""
+
+    def set_ok(self, cookie: object, request: object) -> bool:
+        return False
+
+
+def _leave_open() -> None:
+    pass
+
+
+async def _aleave_open() -> None:
+    pass
 
 
 def _is_known(pool: object) -> bool:

@@ -4,7 +4,6 @@ import os
 import threading
 from contextlib import aclosing, closing
 from functools import partial
-from http.cookiejar import CookieJar, DefaultCookiePolicy
 from math import isfinite
 from time import monotonic
 from types import ModuleType
@@ -54,10 +53,6 @@ class _Connections:
         if not self._is_copied:
             return self._lent, True
         client, shared = self._pools.lend()
-        jar = CookieJar(_NoNewCookies())
-        for cookie in self._lent.cookies.jar:
-            jar.set_cookie(cookie)
-        client.cookies = jar
         return client, bool(shared)
 
     async def send(self, target: tuple[str, dict[str, str]], body: bytes | None, resend: bool = True) -> Reply:
@@ -123,13 +118,6 @@ def _exchange_blocking(client: Any, request: Any, abandoned: threading.Event) ->
                 break
             received.add(chunk)
         return received.reply()
-
-
-class _NoNewCookies(DefaultCookiePolicy):
-    """Sends the cookies that the caller set, and keeps none of a server's."""
-
-    def set_ok(self, cookie: object, request: object) -> bool:
-        return False
 
 
 class _Steps(set[str]):

@@ -92,7 +92,7 @@ class Wire(ABC):
             result = self.read(members, request, request_id)
         else:
             try:
-                if (relayed := errors.relayed_error(members, self.secrets)) is not None:
+                if (relayed := errors.relayed_error(members, len(body), self.secrets)) is not None:
                     return relayed
                 exact = errors.member(members, "minos", "response")
                 result = check_response(json_form.response_from_json(exact, request.questions))

@@ -7,12 +7,15 @@ from contextlib import suppress
 from math import isfinite
 from typing import Any
 
-from .._core.jsons import freeze, loads
+from .._core.jsons import MAX_DEPTH, freeze, loads
 from ..minos import DecisionError, DecisionErrorKind, DecisionRequest, json_form
 from .masking import Secrets
 
 MAX_DETAIL_BYTES = 64 * 1024
 """The largest error body that is kept as `detail`. The reason is read from a larger one too."""
+
+MAX_RELAYED_BYTES = 4 * 1024 * 1024
+"""The largest body whose `minos.error` is read. A thousand refused questions take about 100 KiB."""
 
 MAX_REQUEST_ID_CHARS = 256
 """The longest request-id header that is taken as one."""
@@ -42,7 +45,7 @@ _QUOTA_CODES = (
 _HOLDERS = ("error", "errors", "detail", "message", "msg")
 _CODES = ("error_type", "code", "status", "type", "title")
 _DEEPEST_REASON, _MOST_REASONS = 8, 5
-_DECIMAL = re.compile(r"[0-9]+\.?[0-9]*|\.[0-9]+")
+_DECIMAL = re.compile(r"[0-9]+(\.[0-9]*)?|\.[0-9]+")
 _NO_SECRETS = Secrets()
 
 
@@ -66,7 +69,7 @@ def status_error(
     """The error for a response that is not a success. `headers` must answer to lower-case names."""
     parsed = parse_body(body)
     with suppress(ValueError):
-        if (relayed := relayed_error(parsed, secrets)) is not None:
+        if (relayed := relayed_error(parsed, len(body), secrets)) is not None:
             return relayed
     said = reason(parsed)
     if parsed is None and headers.get("content-type", "").lower().startswith("text/plain"):
@@ -94,11 +97,13 @@ def _kind(status: int, headers: Mapping[str, str], parsed: Any) -> DecisionError
     return _KINDS.get(status, DecisionErrorKind.SERVER if status >= 500 else DecisionErrorKind.HTTP)
 
 
-def relayed_error(parsed: Any, secrets: Secrets) -> DecisionError | None:
+def relayed_error(parsed: Any, size: int, secrets: Secrets) -> DecisionError | None:
     """The exact error that a minos-bridge gateway put under `minos.error`. A malformed one is a `ValueError`."""
     members = member(parsed, "minos", "error")
     if members is None:
         return None
+    if size > MAX_RELAYED_BYTES:
+        raise ValueError(f"The error is larger than {MAX_RELAYED_BYTES // 2**20} MiB.")
     error = json_form.error_from_json(secrets.mask(members))
     return error.replace(message=error.message[:MAX_DETAIL_BYTES])
 
@@ -135,7 +140,7 @@ def reason(item: Any, room: int = _DEEPEST_REASON) -> str:
     if routed := reason(member(item, "metadata", "raw"), room - 1):  # OpenRouter's "Provider returned error"
         said = f"{said}: {routed}"
     place = item.get("loc") or item.get("path")
-    if isinstance(place, list) and place and all(type(step) in (str, int) for step in place):
+    if isinstance(place, list) and 0 < len(place) <= MAX_DEPTH and all(type(step) in (str, int) for step in place):
         return f"{'.'.join(map(str, place))}: {said}"
     return said
 

@@ -2,6 +2,7 @@
 """What `http_client=` keeps of the caller's client."""
 
 import asyncio
+import gc
 import os
 
 import httpx
@@ -116,6 +117,18 @@ def test_a_subclass_that_sends_in_its_own_way_keeps_its_state(library, stub):
 
     with lent_to(lent := Counting(), stub) as client:
         assert ([client.ask_sync(state, QUESTIONS).id for state in "ab"], lent.calls) == (["a", "b"], 2)
+
+
+def test_a_client_that_closes_itself_when_dropped_loses_no_connection_with_our_copies(library, stub):
+    class Tidy(library.Client):  # as openai's and Google's
+        def __del__(self):
+            self.close()
+
+    with lent_to(Tidy(), stub) as client:
+        for state in "ab":
+            client.ask_sync(state, QUESTIONS)
+            gc.collect()
+    assert stub.connections == 1
 
 
 def test_stock_transports_get_pools_of_their_own(library):

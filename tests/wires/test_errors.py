@@ -6,7 +6,7 @@ import pytest
 
 from minos_bridge.minos import DecisionError, DecisionRequest, DecisionUsage, QuestionFailure, json_form
 from minos_bridge.wires import Secrets, SystemOneWire
-from minos_bridge.wires.errors import MAX_DETAIL_BYTES
+from minos_bridge.wires.errors import MAX_DETAIL_BYTES, MAX_RELAYED_BYTES
 from minos_bridge.wires.masking import MAX_MESSAGE_CHARS
 from tests.support.wire_cases import CASES, QUESTIONS, REQUEST, decode, valid_body
 
@@ -144,6 +144,11 @@ def test_retry_after(headers, wait):
     assert decode("systemone", b"", 429, headers).retry_after == wait
 
 
+@pytest.mark.timeout(30)
+def test_a_long_retry_after_is_read_in_linear_time():
+    assert decode("systemone", b"", 429, {"retry-after": "1" * 10**6 + "x"}).retry_after is None
+
+
 def test_a_date_is_read_as_utc_in_any_time_zone(monkeypatch):
     with monkeypatch.context() as patch:
         patch.setenv("TZ", "JST-9")
@@ -180,6 +185,11 @@ class TestThroughOurGateway:
             return DecisionError("unsupported", f"a\n{key}", retry_after=1.5, detail=[key], failures=failures)
 
         assert decode(wire, {"minos": {"error": json_form.error_to_json(error("test-key"))}}, status) == error("***")
+
+    def test_an_error_past_the_limit_is_read_as_any_servers(self, wire):
+        body = {"error": "Busy.", "minos": {"error": {"kind": "http", "message": "x" * MAX_RELAYED_BYTES}}}
+        assert decode(wire, body, 503) == DecisionError("overloaded", "Busy.", status_code=503)
+        assert "larger than 4 MiB" in decode(wire, body).message
 
     def test_its_answers_are_checked_too(self, wire):
         exact = json_form.response_to_json(decode(wire, valid_body(wire)))
