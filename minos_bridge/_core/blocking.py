@@ -9,7 +9,7 @@ import selectors
 import sys
 import threading
 from collections.abc import Callable, Coroutine
-from concurrent.futures import Future
+from concurrent.futures import Executor, Future
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -49,6 +49,15 @@ def settle(future: Future[T], work: Callable[[], T], caught: type[BaseException]
             future.set_result(work())
         except caught as error:
             future.set_exception(error)
+
+
+def submit(pool: Executor, work: Callable[[], T]) -> Future[T]:
+    """Hand work to a thread pool; or, since pools stop when the main thread ends, from then on do it here."""
+    try:
+        return pool.submit(work)
+    except RuntimeError:
+        settle(outcome := Future[T](), work)
+        return outcome
 
 
 def run(call: Coroutine[Any, Any, T]) -> T:

@@ -13,6 +13,8 @@ from typing import NamedTuple, TypeVar
 import numpy  # noqa: F401 (loads the BLAS that the controller looks for)
 from threadpoolctl import ThreadpoolController  # type: ignore[import-untyped]
 
+from ..._core.blocking import submit
+
 T = TypeVar("T")
 
 MAX_THREADS = 8
@@ -35,7 +37,7 @@ class Cores(NamedTuple):
             for piece in waiting:
                 work(piece)
 
-        started = [self.helpers.submit(take) for _ in range(self.threads - 1)]
+        started = [submit(self.helpers, take) for _ in range(self.threads - 1)]
         take()
         for helper in started:
             helper.result()

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
+from ..._core.blocking import submit
 from ...upstream import DecisionClientException
 from .errors import invalid
 from .model import EntailmentModel
@@ -23,14 +24,17 @@ _slots_lock = threading.Lock()
 _slots: "weakref.WeakValueDictionary[str, Slot]" = weakref.WeakValueDictionary()
 
 
-def _compute(step: Callable[..., T], *arguments: Any) -> T:
-    with _computing:
-        return step(*arguments)
+def _queue(step: Callable[..., T], *arguments: Any) -> Future[T]:
+    def compute() -> T:
+        with _computing:
+            return step(*arguments)
+
+    return submit(_steps, compute)
 
 
 async def run(step: Callable[..., T], *arguments: Any) -> T:
     """Run one step when its turn comes. A step that is cancelled before then never runs."""
-    return await asyncio.wrap_future(_steps.submit(_compute, step, *arguments))
+    return await asyncio.wrap_future(_queue(step, *arguments))
 
 
 class Slot:
@@ -60,7 +64,7 @@ class Slot:
     def _load(self, loading: Future[EntailmentModel]) -> None:
         try:
             folder = fetch(self._source)
-            loading.set_result(_steps.submit(_compute, EntailmentModel, folder).result())
+            loading.set_result(_queue(EntailmentModel, folder).result())
         except Exception as error:
             self.loading = None
             message = f"The local model {self._source.name!r} cannot be used: {' '.join(str(error).split())}."

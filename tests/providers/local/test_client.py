@@ -206,3 +206,20 @@ def test_a_missing_extra_is_reported_when_the_client_is_made(missing):
     assert (
         'pip install ".[local]"' in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
     )
+
+
+LATE = """
+import sys, threading
+from minos_bridge import connect, minos
+
+client = connect("local", model=sys.argv[1])
+ask = lambda: print(client.ask_sync("a", {"q": minos.Noul("?")})["q"].probability)
+ask()
+threading.Thread(target=lambda: (threading.main_thread().join(), ask())).start()
+"""
+
+
+def test_a_thread_that_outlives_the_main_one_gets_its_answer(tiny):
+    done = subprocess.run([sys.executable, "-c", LATE, tiny()], capture_output=True, text=True, timeout=200)
+    first, late = done.stdout.split()
+    assert (float(late), done.stderr) == (pytest.approx(float(first)), "")
