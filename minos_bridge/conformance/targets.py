@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from os import PathLike
+from os import PathLike, environ
 from typing import Any, Self
 
 import httpx
@@ -11,6 +11,7 @@ from .. import upstream
 from ..bridge import OverUpstream
 from ..minos import DecisionClient, DecisionClientMetadata
 from ..providers import PRESETS, connect
+from ..providers.address import base_address, is_loopback
 from ..stages import DelegatingDecisionClient
 from ..wires import CloudflareWire, GoogleWire, OpenAIWire, SystemOneWire, VercelWire, Wire
 from ..wires.errors import member
@@ -56,6 +57,7 @@ class Target:
         """One of the providers of `connect`, with its wire and its model rule. `options` go to `connect`."""
         if "http_client" in options:
             raise ValueError("Give http_client to run_conformance, which lends the target a client of its own.")
+        options |= _keyless(provider, options)
         with connect(provider, **options) as trial:
             wire, model = trial.get_service(Wire), _metadata(trial).default_model  # type: ignore[type-abstract]
         provider = provider.lower()
@@ -101,6 +103,16 @@ class Target:
             max_retries=0,
         )
         return replace(target, name=fixture.target, model_rule=target.model_rule if named else None)
+
+
+def _keyless(provider: str, options: dict[str, Any]) -> dict[str, Any]:
+    """What lets a vendor's client go without a key, when none is configured and its server is on this machine."""
+    preset, url = PRESETS.get(str(provider).lower()), options.get("base_url")
+    if not (preset and preset.key_variables and url) or options.get("api_key") or options.get("headers"):
+        return {}
+    if any(environ.get(name, "").strip() for name in preset.key_variables):
+        return {}
+    return {"headers": {preset.wire.key_header[0]: ""}} if is_loopback(base_address(url, "base_url")) else {}
 
 
 def _metadata(client: DecisionClient) -> DecisionClientMetadata:

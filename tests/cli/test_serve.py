@@ -199,6 +199,21 @@ def test_the_local_model_passes_conformance_live(local, provider):
     assert {check.id for check in checks if check.outcome is Outcome.PASS} >= {"S3", "D3", "M1", "E1", "E2", "E3", "R3"}
 
 
+@pytest.mark.parametrize("wire", ["systemone", "openai"])
+def test_with_no_keys_it_passes_the_conformance_command(wire, monkeypatch, tmp_path, capsys):
+    monkeypatch.delenv("OPENAI_API_KEY", raising=False)
+    monkeypatch.chdir(tmp_path)
+    with serving(create_app(ScriptedClient())) as url:
+        assert main(["conformance", "--provider", wire, "--base-url", url]) == 0
+    assert " 0 failed" in capsys.readouterr().out
+
+
+def test_only_this_machine_is_checked_without_a_vendors_key(monkeypatch):
+    monkeypatch.delenv("OPENAI_API_KEY", raising=False)
+    with pytest.raises(ValueError, match="needs a key"):
+        Target.for_provider("openai", base_url="https://example.test")  # builds a client, and sends nothing
+
+
 def test_the_official_sdks_get_right_answers_from_the_local_model(local):
     questions = {"team": ts.Choice(instructions="Which team?", criteria=TEAMS)}
     with ts.TypeSafeClient(api_key=KEY, base_url=local, timeout=120) as client:
