@@ -5,16 +5,18 @@ from typing import Any
 
 
 class Outgoing:
-    """A transport that sends a success's head with its body, and gives up on a caller who has stopped reading.
+    """A transport that gathers its writes, and gives up on a caller who has stopped reading.
 
-    Uvicorn writes the two apart, which costs a system call, a packet and a wake-up of the caller more.
+    Uvicorn writes each reply's head and body apart, and at once. Each write is a packet, and may hand the core to the
+    caller in the middle of a run of replies.
     """
 
-    __slots__ = ("_head", "_patience", "_transport", "_watch", "is_closing")
+    __slots__ = ("_loop", "_patience", "_pending", "_transport", "_watch", "is_closing")
 
     def __init__(self, transport: asyncio.Transport, patience: float) -> None:
         self._transport, self._patience, self.is_closing = transport, patience, transport.is_closing
-        self._head: bytes | None = None
+        self._loop = asyncio.get_running_loop()
+        self._pending: list[bytes] = []
         self._watch: asyncio.TimerHandle | None = None
         transport.set_write_buffer_limits(0)  # so that the protocol hears of any byte that has to wait
 
@@ -22,24 +24,19 @@ class Outgoing:
         return getattr(self._transport, name)
 
     def write(self, data: bytes) -> None:
-        """Write, but keep the head of a success until the next write or `flush`."""
-        if self._head is not None:
-            head, self._head = self._head, None
-            self._transport.writelines((head, data))
-        elif data.startswith(b"HTTP/1.1 200 "):
-            self._head = data
-        else:
-            self._transport.write(data)
+        """Write once the loop has run what is ready."""
+        if not self._pending:
+            self._loop.call_soon(self._flush)
+        self._pending.append(data)
 
-    def flush(self) -> None:
-        """Send a head that no body has followed."""
-        if self._head is not None:
-            head, self._head = self._head, None
-            self._transport.write(head)
+    def _flush(self) -> None:
+        pending, self._pending = self._pending, []
+        if pending and not self.is_closing():
+            self._transport.writelines(pending)
 
     def close(self) -> None:
         """Close once everything is sent."""
-        self.flush()
+        self._flush()
         self._transport.close()
 
     def watch(self, before: int | None = None) -> None:
@@ -48,7 +45,7 @@ class Outgoing:
         if waiting == before:
             self._transport.abort()
         else:
-            self._watch = asyncio.get_running_loop().call_later(self._patience, self.watch, waiting)
+            self._watch = self._loop.call_later(self._patience, self.watch, waiting)
 
     def stop_watching(self) -> None:
         """The bytes have gone, or the connection has."""

@@ -87,12 +87,6 @@ class GuardedProtocol(HttpToolsProtocol):
             super().on_message_complete()
 
     @override
-    def on_response_complete(self) -> None:
-        """Send what is left of the reply."""
-        self._out.flush()
-        super().on_response_complete()
-
-    @override
     def pause_writing(self) -> None:
         """The caller takes the reply more slowly than it is written."""
         self._out.watch()

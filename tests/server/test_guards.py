@@ -219,7 +219,7 @@ def test_a_caller_that_stops_reading_is_dropped():
                 time.sleep(0.05)
 
 
-def test_a_reply_is_one_packet_and_one_without_a_body_is_not_kept_back():
+def test_a_reply_is_one_write_and_none_is_lost_at_a_close():
     with serving(create_app(ScriptedClient())) as url, connection(url) as opened:
         opened.sendall(head(len(body())) + body())
         assert opened.recv(65536).endswith(b"}")
