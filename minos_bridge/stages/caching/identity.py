@@ -1,6 +1,7 @@
 """Who a client is, as far as its answers go: the same in every process that builds it alike, and for no other."""
 
 import os
+from hashlib import sha256
 from typing import Any
 
 from ..._core.jsons import dumps
@@ -31,8 +32,16 @@ def identity(client: DecisionClient, scope: str | None) -> bytes:
     from .client import CachingDecisionClient  # which imports this module
 
     strangers: list[str] = []
+    routers: dict[int, str] = {}
 
     def describe(part: DecisionClient) -> Any:
+        if type(part) not in (EscalatingDecisionClient, FallbackDecisionClient):
+            return spell_out(part)
+        if id(part) not in routers:  # nested routers may share clients, and so have exponentially many routes
+            routers[id(part)] = sha256(dumps(spell_out(part))).hexdigest()
+        return routers[id(part)]
+
+    def spell_out(part: DecisionClient) -> Any:
         if isinstance(part, DelegatingDecisionClient) and type(part) in _PASSIVE:
             return describe(part.inner)
         if type(part) is CachingDecisionClient:

@@ -321,3 +321,10 @@ def test_a_missing_library_names_the_extra(monkeypatch, url):
     monkeypatch.setitem(sys.modules, "redis.asyncio", None)
     with pytest.raises(ImportError, match=r"\[redis\]"):
         cached(named(), url)
+
+
+def test_a_client_that_many_routes_reach_is_described_once():
+    top = named()
+    for _ in range(16):
+        top = FallbackDecisionClient(top, top)
+    assert len(identity(top, None)) < 1000
