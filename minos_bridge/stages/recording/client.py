@@ -15,7 +15,6 @@ from ...minos import (
 )
 from ..delegating import DelegatingDecisionClient
 from . import scope
-from .erasure import Pending
 from .lines import Call, record_line
 from .log_file import MAX_LINE_BYTES
 from .recorder import DecisionRecorder
@@ -75,7 +74,7 @@ class RecordingDecisionClient(DelegatingDecisionClient):
         if shown is not None:
             ids = (scope.new_decision_id(), None) if named is None else (named.decision_id, named.erasure_key)
             call = Call(*ids, started, latency, *self._provider, shown is not request)
-            writer.add(Pending(record_line(call, shown, result), started, *ids))
+            writer.add((record_line(call, shown, result), started, *ids))
             if writer.is_full:
                 await writer.room(request.deadline)
         return result

@@ -10,7 +10,7 @@ import re
 import time
 from collections.abc import Iterable, Iterator
 from hashlib import sha256
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO, TypeAlias
 
 from pydantic_core import from_json
 
@@ -23,30 +23,24 @@ NOTE_SECONDS = 3600.0
 _NOTE = re.compile(rb"^([0-9a-f]{16}) ([0-9]+\.[0-9]+)", re.MULTILINE)
 _FILE_TIME_STEP = 2.0  # the coarsest that a file system keeps
 
-
-class Pending(NamedTuple):
-    """A line that is not yet in the file. `began` is the `time.time()` at which its call began."""
-
-    data: bytes
-    began: float
-    decision_id: str
-    erasure_key: str | None = None
+Pending: TypeAlias = tuple[bytes, float, str, str | None]
+"""A line not yet in the file, the `time.time()` at which its call began, its decision's id and its erasure key."""
 
 
-def still_wanted(lock: BinaryIO, lines: list[Pending]) -> list[Pending]:
+def still_wanted(lock: BinaryIO, lines: list[Pending]) -> list[bytes]:
     """The lines that no erasure has overtaken."""
     status = os.fstat(lock.fileno())
-    if not status.st_size or status.st_mtime + _FILE_TIME_STEP < min(line.began for line in lines):
-        return lines
+    if not status.st_size or status.st_mtime + _FILE_TIME_STEP < min(began for _, began, _, _ in lines):
+        return [line for line, _, _, _ in lines]
     notes = _notes(lock)
     by_key = {
-        _mark("decisionId", line.decision_id): erased
-        for line in lines
-        if line.erasure_key and line.began <= (erased := notes.get(_mark("erasureKey", line.erasure_key), 0))
+        _mark("decisionId", decision): erased
+        for _, began, decision, key in lines
+        if key and began <= (erased := notes.get(_mark("erasureKey", key), 0))
     }
     if by_key:  # their outcomes know them only by id
         _keep(lock, notes := notes | by_key)
-    return [line for line in lines if line.began > notes.get(_mark("decisionId", line.decision_id), 0)]
+    return [line for line, began, decision, _ in lines if began > notes.get(_mark("decisionId", decision), 0)]
 
 
 def _mark(member: str, value: str) -> bytes:

@@ -43,7 +43,7 @@ class DecisionRecorder(Closeable):
     async def _add(self, decision_id: str, outcome: Outcome) -> None:
         if self.closed:
             raise self._closed_error()
-        self._writer.add(erasure.Pending(outcome_line(decision_id, outcome), outcome.at.timestamp(), decision_id))
+        self._writer.add((outcome_line(decision_id, outcome), outcome.at.timestamp(), decision_id, None))
         await self._writer.room(None)
 
     async def erase(self, *, erasure_key: str | None = None, decision_id: str | None = None) -> int:

@@ -66,7 +66,7 @@ class Writer:
         """Queue the line, full or not, so that it is kept even if its caller is then cancelled."""
         with self._lock:
             self._lines.append(line)
-            self._bytes += len(line.data)
+            self._bytes += len(line[0])
             if len(self._lines) == self._capacity // 2:
                 self._hurry.set()
         if self._thread is None:
@@ -106,7 +106,7 @@ class Writer:
         failure = None
         try:
             with log_file.locked(self._path) as lock:
-                log_file.append(self._path, b"".join([line.data for line in still_wanted(lock, batch)]))
+                log_file.append(self._path, b"".join(still_wanted(lock, batch)))
         except (OSError, MemoryError) as error:
             failure = error
             if self._failure is None:
@@ -116,7 +116,7 @@ class Writer:
             self._attempts += 1
             if failure is None:
                 for _ in batch:
-                    self._bytes -= len(self._lines.popleft().data)
+                    self._bytes -= len(self._lines.popleft()[0])
                 self._written += len(batch)
             waiters, self._waiters = self._waiters, []
         for waiter in waiters:
