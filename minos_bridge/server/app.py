@@ -109,6 +109,6 @@ class Gateway:
             if "content-encoding" in headers:  # here, so that what it grows to is counted
                 body = decompressed(body, headers.pop("content-encoding"))
                 exchange.hold(len(body))
-            return await self._endpoint.handle(method, path, headers, body)
+            return await self._endpoint.handle(method, path, headers, body, exchange.reserve)
         finally:
             exchange.close()

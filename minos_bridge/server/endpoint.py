@@ -62,8 +62,18 @@ class Endpoint:
         # A large request can take seconds to read. One thread takes them in turn, and the loop goes on serving.
         self._aside = ThreadPoolExecutor(1, "minos-bridge-large-requests").submit
 
-    async def handle(self, method: str, path: str, headers: Mapping[str, str], body: bytes) -> Reply:
-        """Answer one request. Header names are in lower case. Only what the pipeline itself raises is raised."""
+    async def handle(
+        self,
+        method: str,
+        path: str,
+        headers: Mapping[str, str],
+        body: bytes,
+        reserve: Callable[[int], None] | None = None,
+    ) -> Reply:
+        """Answer one request. Header names are in lower case. Only what the pipeline itself raises is raised.
+
+        `reserve` is told the memory that many parsed questions will hold during the call, so that an app can refuse.
+        """
         try:
             dialect = _DIALECTS.get(path)
             if dialect is None or method != "POST":
@@ -72,34 +82,21 @@ class Endpoint:
                 raise bodies.too_large()
             if "content-encoding" in headers:
                 body = bodies.decompressed(body, headers["content-encoding"])
+            large, given = len(body) > _LARGE_BODY and not self._trusted, (dialect, headers, body)
+            read = await wrap_future(self._aside(self._read, *given)) if large else self._read(*given)
+            if isinstance(read, Reply):
+                return read
+            client, call, request, memory = read
+            if memory and reserve is not None:
+                reserve(memory)
         except Rejection as rejection:
             return rejection.reply
-        large = len(body) > _LARGE_BODY and not self._trusted
-        given = dialect, headers, body
-        read = await wrap_future(self._aside(self._read, *given)) if large else self._read(*given)
-        if isinstance(read, Reply):
-            return read
-        client, _, request = read
-        done = dialect, *read, await client.evaluate(request)
+        done = dialect, client, call, request, await client.evaluate(request)
         return await wrap_future(self._aside(self._write, *done)) if large else self._write(*done)
-
-    def _write(
-        self,
-        dialect: _Dialect,
-        client: DecisionClient,
-        call: Call,
-        request: DecisionRequest,
-        result: DecisionResponse | DecisionError,
-    ) -> Reply:
-        if isinstance(result, DecisionError):
-            return _failed(dialect, call, result if self._trusted else shareable(result), _model(client, request))
-        answer = dialect.write(call, result, result.model or _model(client, request))
-        answer["minos"] = {"response": response_to_json(result)}
-        return json_reply(200, answer, header_safe(result.id) or new_id())
 
     def _read(
         self, dialect: _Dialect, headers: Mapping[str, str], body: bytes
-    ) -> tuple[DecisionClient, Call, DecisionRequest] | Reply:
+    ) -> tuple[DecisionClient, Call, DecisionRequest, int] | Reply:
         """A refusal is returned: raised through a future, its traceback would keep the body in memory."""
         try:
             members, parts = bodies.opened(body, headers.get("content-type", ""), self._last_questions)
@@ -120,7 +117,21 @@ class Endpoint:
             return Rejection(400, str(error)).reply
         except RecursionError:
             return Rejection(400, "The request is nested too deeply.").reply
-        return client, call, request
+        return client, call, request, raw.parsed_size(members["questions"])
+
+    def _write(
+        self,
+        dialect: _Dialect,
+        client: DecisionClient,
+        call: Call,
+        request: DecisionRequest,
+        result: DecisionResponse | DecisionError,
+    ) -> Reply:
+        if isinstance(result, DecisionError):
+            return _failed(dialect, call, result if self._trusted else shareable(result), _model(client, request))
+        answer = dialect.write(call, result, result.model or _model(client, request))
+        answer["minos"] = {"response": response_to_json(result)}
+        return json_reply(200, answer, header_safe(result.id) or new_id())
 
     def _page(self, method: str, path: str) -> Reply:
         if path in _DIALECTS:

@@ -11,7 +11,7 @@ Message = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Message]]
 
 MAX_BYTES_IN_FLIGHT = 128 << 20
-"""The most bytes of request bodies, decompressed, that one worker holds at once."""
+"""The most bytes of request bodies, decompressed, and of their parsed questions that one worker holds at once."""
 
 MIN_BYTES_PER_SECOND = 16 << 10
 """The slowest that a body may arrive: one that falls behind this by the read timeout is refused."""
@@ -83,10 +83,14 @@ class Exchange:
         """Count the body as this large from now on, or refuse it."""
         if size > MAX_BODY_BYTES:
             raise too_large()
-        if size - self._held > self._traffic.free_bytes:
+        self.reserve(size - self._held)
+
+    def reserve(self, more: int) -> None:
+        """Count this many more bytes, or refuse the request."""
+        if more > self._traffic.free_bytes:
             raise _busy("bytes")
-        self._traffic.free_bytes -= size - self._held
-        self._held = size
+        self._traffic.free_bytes -= more
+        self._held += more
 
     def look(self, now: float) -> None:
         """Act on a request that has lasted since the look before."""

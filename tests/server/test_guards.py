@@ -105,14 +105,15 @@ class Held(ScriptedClient):
 
 
 async def test_calls_and_bytes_in_flight_are_bounded_and_given_back(monkeypatch):
-    monkeypatch.setattr(exchange, "MAX_BYTES_IN_FLIGHT", 15_000)
-    large = {"content": gzip.compress(body("x" * 10_000)), "headers": {"content-encoding": "gzip"}}
-    for limit, options in ((1, {}), (10, large)):
+    monkeypatch.setattr(exchange, "MAX_BYTES_IN_FLIGHT", 300_000)
+    large = {"content": gzip.compress(body("x" * 200_000)), "headers": {"content-encoding": "gzip"}}
+    dense = {"content": body(questions={"q": {"type": "noul", "instructions": [0] * 3000}})}  # 9 KB until parsed
+    for limit, options in ((1, {}), (10, large), (10, dense)):
         app = create_app(pipeline := Held(), max_in_flight=limit)
         first = asyncio.create_task(call(app, **options))
         while not pipeline.requests:
             await asyncio.sleep(0)
-        second = await call(app, **options)
+        second = await asyncio.wait_for(call(app, **options), 30)
         assert (second.status_code, second.headers["retry-after"]) == (429, "1")
         pipeline.release.set()
         assert (await first).status_code == (await call(app, **options)).status_code == 200

@@ -20,6 +20,9 @@ MAX_VALUES = 1_000_000
 MAX_MEMBERS = 1000
 """The most members of the request object, or of a message that holds an image."""
 
+_SHORT = 8 << 10
+_VALUE_BYTES = 70
+
 
 def _no_constant(name: str) -> None:
     raise ValueError(f"it holds {name}")
@@ -44,6 +47,11 @@ def too_many_values(data: bytes) -> bool:
         return True
     outside_strings = b"".join(plain.split(b'"')[::2])
     return sum(map(outside_strings.count, b",[{")) > MAX_VALUES
+
+
+def parsed_size(data: bytes) -> int:
+    """About how many bytes the JSON text takes once parsed, or 0 for a short text, which is not worth counting."""
+    return 0 if len(data) <= _SHORT else _VALUE_BYTES * min(sum(map(data.count, b",[{")), MAX_VALUES)
 
 
 def members(data: bytes, name: str, likely: bytes = b"{}") -> dict[str, bytes]:
@@ -121,4 +129,4 @@ def unreadable(error: ValueError, name: str) -> ValueError:
 def remembered(read: Callable[[bytes], T]) -> Callable[[bytes], T]:
     """`read`, keeping its latest results: many for short inputs, a few for long ones, 4 MiB of input at most."""
     short, long = lru_cache(256)(read), lru_cache(4)(read)
-    return lambda data: (short if len(data) <= 8 << 10 else long if len(data) <= 512 << 10 else read)(data)
+    return lambda data: (short if len(data) <= _SHORT else long if len(data) <= 512 << 10 else read)(data)
