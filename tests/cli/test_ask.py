@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import re
 import signal
 import subprocess
 import sys
@@ -51,6 +52,16 @@ def test_the_table(command, stub):
         "    score 0.00, confidence 1.00",
         "",
         "systemone, jev-latest, 10 tokens in, 1 tokens out, id Late.",
+    ]
+
+
+def test_the_table_fits_a_narrow_terminal(command, stub, monkeypatch):
+    for name, setting in {"FORCE_COLOR": "1", "TERM": "xterm", "COLUMNS": "40"}.items():
+        monkeypatch.setenv(name, setting)
+    out = command(*stub.ask, "--choice", "Team?", "a very long option that goes on,日本語", "Late.").out
+    assert re.sub(r"\x1b\[[\d;]*m", "", out).splitlines()[1:3] == [
+        "  > a very long option…  100.0%  " + "█" * 7,
+        "    日本語                 0.0%",
     ]
 
 
@@ -241,8 +252,13 @@ class TestInAProcess:
         assert (result.returncode, result.stderr) == (141, "")
 
     def test_an_ascii_terminal_gets_ascii(self, stub):
-        result = run(*stub.ask, "--noul", "Café?", "Late.", env=os.environ | {"PYTHONIOENCODING": "ascii"})
-        assert r"Caf\xe9?" in result.stdout and "#" * 18 in result.stdout
+        ascii_only = os.environ | {"PYTHONIOENCODING": "ascii"}
+        result = run(*stub.ask, "--choice", "Café?", f"é,{'x' * 40}", "Late.", env=ascii_only)
+        assert result.stdout.splitlines()[:3] == [
+            r"q1  Caf\xe9?",
+            r"  > \xe9" + " " * 28 + "  100.0%  " + "#" * 24,
+            "    " + "x" * 31 + "~    0.0%",
+        ]
 
     def test_ctrl_c(self, stub):
         arrived = threading.Event()

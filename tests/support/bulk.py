@@ -40,7 +40,7 @@ class Job:
 
     def start(self, *options, stderr=subprocess.PIPE, **files):
         command = [sys.executable, "-m", "minos_bridge", *self.arguments(*options, **files)]
-        environment = {**os.environ, "TERM": "xterm", "COLUMNS": "100"}
+        environment = {**os.environ, "TERM": "xterm", "COLUMNS": "40"}
         self._processes.append(subprocess.Popen(command, stderr=stderr, text=True, env=environment))
         return self._processes[-1]
 

@@ -54,10 +54,10 @@ class Meter:
         return ", ".join(facts)
 
     def _bar(self) -> Table:
-        grid = Table.grid(padding=(0, 1), expand=True)
-        grid.add_column(ratio=1)
-        grid.add_column(no_wrap=True)
-        grid.add_row(ProgressBar(self.total, self.done), Text(self.line()))
+        # The figures have a row of their own, and wrap, so that a narrow terminal cuts none off.
+        grid = Table.grid(expand=True)
+        grid.add_row(ProgressBar(self.total, self.done))
+        grid.add_row(Text(self.line()))
         return grid
 
     @contextmanager
