@@ -45,7 +45,8 @@ class Lines:
             )
         if self._room < 0:
             raise self.problem(f"the row is longer than {MAX_ROW_CHARACTERS:,} characters, or a quote is left open.")
-        return line
+        # Files that were joined keep each one's byte-order mark.
+        return line.removeprefix("\ufeff") if self.number == self.row_start else line
 
     def __enter__(self) -> Self:
         return self

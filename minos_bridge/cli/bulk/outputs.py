@@ -1,8 +1,10 @@
 """The output's rows: the input's cells, then the answers and the error."""
 
 import csv
+import json
 import re
 from collections.abc import Callable, Collection, Iterator
+from itertools import repeat
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -33,12 +35,16 @@ def as_text(cell: str) -> str:
 
 
 class Output:
-    """Writes rows in one format. `added` names the columns after the input's."""
+    """Writes rows in one format. `added` names the columns after the input's; `notes` are for the user."""
 
     def __init__(self, form: str, source: Source, questions: QuestionSet) -> None:
         self._form = form
         self._source = source
         self.added = _added_columns(questions, source.columns.values())
+        self._separator: str = "\t" if form == "tsv" else source.separator if source.separator in (";", "|") else ","
+        # Spreadsheets use semicolons where the comma is the decimal mark. There they read 1.06 as the first of June.
+        self._decimal_comma = form == "csv" and self._separator == ";"
+        self.notes = ["The output has the input's semicolons, and so decimal commas."] * self._decimal_comma
         if form == "jsonl" and len({*source.columns.values()}) < len(source.columns):
             raise ValueError(f"Two columns of {source.path} have one name, which JSON cannot hold. Rename one.")
 
@@ -49,12 +55,20 @@ class Output:
         columns = self._source.columns
         if self._source.has_bom:  # Excel takes a file for UTF-8 only with one
             file.write("\ufeff")
-        # A spreadsheet may split on semicolons and tabs too, and a formula could start after one that is not quoted.
-        writer = (
-            csv.writer(file, "excel-tab") if self._form == "tsv" else csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
-        )
+        if self._source.declares_separator and self._source.separator == self._separator:
+            file.write(f"sep={self._separator}\r\n")
+        # A spreadsheet may split CSV on another separator too, and a formula could start after one that is not quoted.
+        quoting: Any = csv.QUOTE_MINIMAL if self._form == "tsv" else csv.QUOTE_NONNUMERIC
+        writer = csv.writer(file, delimiter=self._separator, quoting=quoting)
         writer.writerow(map(as_text, [*columns.values(), *self.added]))
-        return lambda row, result: writer.writerow(map(_cell, [*map(row.cells.get, columns), *self._values(result)]))
+        answer_cell = _with_decimal_comma if self._decimal_comma else _cell
+
+        def write(row: Row, result: DecisionResponse | str) -> None:
+            if row.gap:  # blank lines keep the rows level with the input's, and programs skip them
+                file.writelines(repeat("\r\n", row.gap))
+            writer.writerow([*map(_cell, map(_own_cells(row).get, columns)), *map(answer_cell, self._values(result))])
+
+        return write
 
     def _values(self, result: DecisionResponse | str) -> list[Any]:
         if isinstance(result, str):
@@ -91,7 +105,19 @@ def _answers(response: DecisionResponse) -> Iterator[Any]:
             yield from (level, answer.expected, answer.confidence, answer.probabilities)
 
 
+def _own_cells(row: Row) -> dict[Any, Any]:
+    """The input's cells, with each JSON number as it was spelled: a float would round a long one."""
+    if row.json is None or float not in map(type, row.cells.values()):
+        return row.cells
+    spelled = json.loads(row.json, parse_float=str)
+    return {name: spelled[name] if type(cell) is float else cell for name, cell in row.cells.items()}
+
+
 def _cell(value: object) -> object:
     if isinstance(value, str):
         return as_text(value)
     return value if value is None or type(value) in (int, float) else dumps(value).decode()
+
+
+def _with_decimal_comma(value: object) -> object:
+    return repr(value).replace(".", ",") if isinstance(value, float) else _cell(value)

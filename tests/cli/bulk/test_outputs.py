@@ -8,6 +8,7 @@ import pytest
 
 from minos_bridge.cli.bulk.outputs import as_text
 from tests.support.bulk import labelled, probability, read_table
+from tests.support.http_stub import reply
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
 
@@ -29,6 +30,36 @@ def test_the_example_keeps_its_rows_and_gains_the_answers(job):
     assert sorted(os.listdir()) == ["out.csv", "out.csv.progress"]
 
 
+@pytest.mark.parametrize(
+    ("content", "out", "expected"),
+    [
+        ("n;text\n1.5;a\n", "o.csv", ['"n";"text";"q1";"q1.probability";"error"', '"1.5";"a";"true";"0,75";""']),
+        (
+            "sep=|\nn|text\n1|a\n",
+            "o.csv",
+            ["sep=|", '"n"|"text"|"q1"|"q1.probability"|"error"', '"1"|"a"|"true"|0.75|""'],
+        ),
+        ("sep=;\nn;text\n1;a\n", "o.tsv", ["n\ttext\tq1\tq1.probability\terror", "1\ta\ttrue\t0.75\t"]),
+        ("n\ttext\n1\ta\n", "o.csv", ['"n","text","q1","q1.probability","error"', '"1","a","true",0.75,""']),
+    ],
+)
+def test_csv_opens_in_the_spreadsheet_that_saved_the_input(job, content, out, expected):
+    Path("in.csv").write_text(content)
+    job.stub.default = reply({"answers": {"q1": {"type": "noul", "noul": 0.75}}})
+    assert job.run_here(out=out, questions=["--noul", "Urgent?"])[0] == 0
+    assert Path(out).read_text().splitlines() == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "content"), [("in.csv", 'text\n\na\n""\n \nb\n\n'), ("in.txt", "\na\n\n \nb\n\n")], ids=["csv", "txt"]
+)
+def test_empty_rows_keep_their_places_in_a_table(job, name, content):
+    Path(name).write_text(content)
+    assert job.run_here(source=name)[0] == job.run_here(source=name, out="out.jsonl")[0] == 0
+    assert read_table()[1:] == [[], labelled("a"), [], [], labelled("b")]
+    assert [json.loads(line)["text"] for line in Path("out.jsonl").read_text().splitlines()] == ["a", "b"]
+
+
 def test_json_lines_keep_their_own_text(job):
     Path("in.jsonl").write_text('{"n": 1.10, "big": 123456789012345678901234567890, "text": "=a"}\n{ }\n')
     assert job.run_here(source="in.jsonl", out="out.jsonl")[0] == 1
@@ -43,10 +74,12 @@ def test_json_lines_keep_their_own_text(job):
 
 
 def test_json_lines_as_a_table_have_every_member(job):
-    Path("in.jsonl").write_text('{"text": "a", "n": -1}\n{"tags": ["x"], "text": "b", "ok": true, "n": null}\n')
+    Path("in.jsonl").write_text(
+        '{"text": "a", "n": -0.123456789012345678900}\n{"tags": ["x"], "text": "b", "ok": true, "n": null}\n'
+    )
     assert job.run_here(source="in.jsonl", out="out.tsv")[0] == 0
     rows = [row[:4] for row in read_table("out.tsv", delimiter="\t")]
-    assert rows == [["text", "n", "tags", "ok"], ["a", "-1", "", ""], ["b", "", '["x"]', "true"]]
+    assert rows == [["text", "n", "tags", "ok"], ["a", "-0.123456789012345678900", "", ""], ["b", "", '["x"]', "true"]]
 
 
 def test_an_answer_never_takes_the_name_of_another_column(job):
@@ -79,7 +112,7 @@ def test_headers_cells_and_answers_stay_text_and_the_model_sees_them_unchanged(j
     assert job.asked() == ["=2+2"]
 
 
-def test_a_terminal_gets_a_bar_with_rate_failures_and_cost(job):
+def test_even_a_narrow_terminal_gets_a_bar_with_rate_failures_and_cost(job):
     Path("in.csv").write_text("id,text\n1,a\n2,\n")
     screen, terminal = pty.openpty()
     process = job.start(stderr=terminal)
