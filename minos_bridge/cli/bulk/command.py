@@ -8,15 +8,13 @@ from collections.abc import Callable
 from contextlib import aclosing
 from pathlib import Path
 
-from ..._core.jsons import dumps
-from ...minos import DecisionClient, DecisionResponse, QuestionSet
+from ...minos import DecisionResponse
 from ...minos.batches import DEFAULT_CONCURRENCY, in_order
-from ...minos.json_form import questions_to_bytes
-from ...stages.caching.identity import identity
 from ..failures import FAILED, INTERRUPTED
 from ..options import build_client
 from ..questions import build_questions
 from ..terminal import say
+from .job import job_parts
 from .labeller import Hopeless, Labeller
 from .meter import Meter
 from .outputs import Output, output_format
@@ -27,18 +25,22 @@ from .target import Target
 MAX_CONCURRENCY = 1024
 """The most calls that `--concurrency` may keep in flight."""
 
+_OTHER_FILES = 32
+
 
 def run(args: argparse.Namespace) -> int:
     """Label `--input` into `--out`."""
     _check_options(args)
+    concurrency = args.concurrency or DEFAULT_CONCURRENCY
+    _allow_sockets(concurrency)
     questions = build_questions(args)
     form, target = output_format(Path(args.out)), Target(Path(args.out), Path(args.input))
     source = open_source(Path(args.input), args.format, args.column)
     output = Output(form, source, questions)
     with build_client(args) as client, open_store(target.progress) as store:
-        resumed = store.claim(_job(args, client, questions, source), source)
+        resumed = store.claim(job_parts(questions, client, source.wanted, args.json_state), source)
         target.check(store)
-        for note in source.notes:
+        for note in source.notes + output.notes:
             _tell(note)
         if resumed:
             _tell(f"Resuming: {resumed:,} of {source.count:,} rows are already answered.")
@@ -46,7 +48,7 @@ def run(args: argparse.Namespace) -> int:
         labeller = Labeller(client, questions, store, meter, args.json_state)
         try:
             with meter.shown(), target.writing(store) as file:
-                labelling = _label(source, labeller, output.start(file), args.concurrency or DEFAULT_CONCURRENCY)
+                labelling = _label(source, labeller, output.start(file), concurrency)
                 first_failure = asyncio.run(labelling)
         except (Hopeless, KeyboardInterrupt) as stop:
             hopeless = isinstance(stop, Hopeless)
@@ -95,13 +97,19 @@ def _check_options(args: argparse.Namespace) -> None:
         raise ValueError("--input must be a regular file, since it is checked to its end before the first call.")
 
 
-def _job(args: argparse.Namespace, client: DecisionClient, questions: QuestionSet, source: Source) -> dict[str, bytes]:
-    """What the answers depend on besides the rows, by the name that a message gives each part."""
-    return {
-        "questions": questions_to_bytes(questions),
-        "provider, address, model or routing": identity(client, scope="bulk"),
-        "--column or --json-state": dumps([[name.strip().casefold() for name in source.wanted], args.json_state]),
-    }
+def _allow_sockets(concurrency: int) -> None:
+    """Raise the limit on open files, often 256 or 1,024: each provider of a pipeline keeps a socket for each call."""
+    if sys.platform == "win32":
+        return
+    import resource
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    ample = 8 * concurrency + _OTHER_FILES
+    allowed = ample if hard == resource.RLIM_INFINITY else min(ample, hard)
+    if allowed < concurrency + _OTHER_FILES:
+        raise ValueError(f"The system lets this program open {hard} files, too few for --concurrency {concurrency}.")
+    if 0 <= soft < allowed:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (allowed, hard))
 
 
 def _tell(message: str) -> None:

@@ -63,10 +63,10 @@ class Labeller:
             if self._failures >= self._check_at and not (self._checking.locked() or self._fatal):
                 await self._check()
             return str(result)
-        self.store.keep(number, digest, result)
         self.meter.answered += 1
         self.meter.spent(result)
         self._failures, self._check_at = 0, FAILURES_BEFORE_CHECK
+        await self.store.keep(number, digest, result)
         return result
 
     async def _check(self) -> None:

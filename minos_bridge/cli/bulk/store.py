@@ -7,6 +7,7 @@
 It is also the lock between runs, which the system lifts however the process ends.
 """
 
+import asyncio
 import hashlib
 import sqlite3
 from collections.abc import Iterator, Mapping
@@ -54,6 +55,7 @@ class Store:
 
     def __init__(self, path: Path, database: sqlite3.Connection) -> None:
         self.path = path
+        self._database = database
         self._run = run = database.execute
         run("PRAGMA locking_mode = EXCLUSIVE")
         run("BEGIN EXCLUSIVE")
@@ -107,10 +109,17 @@ class Store:
         except ValueError as error:
             raise _unusable(self.path, f"an answer in it is damaged ({error})") from None
 
-    def keep(self, number: int, digest: bytes, response: DecisionResponse) -> None:
-        """Keep a row's response."""
+    async def keep(self, number: int, digest: bytes, response: DecisionResponse) -> None:
+        """Keep a row's response. Those that arrive in one turn of the event loop share the first one's commit."""
         encoded = dumps(response_to_json(response)).decode()
+        if is_first := not self._database.in_transaction:
+            self._run("BEGIN")
         self._run("INSERT OR REPLACE INTO answers VALUES (?, ?, ?)", (number, digest, encoded))
+        if is_first:
+            try:
+                await asyncio.sleep(0)
+            finally:
+                self._database.commit()
 
     def wrote(self, path: Path) -> bool:
         """Whether the file is, byte for byte, an output of this progress file's runs."""

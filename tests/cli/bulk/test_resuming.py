@@ -1,15 +1,26 @@
+import json
+import shutil
 import signal
 import socket
 import sqlite3
+import subprocess
+import sys
 import threading
 from contextlib import closing
 from pathlib import Path
 
 import pytest
 
+from minos_bridge.cli import main
+from minos_bridge.cli.bulk.job import job_parts
 from minos_bridge.cli.bulk.labeller import FAILURES_BEFORE_CHECK
+from minos_bridge.minos import Noul, QuestionSet
+from minos_bridge.providers import connect
+from minos_bridge.providers.client import HttpDecisionClient
 from tests.support.bulk import answer, labelled, read_table
 from tests.support.http_stub import reply
+
+STORED = Path(__file__).parents[2] / "fixtures" / "stored" / "bulk-1"
 
 
 def write_rows(count):
@@ -79,6 +90,37 @@ def test_failed_rows_may_be_mended_and_new_rows_added(job):
     assert (job.run_here(source="moved.csv")[0], sorted(job.asked())) == (0, ["mended", "new"])
 
 
+def test_a_progress_file_of_version_1_still_resumes(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(STORED, tmp_path / "job"))
+    monkeypatch.setattr(HttpDecisionClient, "evaluate", lambda *_: pytest.fail("An answered row was asked again."))
+    assert main(["ask", "--questions", "questions.json", "--input", "in.csv", "--out", "out.jsonl"]) == 0
+    written, expected = (Path(name).read_text(encoding="utf-8") for name in ("out.jsonl", "expected.jsonl"))
+    assert [*map(json.loads, written.splitlines())] == [*map(json.loads, expected.splitlines())]
+
+
+def test_a_new_key_a_cache_or_other_retries_do_not_stop_a_resume(job):
+    def run(provider, **stages):
+        providers = {"systemone": {"Provider": "Custom", **provider}}
+        pipelines = {"main": {"Client": "systemone", **stages}}
+        Path("minos.json").write_text(json.dumps({"Minos": {"Providers": providers, "Pipelines": pipelines}}))
+        return job.run_here("--provider", "main")[0], len(job.asked())
+
+    write_rows(2)
+    assert run({"ApiKey": "old-key"}) == (0, 2)
+    write_rows(3)
+    assert run({"ApiKey": "new-key"}, Cache={"Expiration": "00:01:00"}, Retries={"MaxRetries": 1}) == (0, 1)
+    assert run({"ApiKey": "new-key"}, Escalation={"Target": "systemone"}) == (2, 0)
+
+
+def test_a_local_model_is_the_same_job_before_it_is_downloaded():
+    questions = QuestionSet({"q": Noul("Urgent?")})
+    with (
+        connect("local", model="owner/not-downloaded") as first,
+        connect("local", model="owner/not-downloaded") as again,
+    ):
+        assert job_parts(questions, first, ["text"], False) == job_parts(questions, again, ["text"], False)
+
+
 def files():
     return {each.name: each.read_bytes() for each in Path().iterdir()}
 
@@ -95,6 +137,7 @@ def change_progress(statement):
         (None, ["--noul", "Spam?"], "differs in its questions"),
         (None, ["--column", "id"], "differs in its --column"),
         (lambda: Path("in.csv").write_text("id,text\n1,a\n9,b\n"), [], "another row on line 3"),
+        (lambda: Path("in.csv").write_text("text,id\n1,a\n2,b\n"), [], "another row on line 2"),
         (lambda: Path("in.csv").write_text("id,text\n1,a\n"), [], "has fewer rows"),
         (lambda: Path("out.csv").write_text("my corrections"), [], "was changed by something else"),
         (lambda: Path("out.csv.progress").unlink(), [], "out.csv exists"),
@@ -167,6 +210,16 @@ def test_a_dead_server_stops_the_run_and_the_address_can_be_put_right(job):
     assert (status, "every call fails: Network" in said) == (1, True)
     assert int(said.partition("/300 rows")[0].split()[-1]) < 50
     assert job.run_here()[0] == 0
+
+
+@pytest.mark.parametrize(("limit", "status", "words"), [("-Sn", 0, "64/64 rows, 0 failed"), ("-n", 2, "open 48 files")])
+def test_more_calls_at_once_than_the_limit_on_open_files(job, limit, status, words):
+    write_rows(64)
+    command = [sys.executable, "-m", "minos_bridge", *job.arguments("--concurrency", "64")]
+    ended = subprocess.run(
+        ["sh", "-c", f'ulimit {limit} 48; exec "$@"', "sh", *command], capture_output=True, text=True
+    )
+    assert (ended.returncode, words in ended.stderr) == (status, True), ended.stderr
 
 
 def test_a_long_run_of_bad_rows_does_not_stop_a_healthy_job(job):
