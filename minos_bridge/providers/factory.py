@@ -64,7 +64,7 @@ def connect(
         capabilities: A `DecisionCapabilities` in place of the provider's, or a mapping of the fields to change.
         allow_insecure_http: Send a key over plain HTTP to a host other than this machine.
         path: A self-hosted server's route under `base_url`, if not `v1/systemone`.
-        image_form: How a `systemone` server takes images: parts, items, assets, data_urls or base64.
+        image_form: How a `systemone` server takes images: parts, items, assets, multipart, data_urls or base64.
         account_id: Cloudflare's account, if not from `CLOUDFLARE_ACCOUNT_ID`.
         zero_data_retention: OpenRouter uses only hosts that keep no data.
         deny_data_collection: OpenRouter uses only hosts that collect no data.

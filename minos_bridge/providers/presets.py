@@ -48,7 +48,7 @@ PRESETS: Mapping[str, Preset] = MappingProxyType(
             capabilities=DecisionCapabilities(
                 max_choice_options=255, max_score_levels=10, supports_images=True, supports_model_listing=True
             ),
-            image_form="assets",
+            image_form="multipart",
             image_types=("image/png", "image/jpeg"),
         ),
         "openrouter": Preset(

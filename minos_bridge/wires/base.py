@@ -70,7 +70,7 @@ class Wire(ABC):
 
     @abstractmethod
     def encode(self, request: DecisionRequest, model: str) -> bytes:
-        """The JSON body."""
+        """The body: JSON, unless `request_headers` gives another media type."""
 
     @abstractmethod
     def read(

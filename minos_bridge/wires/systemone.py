@@ -1,14 +1,17 @@
 """System One: TypeSafe's protocol, which OpenRouter and the self-hosted servers also speak."""
 
-from collections.abc import Callable, Mapping
+import os
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from .._core.jsons import dumps
-from ..minos import DecisionError, DecisionRequest, DecisionResponse
+from ..minos import DecisionError, DecisionImage, DecisionRequest, DecisionResponse
 from ..minos.json_form import questions_to_bytes
 from .answers import read_answers
 from .base import Wire, amount, read_usage, state_as_string, string
 from .errors import member
+
+_BOUNDARY = os.urandom(16).hex()  # which whoever supplies a state or an image cannot know
 
 
 def _in_state(request: DecisionRequest, text: bytes) -> bytes:
@@ -16,16 +19,23 @@ def _in_state(request: DecisionRequest, text: bytes) -> bytes:
     return b"[%b,%b" % (text, dumps(parts)[1:])
 
 
-def _as_assets(request: DecisionRequest) -> bytes:
+def _as_assets(request: DecisionRequest, sources: Iterable[dict[str, str]]) -> bytes:
     """An image takes the place of its `<image N>` mark. One that nothing refers to follows the state."""
-    assets = {
-        f"<image {number}>": {"type": "image", "format": image.media_type[6:], "data_base64": image.base64}
-        for number, image in enumerate(request.images, 1)
-    }
+    assets = {f"<image {number}>": {"type": "image", **source} for number, source in enumerate(sources, 1)}
     state, questions = request.encoded_state.data, request.questions.derived(questions_to_bytes)
     if unplaced := [mark for mark in assets if mark.encode() not in state and mark.encode() not in questions]:
         state = b"[%b,%b" % (state, dumps(unplaced)[1:])
     return b'%b,"assets":%b' % (state, dumps(assets))
+
+
+def _as_form(body: bytes, images: Iterable[DecisionImage]) -> bytes:
+    """The JSON and then each image as it is, which spares both ends the base64."""
+    part = f"--{_BOUNDARY}\r\nContent-Disposition: form-data; name={{}}\r\nContent-Type: {{}}\r\n\r\n"
+    pieces = [part.format('"request"', "application/json").encode(), body]
+    for number, image in enumerate(images):
+        name = f'"asset-{number}"; filename="asset-{number}"'
+        pieces += b"\r\n", part.format(name, image.media_type).encode(), image.data
+    return b"".join([*pieces, f"\r\n--{_BOUNDARY}--\r\n".encode()])
 
 
 def _beside_state(request: DecisionRequest, images: list[str]) -> bytes:
@@ -35,7 +45,10 @@ def _beside_state(request: DecisionRequest, images: list[str]) -> bytes:
 IMAGE_FORMS: dict[str, Callable[[DecisionRequest], bytes]] = {
     "parts": lambda request: _in_state(request, b'{"type":"text","text":%b}' % state_as_string(request)),
     "items": lambda request: _in_state(request, state_as_string(request)),
-    "assets": _as_assets,
+    "assets": lambda request: _as_assets(
+        request, ({"format": image.media_type[6:], "data_base64": image.base64} for image in request.images)
+    ),
+    "multipart": lambda request: _as_assets(request, ({"part": f"asset-{n}"} for n in range(len(request.images)))),
     "data_urls": lambda request: _beside_state(request, [image.data_url for image in request.images]),
     "base64": lambda request: _beside_state(request, [image.base64 for image in request.images]),
 }
@@ -63,18 +76,21 @@ class SystemOneWire(Wire):
         self._ending = b"," + dumps(dict(members))[1:] if members else b"}"
 
     def request_headers(self, request: DecisionRequest) -> dict[str, str]:
-        """The number of the retry, and TypeSafe's switch for images."""
+        """The number of the retry, TypeSafe's switch for images, and the media type of a form."""
         headers = {"X-TypeSafe-Retry-Count": str(request.retry_attempt)} if request.retry_attempt else {}
-        if request.images and self._image_form == "assets":
+        if request.images and self._image_form in ("assets", "multipart"):
             headers["TypeSafe-Danger-Zone-Images"] = "true"
+            if self._image_form == "multipart":
+                headers["Content-Type"] = f"multipart/form-data; boundary={_BOUNDARY}"
         return headers
 
     def encode(self, request: DecisionRequest, model: str) -> bytes:
-        """The JSON body. An empty model is left out, for a server that runs only one."""
+        """The body. An empty model is left out, for a server that runs only one."""
         start = b'{"model":%b,"state":' % dumps(model) if model else b'{"state":'
         state = IMAGE_FORMS[self._image_form](request) if request.images else request.encoded_state.data
         questions = request.questions.derived(questions_to_bytes)
-        return b"".join((start, state, b',"questions":', questions, self._ending))
+        body = b"".join((start, state, b',"questions":', questions, self._ending))
+        return _as_form(body, request.images) if request.images and self._image_form == "multipart" else body
 
     def read(
         self, members: dict[str, Any], request: DecisionRequest, request_id: str | None

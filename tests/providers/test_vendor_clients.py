@@ -1,6 +1,5 @@
 """What we send means what each vendor's own SDK, or pydantic-ai, sends for the same questions."""
 
-import base64
 import email
 import json
 
@@ -97,11 +96,15 @@ async def test_typesafe_sdk_with_an_image():
 
     sdk, state = AsyncTypeSafeClient(api_key=KEY, http_client=lent(), compression=False), "See <image 1>."
     theirs = await request_of(sdk.system_one(state, PLAIN, assets={"<image 1>": Image(PNG.data)}))
-    form = email.message_from_bytes(f"content-type: {theirs.headers['content-type']}\r\n\r\n".encode() + theirs.content)
-    body, image = (part.get_payload(decode=True) for part in form.get_payload())
-    inline = {"type": "image", "format": "png", "data_base64": base64.b64encode(image).decode()}
-    expected = {**json.loads(body), "assets": dict.fromkeys(json.loads(body)["assets"], inline)}
-    assert json.loads((await ours("typesafe", None, state, PLAIN, [PNG])).content) == expected
+    assert parts_of(await ours("typesafe", None, state, PLAIN, [PNG])) == parts_of(theirs)
+
+
+def parts_of(request):
+    form = email.message_from_bytes(
+        f"content-type: {request.headers['content-type']}\r\n\r\n".encode() + request.content
+    )
+    body, image = form.get_payload()
+    return body.items(), json.loads(body.get_payload(decode=True)), image.items(), image.get_payload(decode=True)
 
 
 @STATES
