@@ -1,7 +1,6 @@
 """The Minos client over an SDK client."""
 
 import os
-from hashlib import sha256
 from typing import TypeVar
 from urllib.parse import urlsplit
 
@@ -20,7 +19,7 @@ from ..minos import (
 from ..providers import HttpDecisionClient
 from ..providers.factory import attempt_timeout, model_name
 from ..providers.lending import socket_path
-from ..wires import Secrets
+from ..stages import fingerprint
 from .borrowing import Loan
 from .sdk import Sdk
 from .sdk_transport import SdkTransport
@@ -46,7 +45,7 @@ class SdkDecisionClient(HttpDecisionClient):
         wire = sdk.wire(model)
         transport = SdkTransport(sdk, wire, seconds, timeout is not None)
         endpoint = sdk.base_url and sdk.endpoint(_public(sdk.base_url))
-        scope = _scope(sdk, transport.loan, wire.secrets, cache_scope)
+        scope = _scope(sdk, transport.loan, cache_scope)
         super().__init__(
             sdk.preset,
             wire,
@@ -89,12 +88,12 @@ def _public(url: str) -> str:
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path.rstrip('/')}" if parts.netloc else url
 
 
-def _scope(sdk: Sdk, loan: Loan, secrets: Secrets, given: str | None) -> str:
+def _scope(sdk: Sdk, loan: Loan, given: str | None) -> str:
     """Stands for whatever, beside the endpoint and the model, could change an answer."""
     # Behind a custom transport or model the URL may be a placeholder, the same for any number of backends.
     name = text(given, "cache_scope") if given is not None else os.urandom(16).hex() if loan.custom else None
     kind = type(sdk.client)
-    parts = [name, kind.__module__, kind.__qualname__, sdk.base_url, dict(sdk.headers or {}), sdk.settings]
+    parts = [name, kind.__module__, kind.__qualname__, sdk.base_url, sdk.keys(), dict(sdk.headers or {}), sdk.settings]
     if (http := loan.http) is not None:
         parts += [dict(http.headers), str(http.params), socket_path(http)]
-    return sha256(dumps(secrets.mask(to_jsonable_python(parts, fallback=repr)))).hexdigest()[:32]
+    return fingerprint.cache_scope(to_jsonable_python(parts, fallback=repr))

@@ -206,6 +206,7 @@ def test_clients_that_may_answer_differently_never_share_a_cache():
     clients = [
         wrap(plain),
         wrap(plain, model="other"),
+        wrap(plain.with_options(api_key="the-key-of-another-account")),
         wrap(plain.with_options(base_url="http://127.0.0.1:10/v1")),
         wrap(plain.with_options(default_headers={"x-route": "a"})),
         wrap(plain.with_options(default_query={"api-version": "2"})),
