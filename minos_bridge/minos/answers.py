@@ -25,7 +25,7 @@ _MODEL = ProbabilitySource.MODEL
 @final
 @value
 class NoulAnswer(Value):
-    """The probability that the answer is yes."""
+    """The probability that the answer is yes. In an `if`, it is its `value`."""
 
     kind: ClassVar = QuestionKind.NOUL
     probability: float
@@ -46,6 +46,9 @@ class NoulAnswer(Value):
     def value(self) -> bool:
         """Yes from a probability of 0.5."""
         return self.probability >= 0.5
+
+    def __bool__(self) -> bool:
+        return self.value
 
     @property
     def certainty(self) -> float:

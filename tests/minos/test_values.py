@@ -171,6 +171,10 @@ def test_a_response_puts_answers_and_probabilities_in_question_order():
     assert (response["n"].certainty, response["s"].level, response["s"].normalized) == (0.8, 0, 1)
 
 
+def test_a_yes_no_answer_is_true_only_when_it_is_yes():
+    assert [bool(NoulAnswer(p)) for p in (0, 0.49, 0.5, 1)] == [False, False, True, True]
+
+
 def test_capability_rules_come_in_order_and_name_the_question():
     limits = DecisionCapabilities(question_kinds=["score"], max_questions=1, max_choice_options=2, min_score_levels=3)
     questions = QuestionSet({"team": Choice("?", ["a", "b", "c"]), "mood": QUESTIONS["s"]})
