@@ -1,7 +1,8 @@
 """Pipeline stages. Each is a Minos client that wraps another, and `DecisionClientBuilder` stacks them."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING
+
+from .._core.lazy import lazy_names
 
 if TYPE_CHECKING:
     from .builder import DecisionClientBuilder
@@ -48,16 +49,27 @@ __all__ = [
 ]
 
 # Every provider imports the retry stage, and should not pay at start-up for the stages that it does not use.
-_MODULES = ("delegating", "retry", "fallback", "escalation", "logs", "telemetry", "caching", "recording", "builder")
+_HOMES = {
+    "builder": ["DecisionClientBuilder"],
+    "caching": ["CachingDecisionClient"],
+    "delegating": ["DelegatingDecisionClient"],
+    "escalation": ["EscalatingDecisionClient"],
+    "fallback": ["FallbackDecisionClient", "FallbackStep", "is_provider_failure"],
+    "logs": ["LoggingDecisionClient"],
+    "recording": [
+        "ConfirmedOutcome",
+        "DecisionRecord",
+        "DecisionRecorder",
+        "DecisionScope",
+        "LogProblem",
+        "RecordingDecisionClient",
+        "ReplayDecisionClient",
+        "SignalOutcome",
+        "read_decisions",
+    ],
+    "retry": ["DecisionRetryOptions", "RetryingDecisionClient"],
+    "telemetry": ["OpenTelemetryDecisionClient"],
+}
 
 if not TYPE_CHECKING:  # a type checker would take any name from a module that has __getattr__
-
-    def __getattr__(name: str) -> object:
-        for module in _MODULES if name in __all__ else ():
-            if (found := getattr(import_module(f".{module}", __name__), name, None)) is not None:
-                globals()[name] = found
-                return found
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-
-    def __dir__() -> list[str]:
-        return list(__all__)
+    __getattr__, __dir__ = lazy_names(__name__, _HOMES)

@@ -1,0 +1,32 @@
+"""Packages whose names are imported at first use."""
+
+import sys
+from collections.abc import Callable, Mapping
+from importlib import import_module
+
+
+def lazy_names(
+    package: str, homes: Mapping[str, list[str]], libraries: Mapping[str, str] | None = None
+) -> tuple[Callable[[str], object], Callable[[], list[str]]]:
+    """A package's `__getattr__` and `__dir__`.
+
+    `homes` lists the names that each of its modules holds; a module may list itself. `libraries` gives the
+    distribution to install for a module that needs one.
+    """
+    modules = {name: home for home, names in homes.items() for name in names}
+
+    def find(name: str) -> object:
+        if (home := modules.get(name)) is None:
+            raise AttributeError(f"module {package!r} has no attribute {name!r}")
+        try:
+            module = import_module(f".{home}", package)
+        except ModuleNotFoundError as error:
+            if (library := (libraries or {}).get(home)) is None:
+                raise
+            message = f"{name} needs {library} ({error.name} is missing). Run: pip install --upgrade {library}"
+            raise ImportError(message) from error
+        found = module if name == home else getattr(module, name)
+        setattr(sys.modules[package], name, found)
+        return found
+
+    return find, lambda: list(sys.modules[package].__all__)
