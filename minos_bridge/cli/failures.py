@@ -42,7 +42,8 @@ def reported(command: Callable[[], int]) -> int:
         return _line(str(error), BAD_INPUT)
     except OSError as error:
         message = f"{error.filename}: {error.strerror}." if error.filename else str(error)
-        return _line(message, BAD_INPUT if isinstance(error, FileNotFoundError | IsADirectoryError) else FAILED)
+        wrong_path = isinstance(error, FileNotFoundError | IsADirectoryError | NotADirectoryError)
+        return _line(message, BAD_INPUT if wrong_path else FAILED)
     except Exception as error:
         from ..minos import DecisionError
 
