@@ -1,6 +1,7 @@
 """What every test runs under: no network beyond loopback and the model hub, and seeded property tests."""
 
 import os
+import signal
 import socket
 from pathlib import Path
 
@@ -10,6 +11,9 @@ from hypothesis import HealthCheck, settings
 # `tests/external` runs the product on third-party data that is not part of this repository.
 DATA = os.environ.get("MINOS_BRIDGE_DATA")
 collect_ignore = [] if DATA else ["external"]
+
+# A shell starts a background job with Ctrl-C ignored, and the commands that the tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile(
     "seeded",

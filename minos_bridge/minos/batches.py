@@ -4,12 +4,12 @@ import asyncio
 import contextvars
 import sys
 import threading
+import time
 from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterable, Callable, Coroutine, Generator, Iterable
 from concurrent.futures import Future
 from contextlib import aclosing
 from queue import SimpleQueue
-from time import monotonic
 from typing import Any, Generic, TypeVar
 
 from .._core import blocking
@@ -71,13 +71,13 @@ class _Batch(Generic[T, R]):
 
 
 async def _read_here(items: Iterable[T]) -> AsyncGenerator[T, None]:
-    since = monotonic()
+    since = time.monotonic()
     for item in items:
-        slow = monotonic() - since > _SLOW_READ
+        slow = time.monotonic() - since > _SLOW_READ
         yield item
         if slow:  # the loop stood still meanwhile, so let the calls and the consumer catch up
             await asyncio.sleep(_SLOW_READ)
-        since = monotonic()
+        since = time.monotonic()
 
 
 async def in_order(

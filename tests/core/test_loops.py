@@ -64,12 +64,8 @@ def test_ctrl_c_cancels_the_call_and_the_next_one_works():
         finally:
             ended.append(True)
 
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            blocking.run(hang())
-    finally:
-        signal.signal(signal.SIGINT, previous)
+    with pytest.raises(KeyboardInterrupt):
+        blocking.run(hang())
     assert ended == [True]
     assert blocking.run(where())[0] == threading.get_ident()
 
