@@ -2,7 +2,10 @@
 
 import argparse
 import asyncio
+import compileall
 from contextlib import AsyncExitStack
+
+import minos_bridge
 
 from . import gateway, goals, report, startup, stub, wide
 from .contenders import Bench
@@ -26,6 +29,7 @@ def main() -> None:
     if args.write and args.sections:
         parser.error("--write takes every section, so that the page shows one run")
 
+    compileall.compile_dir(minos_bridge.__path__[0], quiet=1)  # as pip has done for the peers
     chart: dict[str, dict[str, float]] = {}
     with stub.running() as provider, asyncio.Runner() as runner:
         bench = Bench(provider, Timer(runner, args.rounds, args.seconds), AsyncExitStack())

@@ -13,9 +13,9 @@ PAGE = Path(__file__).parent.parent / "docs" / "performance.md"
 
 def micro(seconds: float) -> str:
     """A short time, to about three figures."""
-    if seconds >= 1e-3:
+    if seconds >= 2e-3:
         return f"{seconds * 1e3:,.{1 if seconds < 0.1 else 0}f} ms"
-    return f"{seconds * 1e6:.{1 if seconds < 1e-4 else 0}f} µs"
+    return f"{seconds * 1e6:,.{1 if seconds < 1e-4 else 0}f} µs"
 
 
 class Goal(NamedTuple):

@@ -20,6 +20,7 @@ from .contenders import Bench, asking, decisions, system_one
 from .goals import QUESTIONS, Instant
 from .report import micro
 from .startup import wall_time, wall_times
+from .timing import Blocking
 
 SIZES_HEADER = (
     "Input",
@@ -90,8 +91,13 @@ def _clients(bench: Bench) -> dict:
     )
     clients["`wrap` of typesafe-sdk"] = wrap(bench.typesafe_client(bench.url(QUESTIONS)))
     clients["`wrap` of openai"] = wrap(bench.openai_client(bench.url(QUESTIONS, "openai")))
-    alone = {"typesafe-sdk alone": bench.typesafe(QUESTIONS), "openai alone": bench.openai()}
-    return {name: asking(client, QUESTIONS) for name, client in clients.items()} | alone
+    wrapped = wrap(bench.typesafe_client(bench.url(QUESTIONS), blocking=True))
+    return {name: asking(client, QUESTIONS) for name, client in clients.items()} | {
+        "typesafe-sdk alone": bench.typesafe(QUESTIONS),
+        "openai alone": bench.openai(),
+        "`wrap` of the sync typesafe-sdk, blocking": Blocking(lambda n: wrapped.ask_sync(cases.ticket(n), QUESTIONS)),
+        "The sync typesafe-sdk alone": bench.typesafe_blocking(QUESTIONS),
+    }
 
 
 def _in_process(bench: Bench, folder: Path) -> dict:

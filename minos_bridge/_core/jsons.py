@@ -2,6 +2,7 @@
 
 import dataclasses
 import gc
+import io
 import json
 import re
 from collections import deque
@@ -151,8 +152,12 @@ def _write_state(given: object) -> bytes:
     """
     if type(given) is not str or len(given) <= _PIECE:
         return bytes(memoryview(orjson.dumps(given)))
-    pieces = [orjson.dumps(given[start : start + _PIECE])[1:-1] for start in range(0, len(given), _PIECE)]
-    return b"".join([b'"', *pieces, b'"'])
+    written = io.BytesIO()
+    written.write(b'"')
+    for start in range(0, len(given), _PIECE):
+        written.write(memoryview(orjson.dumps(given[start : start + _PIECE]))[1:-1])
+    written.write(b'"')
+    return written.getvalue()
 
 
 def _needs_no_conversion(given: object, check_floats: bool) -> bool:

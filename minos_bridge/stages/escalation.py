@@ -6,6 +6,7 @@ from functools import lru_cache
 
 from .._core.checks import text, unit, wrong_type
 from .._core.frozen import FrozenDict
+from .._core.value import constructor
 from ..minos import (
     CallStatus,
     DecisionCall,
@@ -36,6 +37,7 @@ from .routing import (
 
 _CONFIDENT = RouteReason.CONFIDENT
 _KEPT_SUBSETS = 32
+_route = constructor(QuestionRoute)
 
 
 class EscalatingDecisionClient(RoutingDecisionClient):
@@ -94,7 +96,7 @@ class EscalatingDecisionClient(RoutingDecisionClient):
         routes, unsure = [], []
         for key, answer in first.answers.items():
             certainty = answer.certainty
-            routes.append(QuestionRoute(key, self.primary_name, _CONFIDENT, certainty))
+            routes.append(_route(key, self.primary_name, _CONFIDENT, certainty))
             if certainty < self.thresholds.get(key, self.default_threshold):
                 unsure.append(key)
         if first.path is None:

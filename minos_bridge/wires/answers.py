@@ -5,6 +5,7 @@ from functools import lru_cache
 from typing import Any
 
 from .._core.checks import distribution, unit
+from .._core.value import constructor
 from ..minos import (
     Answer,
     Choice,
@@ -25,6 +26,9 @@ ROUNDING = 0.005
 
 _FLOAT_ERROR = 1e-6
 _NAMED_REFUSALS = 5
+_noul_answer = constructor(NoulAnswer)
+_choice_answer = constructor(ChoiceAnswer)
+_score_answer = constructor(ScoreAnswer)
 
 
 def read_answers(
@@ -45,7 +49,7 @@ def read_answers(
             if members.get("type") != (noul_type if type(question) is Noul else question.kind):
                 raise ValueError(f"its type does not fit a {type(question).__name__} question.")
             if isinstance(question, Noul):
-                answers[key] = NoulAnswer(unit(members.get(noul_member), noul_member))
+                answers[key] = _noul_answer(unit(members.get(noul_member), noul_member))
             elif isinstance(question, Choice):
                 answers[key] = _choice(question, members)
             else:
@@ -95,7 +99,7 @@ def _choice(question: Choice, members: dict[str, Any]) -> ChoiceAnswer:
     choice = members.get("choice")
     if type(choice) is not str or choice not in probabilities:
         raise ValueError("its choice is not one of the options.")
-    return ChoiceAnswer(choice, probabilities, members.get("confidence"))
+    return _choice_answer(choice, probabilities, members.get("confidence"))
 
 
 def _score(question: Score, members: dict[str, Any]) -> ScoreAnswer:
@@ -104,7 +108,7 @@ def _score(question: Score, members: dict[str, Any]) -> ScoreAnswer:
     score: Any = members.get("score")
     if type(score) is not float and type(score) is not int:
         raise ValueError("its score is not a number.")
-    answer = ScoreAnswer(score, probabilities, members.get("confidence"))
+    answer = _score_answer(score, probabilities, members.get("confidence"))
     _check_score(answer, len(sent))
     return answer
 
