@@ -71,7 +71,7 @@ def _size(bench: Bench, name: str, client, call_of, theirs) -> tuple[str, ...]:
     piped = OverUpstream(OverMinos(stages.CachingDecisionClient(client)))
     times = bench.timer.compare({"ours": call_of(client), "piped": call_of(piped), "sdk": theirs})
     ours, piped, sdk = (timing.cpu for timing in times.values())
-    return name, micro(ours), micro(piped), micro(sdk), f"{sdk / ours:.1f}x", _peak(bench, call_of(client))
+    return name, micro(ours), micro(piped), micro(sdk), f"{sdk / ours:.2f}x", _peak(bench, call_of(client))
 
 
 def parts(bench: Bench) -> Iterator[tuple[str, ...]]:

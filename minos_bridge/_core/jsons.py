@@ -24,6 +24,7 @@ MAX_DEPTH = 128
 """The deepest nesting of a state or an extension value. The parser stops at 200, and envelopes add a few levels."""
 
 _PIECE = 2**16
+_SLICE = 512
 MAX_DIGITS = 4300
 """The most digits of an integer, which is the most that the parser, or Python's own, reads back."""
 
@@ -165,17 +166,22 @@ def _needs_no_conversion(given: object, check_floats: bool) -> bool:
 
     This spares a large state a walk in Python: `gc.get_referents` lists a whole level's children in one call.
     """
-    level: list[Any] = [given]
-    for _ in range(MAX_DEPTH + 1):
+    pending: list[tuple[list[Any], int]] = [([given], 0)]
+    while pending:
+        level, depth = pending.pop()
+        if len(level) > 8 * _SLICE:  # a slice and its children stay in the processor's cache between the passes
+            pending += [(level[start : start + _SLICE], depth) for start in range(0, len(level), _SLICE)]
+            continue
         kinds = set(map(type, level))
         if not kinds <= _PLAIN:
             return False
         if check_floats and float in kinds and not isfinite(sum([each for each in level if type(each) is float])):
             return False
-        if kinds <= _SCALARS:
-            return True
-        level = gc.get_referents(*level)
-    return False
+        if not kinds <= _SCALARS:
+            if depth == MAX_DEPTH:
+                return False
+            pending.append((gc.get_referents(*level), depth + 1))
+    return True
 
 
 class EncodedJson:

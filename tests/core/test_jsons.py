@@ -160,3 +160,11 @@ def test_long_text_is_written_whole():
     assert EncodedJson(text).data == dumps(text)
     with pytest.raises(ValueError, match=f"surrogate at character {len(text)}"):
         EncodedJson(text + "\ud800")
+
+
+@pytest.mark.parametrize("place", [0, 511, 512, 9999])
+def test_no_item_of_a_long_list_escapes_the_check(place):
+    items = [{"n": [0.5]} for _ in range(10_000)]
+    items[place]["n"].append(math.nan)
+    with pytest.raises(ValueError, match="NaN"):
+        EncodedJson(items)
