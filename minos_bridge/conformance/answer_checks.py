@@ -100,7 +100,7 @@ def distributions_are_whole(seen: Observation) -> None:
 
 
 def scores_are_means(seen: Observation) -> None:
-    """D3: a score is the sum of each level times its probability."""
+    """D3: a score is the mean of its distribution."""
     for question, answer in _answers_to(seen, Score):
         assert isinstance(question, Score)
         require(_is_number(answer.score), f"The score of {answer.key} is {shown(answer.score)}, not a finite number.")

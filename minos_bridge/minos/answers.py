@@ -12,7 +12,7 @@ from .questions import QuestionKind
 
 
 class ProbabilitySource(StrEnum):
-    """How probabilities were made, strongest first: by the model, from token log probabilities, or stated in text."""
+    """Where probabilities came from, strongest first: the model's own output, its token logprobs, or its prose."""
 
     MODEL = "model"
     LOGPROBS = "logprobs"

@@ -39,7 +39,7 @@ def read_decisions(
     """Each decision in the log, in the order recorded and with its outcomes.
 
     A line that is bad, cut short or about no known decision is skipped, and passed to `on_problem` or else
-    logged as a warning. A later record with the same id replaces the earlier one and keeps its outcomes.
+    logged as a warning. When an id recurs, its last record counts, with all of that id's outcomes.
     """
     import sqlite3
 
