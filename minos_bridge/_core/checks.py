@@ -96,6 +96,20 @@ def sequence_of(kind: type[T], given: Iterable[Any], name: str) -> tuple[T, ...]
     return items
 
 
+def json_object(given: Any, name: str) -> Mapping[str, Any]:
+    """A member of parsed JSON that must be an object."""
+    if not isinstance(given, (dict, Mapping)):
+        raise wrong_type(given, name, "an object")
+    return given
+
+
+def json_array(given: Any, name: str) -> list[Any] | tuple[Any, ...]:
+    """A member of parsed JSON that must be an array."""
+    if not isinstance(given, (list, tuple)):
+        raise wrong_type(given, name, "an array")
+    return given
+
+
 class Distribution(FrozenDict[float]):
     """Probabilities by id, in order, each already known to be a float from 0 to 1.
 

@@ -4,11 +4,10 @@ Each mark is an object keyed by question id. Options and levels are named by the
 so the marks still fit after middleware has removed or reordered some.
 """
 
-from collections.abc import Mapping
 from typing import Any
 
 from .. import minos
-from .._core.checks import sequence, text, wrong_type
+from .._core.checks import json_object, sequence, text
 from .._core.frozen import FrozenDict
 from .._core.jsons import freeze, loads
 from ..minos.content import content, content_text
@@ -86,23 +85,17 @@ def _parsed(given: str) -> minos.Content:
         return given
 
 
-def _members(given: object, name: str) -> Mapping[str, Any]:
-    if not isinstance(given, Mapping):
-        raise wrong_type(given, name, "an object")
-    return given
-
-
 def _texts(given: Any, name: str) -> list[str]:
     return [text(each, name) for each in sequence(given, name)]
 
 
 def _names(given: object, name: str) -> dict[str, set[str]]:
-    return {question: set(_texts(names, name)) for question, names in _members(given, name).items()}
+    return {question: set(_texts(names, name)) for question, names in json_object(given, name).items()}
 
 
 def _entries(given: object, name: str) -> dict[tuple[str, str], list[str]]:
     return {
         (question, id): _texts(entries, name)
-        for question, by_id in _members(given, name).items()
-        for id, entries in _members(by_id, name).items()
+        for question, by_id in json_object(given, name).items()
+        for id, entries in json_object(by_id, name).items()
     }

@@ -9,7 +9,7 @@ from functools import wraps
 from math import isfinite
 from typing import Any, ParamSpec, TypeVar
 
-from .._core.checks import integer, wrong_type
+from .._core.checks import integer, json_array, json_object
 from .._core.jsons import dumps, is_json
 from .answers import Answer, ChoiceAnswer, NoulAnswer, ProbabilitySource, ScoreAnswer
 from .content import Criterion
@@ -38,18 +38,6 @@ def _reader(read: Callable[P, T]) -> Callable[P, T]:
             raise ValueError(str(error)) from None
 
     return checked
-
-
-def _object(given: Any, name: str) -> Mapping[str, Any]:
-    if not isinstance(given, (dict, Mapping)):
-        raise wrong_type(given, name, "an object")
-    return given
-
-
-def _array(given: Any, name: str) -> Any:
-    if not isinstance(given, (list, tuple)):
-        raise wrong_type(given, name, "an array")
-    return given
 
 
 def present(**members: Any) -> dict[str, Any]:
@@ -91,18 +79,18 @@ def question_to_json(question: Question) -> dict[str, Any]:
 @_reader
 def question_from_json(given: Any) -> Question:
     """One question from its System One form. Missing instructions read as empty text."""
-    members = _object(given, "A question")
+    members = json_object(given, "A question")
     instructions = "" if members.get("instructions") is None else members["instructions"]
     match members["type"]:
         case "noul":
-            sides = {} if members.get("criteria") is None else _object(members["criteria"], "A noul's criteria")
+            sides = {} if members.get("criteria") is None else json_object(members["criteria"], "A noul's criteria")
             if not sides.keys() <= {"true", "false"}:
                 raise ValueError("A noul's criteria may hold only 'true' and 'false'.")
             return Noul(instructions, sides.get("true"), sides.get("false"))
         case "choice":
-            return Choice(instructions, _object(members["criteria"], "A choice's criteria"))
+            return Choice(instructions, json_object(members["criteria"], "A choice's criteria"))
         case "score":
-            return Score(instructions, _array(members["criteria"], "A score's criteria"))
+            return Score(instructions, json_array(members["criteria"], "A score's criteria"))
         case other:
             raise ValueError(f"The type must be 'noul', 'choice' or 'score', not {str(other)[:40]!r}.")
 
@@ -121,7 +109,7 @@ def questions_to_bytes(questions: QuestionSet) -> bytes:
 def questions_from_json(given: Any) -> QuestionSet:
     """A question set from its System One form. An error names the question."""
     questions = {}
-    for key, question in _object(given, "The questions").items():
+    for key, question in json_object(given, "The questions").items():
         try:
             questions[key] = question_from_json(question)
         except ValueError as error:
@@ -153,13 +141,16 @@ def answer_to_json(key: str, answer: Answer) -> dict[str, Any]:
 @_reader
 def answer_from_json(given: Any, question: Question) -> Answer:
     """The answer to `question`."""
-    members = _object(given, "An answer")
+    members = json_object(given, "An answer")
     if members["kind"] != question.kind:
         raise ValueError(f"An answer to a {question.kind} question is of another kind.")
     source, extensions = members.get("probabilitySource", ProbabilitySource.MODEL), members.get("extensions")
     if isinstance(question, Noul):
         return NoulAnswer(members["probability"], source=source, extensions=extensions)
-    values, chosen = _array(members["probabilities"], "probabilities"), integer(members["chosenIndex"], "chosenIndex")
+    values, chosen = (
+        json_array(members["probabilities"], "probabilities"),
+        integer(members["chosenIndex"], "chosenIndex"),
+    )
     rest = {"confidence_assumed": members.get("confidenceAssumed", False), "source": source, "extensions": extensions}
     if isinstance(question, Score):
         return ScoreAnswer(members["expected"], values, members["confidence"], level=chosen, **rest)
@@ -182,7 +173,7 @@ def usage_to_json(usage: DecisionUsage | None) -> dict[str, Any]:
 @_reader
 def usage_from_json(given: Any) -> DecisionUsage:
     """The usage in an object's `inputTokens`, `outputTokens` and `cost`."""
-    members = _object(given, "usage")
+    members = json_object(given, "usage")
     cost: Any = members.get("cost")
     cost = _NON_FINITE.get(cost, cost) if isinstance(cost, str) else cost
     return DecisionUsage(members.get("inputTokens"), members.get("outputTokens"), cost)
@@ -219,20 +210,20 @@ def _call_to_json(call: DecisionCall) -> dict[str, Any]:
 @_reader
 def path_from_json(given: Any) -> DecisionPath:
     """The path in a `minos.path` object."""
-    members = _object(given, "A path")
-    routes, calls = _array(members["routes"], "routes"), _array(members["calls"], "calls")
+    members = json_object(given, "A path")
+    routes, calls = json_array(members["routes"], "routes"), json_array(members["calls"], "calls")
     return DecisionPath([*map(_route_from_json, routes)], [*map(_call_from_json, calls)])
 
 
 def _route_from_json(given: Any) -> QuestionRoute:
-    route = _object(given, "A route")
+    route = json_object(given, "A route")
     return QuestionRoute(
         route["key"], route["answeredBy"], route["reason"], route["primaryCertainty"], route.get("targetCertainty")
     )
 
 
 def _call_from_json(given: Any) -> DecisionCall:
-    call = _object(given, "A call")
+    call = json_object(given, "A call")
     return DecisionCall(
         call["clientName"],
         call["status"],
@@ -260,9 +251,9 @@ def response_to_json(response: DecisionResponse) -> dict[str, Any]:
 @_reader
 def response_from_json(given: Any, questions: QuestionSet) -> DecisionResponse:
     """The response to `questions`."""
-    members = _object(given, "A response")
-    answers = _array(members["answers"], "answers")
-    if [_object(answer, "An answer")["key"] for answer in answers] != [*questions]:
+    members = json_object(given, "A response")
+    answers = json_array(members["answers"], "answers")
+    if [json_object(answer, "An answer")["key"] for answer in answers] != [*questions]:
         raise ValueError("The answers are not those of the questions, in order.")
     return DecisionResponse(
         questions,
@@ -294,8 +285,8 @@ def error_to_json(error: DecisionError) -> dict[str, Any]:
 @_reader
 def error_from_json(given: Any) -> DecisionError:
     """The error that `error_to_json` wrote."""
-    members = _object(given, "An error")
-    failures = [_object(each, "A failure") for each in _array(members.get("failures", ()), "failures")]
+    members = json_object(given, "An error")
+    failures = [json_object(each, "A failure") for each in json_array(members.get("failures", ()), "failures")]
     return DecisionError(
         members["kind"],
         members["message"],

@@ -1,12 +1,12 @@
 """The upstream types as JSON, in the form that .NET's `AIJsonUtilities.DefaultOptions` writes and reads."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from enum import IntEnum
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
-from .._core.checks import integer, number, text, wrong_type
+from .._core.checks import integer, json_array, json_object, number, text, wrong_type
 from .._core.jsons import EncodedJson, is_json, loads
 from .answers import (
     BinaryDecisionAnswer,
@@ -100,9 +100,8 @@ def _property(given: Any, name: str) -> Any:
 
 
 def _by_key(convert: Callable[[Any, str], Any], given: Any, name: str) -> dict[str, Any]:
-    if not isinstance(given, Mapping):
-        raise wrong_type(given, name, "an object")
-    return {text(key, f"A key of {name}"): convert(each, f"{name}[{key!r}]") for key, each in given.items()}
+    members = json_object(given, name).items()
+    return {text(key, f"A key of {name}"): convert(each, f"{name}[{key!r}]") for key, each in members}
 
 
 def _enum(kind: type[IntEnum]) -> _Form:
@@ -120,10 +119,8 @@ def _enum(kind: type[IntEnum]) -> _Form:
 
 def _array(form: _Form) -> _Form:
     def each(convert: Any, given: Any, name: str) -> list[Any]:
-        if not isinstance(given, list | tuple):
-            raise wrong_type(given, name, "an array")
         # The constructors judge a null item, each in its own way.
-        return [None if item is None else convert(item, f"Each of {name}") for item in given]
+        return [None if item is None else convert(item, f"Each of {name}") for item in json_array(given, name)]
 
     return _Form(partial(each, form.write), partial(each, form.read))
 
