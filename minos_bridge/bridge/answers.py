@@ -6,6 +6,7 @@ from typing import Any
 from .. import minos, upstream
 from .._core.checks import Distribution, integer, unit
 from .._core.frozen import FrozenDict, FrozenList
+from .._core.spelling import pascal_case
 from .._core.value import constructor
 from ..upstream.precision import mean_level
 from . import keys
@@ -14,7 +15,7 @@ from .keys import ABSENT, ASSUMED_CONFIDENCE, CHOSEN_LEVEL, CONFIDENCE, PROBABIL
 TWO_PLACES = upstream.DecisionPrecision.TWO_DECIMAL_PLACES
 """What `OverMinos` declares, since Minos providers round to two places."""
 
-PRECISION_NAMES = {each: each.name.title().replace("_", "") for each in upstream.DecisionPrecision}
+PRECISION_NAMES = {each: pascal_case(each.name) for each in upstream.DecisionPrecision}
 _PRECISIONS = {name: each for each, name in PRECISION_NAMES.items()}
 _MODEL = minos.ProbabilitySource.MODEL
 _SOURCE_NAMES = {each: each.value for each in minos.ProbabilitySource}

@@ -8,9 +8,10 @@ from typing import Any
 from .. import minos, upstream
 from .._core.checks import integer, text
 from .._core.frozen import FrozenDict
+from .._core.spelling import camel_case
 from ..upstream.usage import COUNTS
 
-_OTHER_COUNTS = {name[0] + name.title().replace("_", "")[1:]: name for name in COUNTS[3:]}
+_OTHER_COUNTS = {camel_case(name): name for name in COUNTS[3:]}
 _other_counts = attrgetter(*_OTHER_COUNTS.values())
 _NONE_KNOWN = (None,) * len(_OTHER_COUNTS)
 # The total is kept as its distance from the two counts, so that it follows them when a stage sums several calls.

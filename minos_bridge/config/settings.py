@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from .._core.documents import read_document
+from .._core.spelling import pascal_case
 from ..minos import DecisionClient
 from ..providers import PROVIDERS, connect
 from .binding import choices, find, overlaid, variables
@@ -190,4 +191,4 @@ def _member(tree: Any, name: str) -> Any:
 
 
 def _as_setting(argument: re.Match[str]) -> str:
-    return "BaseAddress" if argument[0] == "base_url" else argument[0].title().replace("_", "")
+    return "BaseAddress" if argument[0] == "base_url" else pascal_case(argument[0])

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from .._core.checks import integer, json_array, json_object, number, text, wrong_type
 from .._core.jsons import EncodedJson, is_json, loads
+from .._core.spelling import camel_case, pascal_case
 from .answers import (
     BinaryDecisionAnswer,
     ChoiceDecisionAnswer,
@@ -105,7 +106,7 @@ def _by_key(convert: Callable[[Any, str], Any], given: Any, name: str) -> dict[s
 
 
 def _enum(kind: type[IntEnum]) -> _Form:
-    names = {member: member.name.title().replace("_", "") for member in kind}
+    names = {member: pascal_case(member.name) for member in kind}
     members: dict[object, IntEnum] = {key: each for each in kind for key in (each.value, names[each].lower())}
 
     def read(given: Any, name: str) -> IntEnum:
@@ -126,8 +127,7 @@ def _array(form: _Form) -> _Form:
 
 
 def _json_name(member: str) -> str:
-    first, *others = member.removeprefix("encoded_").split("_")
-    return first + "".join(map(str.title, others))
+    return camel_case(member.removeprefix("encoded_"))
 
 
 def _write_object(given: Any, name: str) -> dict[str, Any]:
