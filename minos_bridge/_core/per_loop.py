@@ -2,16 +2,14 @@
 
 import asyncio
 import contextlib
-import os
 import weakref
 from collections.abc import AsyncGenerator, Awaitable, Callable
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 from . import blocking
+from .forking import reset_now_and_after_fork
 
 T = TypeVar("T")
-
-_all: "weakref.WeakSet[PerLoop[Any]]" = weakref.WeakSet()
 
 
 class PerLoop(Generic[T]):
@@ -24,7 +22,12 @@ class PerLoop(Generic[T]):
         self._open_one = open_one
         self._close_one = close_one
         self._open: dict[asyncio.AbstractEventLoop, tuple[T, AsyncGenerator[None, None]]] = {}
-        _all.add(self)
+        reset_now_and_after_fork(self)
+
+    def _reset(self) -> None:
+        if self._open:
+            blocking.abandon(self._open)
+            self._open = {}
 
     def get(self) -> T:
         """The running loop's resource."""
@@ -75,14 +78,3 @@ async def _keep(
 
 async def _finish(keeper: AsyncGenerator[None, None]) -> None:
     await keeper.aclose()
-
-
-def _abandon_all() -> None:
-    for per_loop in list(_all):
-        if per_loop._open:
-            blocking.abandon(per_loop._open)
-            per_loop._open = {}
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_abandon_all)

@@ -4,11 +4,11 @@ import time
 from collections.abc import Awaitable
 
 from ..._core.checks import integer, number, optional_text, text
+from ..._core.forking import reset_now_and_after_fork
 from ...minos import DecisionClient, DecisionError, DecisionErrorKind, DecisionRequest, DecisionResponse
 from ..deadlines import evaluate_by, seconds
 from ..delegating import DelegatingDecisionClient
 from ..fingerprint import fingerprint
-from ..waiting import reset_now_and_after_fork
 from .entry import Entry, can_be_copied, is_degraded
 from .flight import Flight
 from .identity import identity

@@ -4,7 +4,7 @@ import threading
 import time
 from collections import OrderedDict
 
-from ..waiting import reset_now_and_after_fork
+from ..._core.forking import reset_now_and_after_fork
 from .entry import Entry
 
 

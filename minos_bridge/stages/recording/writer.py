@@ -7,7 +7,8 @@ import threading
 import time
 from collections import deque
 
-from ..waiting import reset_now_and_after_fork, wait, wake
+from ..._core.forking import reset_now_and_after_fork
+from ..waiting import wait, wake
 from . import log_file
 from .erasure import Pending, still_wanted
 
