@@ -1,6 +1,6 @@
 """Holds the table of limits to the constants in the code."""
 
-import importlib
+import pkgutil
 import re
 from pathlib import Path
 
@@ -8,21 +8,71 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 PAGE = (ROOT / "docs/errors-and-limits.md").read_text("utf-8")
-ROWS = re.findall(r"\| ([\d,.]+) ?(\w*) \| `([\w.]+)\.(\w+)` \|$", PAGE, re.MULTILINE)
-UNITS = {"": 1, "s": 1, "days": 86400, "KiB": 2**10, "MiB": 2**20}
+ROWS = re.findall(r"^\| ([^|]+) \| ([\d,.]+) ?(\w*) \|$", PAGE, re.MULTILINE)
+UNITS = {"": 1, "s": 1, "days": 86400, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30}
+
+# Each constant, and the first words of its row.
+LIMITS = {
+    "_core.jsons.MAX_DEPTH": "Nesting of a state",
+    "_core.jsons.MAX_DIGITS": "Digits of an integer in JSON",
+    "minos.content.MAX_CONTENT_DEPTH": "Nesting of JSON in a question",
+    "minos.batches.MAX_BACKLOG": "Results of `evaluate_many` that wait behind a slow call, for",
+    "providers.transport.MAX_RESPONSE_BYTES": "A response, before and after decompression",
+    "wires.errors.MAX_DETAIL_BYTES": "An error body that is kept as `detail`",
+    "wires.errors.MAX_RELAYED_BYTES": "A gateway's exact error",
+    "wires.masking.MAX_MESSAGE_CHARS": "Characters of a server's reason in a message",
+    "wires.errors.MAX_REQUEST_ID_CHARS": "Characters of a request id",
+    "providers.threads.MAX_THREADS": "Calls in flight on a wrapped sync SDK or a sync `http_client",
+    "providers.local.model.MAX_TEXT_CHARACTERS": "Characters of a local state whose tokens are counted",
+    "providers.local.cores.MAX_THREADS": "Threads that share one pass of the local model",
+    "stages.retry.MAX_RETRIES": "Retries",
+    "stages.deadlines.MAX_SECONDS": "A backoff, a budget or an expected latency",
+    "stages.caching.client.MAX_EXPIRATION": "A cache entry's lifetime",
+    "stages.caching.shared.MAX_SHARED_ENTRY_BYTES": "An entry in Redis",
+    "stages.caching.shared.MAX_CONNECTIONS": "Connections to Redis from one event loop",
+    "stages.recording.log_file.MAX_LINE_BYTES": "A line of a decision log",
+    "stages.recording.writer.MAX_QUEUED_BYTES": "Decisions waiting to be written",
+    "server.protocol.MAX_HEAD_BYTES": "A request's head",
+    "server.bodies.MAX_BODY_BYTES": "A body, before and after decompression",
+    "server.bodies.MAX_FRAMES": "gzip members or zstd frames in a body",
+    "wires.served.raw.MAX_VALUES": "JSON values in a request",
+    "wires.served.raw.MAX_MEMBERS": "Members of the request object",
+    "wires.served.call.MAX_QUESTIONS": "Questions in a request",
+    "wires.served.call.MAX_OPTIONS": "Options and levels in a request",
+    "wires.served.call.MAX_IMAGES": "Images in a request",
+    "wires.served.assets.MAX_PLACEHOLDER_LENGTH": "Characters of an image's placeholder",
+    "wires.served.assets.MAX_REFERENCES": "Uses of placeholders in a request",
+    "wires.served.assets.MAX_SEARCHED": "A state's size times the placeholders to renumber",
+    "server.app.MAX_IN_FLIGHT": "Requests in flight on a worker, by default",
+    "server.exchange.MAX_BYTES_IN_FLIGHT": "Bodies and their parsed questions in flight on a worker",
+    "server.app.READ_TIMEOUT": "How long a request or a reply may stall, by default",
+    "server.exchange.MIN_BYTES_PER_SECOND": "The slowest that a body may arrive, each second",
+    "server.running.DRAIN_TIMEOUT": "How long calls get to finish after SIGTERM",
+    "_core.documents.MAX_DOCUMENT_BYTES": "A questions file, `minos.json` or a fixture",
+    "config.settings.MAX_PIPELINE_DEPTH": "Pipelines nested in `minos.json`",
+    "cli.ask.MAX_INPUT_BYTES": "A state on standard input, or an image file",
+    "cli.bulk.lines.MAX_ROW_CHARACTERS": "Characters in a row of a bulk file",
+    "cli.bulk.header.MAX_COLUMNS": "Columns of a bulk file",
+    "cli.bulk.header.MAX_TITLE_ROWS": "Rows above its header",
+    "cli.bulk.command.MAX_CONCURRENCY": "`--concurrency`",
+    "conformance.tap.MAX_PROBE_RESPONSE_BYTES": "A response to a conformance probe",
+}
 
 
-@pytest.mark.parametrize(("figure", "unit", "module", "name"), ROWS)
-def test_a_figure_is_the_constant(figure, unit, module, name):
-    assert float(figure.replace(",", "")) * UNITS[unit] == getattr(
-        importlib.import_module(f"minos_bridge.{module}"), name
-    )
+@pytest.mark.parametrize(("constant", "words"), LIMITS.items())
+def test_a_figure_is_the_constant(constant, words):
+    [(figure, unit)] = [(figure, unit) for label, figure, unit in ROWS if label.startswith(words)]
+    assert float(figure.replace(",", "")) * UNITS[unit] == pkgutil.resolve_name(f"minos_bridge.{constant}")
+
+
+def test_every_row_has_a_constant():
+    assert len(ROWS) == len(LIMITS)
 
 
 def test_every_public_limit_has_a_row():
     in_code = {
-        (".".join(path.relative_to(ROOT / "minos_bridge").with_suffix("").parts), name)
+        ".".join((*path.relative_to(ROOT / "minos_bridge").with_suffix("").parts, name))
         for path in (ROOT / "minos_bridge").rglob("*.py")
         for name in re.findall(r"^(M(?:AX|IN)_\w+) = ", path.read_text("utf-8"), re.MULTILINE)
     }
-    assert in_code - {(module, name) for _, _, module, name in ROWS} == set()
+    assert in_code - LIMITS.keys() == set()

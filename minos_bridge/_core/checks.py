@@ -23,7 +23,7 @@ def wrong_type(given: object, name: str, wanted: str) -> TypeError:
     return TypeError(f"{name} must be {wanted}, not {'None' if given is None else type(given).__name__}.")
 
 
-def text(given: object, name: str) -> str:
+def check_text(given: object, name: str) -> str:
     """A plain `str` that UTF-8 can hold."""
     if type(given) is not str:
         if not isinstance(given, str):
@@ -37,12 +37,12 @@ def text(given: object, name: str) -> str:
     return given
 
 
-def optional_text(given: object, name: str) -> str | None:
-    """As `text`, or None."""
-    return None if given is None else text(given, name)
+def check_optional_text(given: object, name: str) -> str | None:
+    """As `check_text`, or None."""
+    return None if given is None else check_text(given, name)
 
 
-def number(given: object, name: str) -> float:
+def check_number(given: object, name: str) -> float:
     """Any real number but a boolean, as a float."""
     if type(given) is float:
         return given
@@ -54,7 +54,7 @@ def number(given: object, name: str) -> float:
         raise ValueError(f"{name} is too large a number.") from None
 
 
-def integer(given: object, name: str) -> int:
+def check_integer(given: object, name: str) -> int:
     """Any whole number but a boolean or a float, as an int."""
     if type(given) is int:
         return given
@@ -63,22 +63,22 @@ def integer(given: object, name: str) -> int:
     return int(given)
 
 
-def flag(given: object, name: str) -> bool:
+def check_flag(given: object, name: str) -> bool:
     """`True` or `False`."""
     if given is True or given is False:
         return given
     raise wrong_type(given, name, "a bool")
 
 
-def unit(given: object, name: str) -> float:
+def check_probability(given: object, name: str) -> float:
     """A number from 0 to 1."""
-    result = given if type(given) is float else number(given, name)
+    result = given if type(given) is float else check_number(given, name)
     if 0.0 <= result <= 1.0:
         return result
     raise ValueError(f"{name} must be a number from 0 to 1.")
 
 
-def sequence(given: Iterable[T], name: str) -> tuple[T, ...]:
+def check_sequence(given: Iterable[T], name: str) -> tuple[T, ...]:
     """The items as a tuple. Text, mappings and sets are refused: iterating them loses content or order."""
     if type(given) not in (tuple, list) and (
         isinstance(given, str | bytes | Mapping | set | frozenset) or not isinstance(given, Iterable)
@@ -87,23 +87,23 @@ def sequence(given: Iterable[T], name: str) -> tuple[T, ...]:
     return tuple(given)
 
 
-def sequence_of(kind: type[T], given: Iterable[Any], name: str) -> tuple[T, ...]:
-    """As `sequence`, with every item an instance of `kind`."""
-    items = sequence(given, name)
+def check_sequence_of(kind: type[T], given: Iterable[Any], name: str) -> tuple[T, ...]:
+    """As `check_sequence`, with every item an instance of `kind`."""
+    items = check_sequence(given, name)
     for item in items:
         if not isinstance(item, kind):
             raise wrong_type(item, f"Each of {name}", f"a {kind.__name__}")
     return items
 
 
-def json_object(given: Any, name: str) -> Mapping[str, Any]:
+def check_json_object(given: Any, name: str) -> Mapping[str, Any]:
     """A member of parsed JSON that must be an object."""
     if not isinstance(given, (dict, Mapping)):
         raise wrong_type(given, name, "an object")
     return given
 
 
-def json_array(given: Any, name: str) -> list[Any] | tuple[Any, ...]:
+def check_json_array(given: Any, name: str) -> list[Any] | tuple[Any, ...]:
     """A member of parsed JSON that must be an array."""
     if not isinstance(given, (list, tuple)):
         raise wrong_type(given, name, "an array")
@@ -119,7 +119,7 @@ class Distribution(FrozenDict[float]):
     __slots__ = ()
 
 
-def distribution(given: Mapping[str, Any], name: str) -> Distribution:
+def check_distribution(given: Mapping[str, Any], name: str) -> Distribution:
     """The mapping as a `Distribution`."""
     if type(given) is not dict and not isinstance(given, Mapping):
         raise wrong_type(given, name, "a mapping")
@@ -131,6 +131,6 @@ def distribution(given: Mapping[str, Any], name: str) -> Distribution:
     checked, each = {}, f"Each of {name}"
     for key, item in given.items():
         # Servers write a probability of zero as `0`, and a long distribution is mostly zeros.
-        item = 0.0 if type(item) is int and not item else unit(item, each)
-        checked[key if type(key) is str else text(key, f"Each key of {name}")] = item
+        item = 0.0 if type(item) is int and not item else check_probability(item, each)
+        checked[key if type(key) is str else check_text(key, f"Each key of {name}")] = item
     return Distribution(checked)

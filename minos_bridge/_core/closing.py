@@ -2,7 +2,7 @@
 
 from typing import Self
 
-from . import blocking
+from . import loops
 
 
 class Closeable:
@@ -14,8 +14,10 @@ class Closeable:
     async def _release(self) -> None:
         """Free what the client holds. It runs once."""
 
-    def _closed_error(self) -> RuntimeError:
-        return RuntimeError(f"This {type(self).__name__} is closed.")
+    def check_open(self) -> None:
+        """Raise `RuntimeError` if the client is closed. Every call starts with this."""
+        if self.closed:
+            raise RuntimeError(f"This {type(self).__name__} is closed.")
 
     async def aclose(self) -> None:
         """Close the client. A later call raises `RuntimeError`; closing again does nothing."""
@@ -25,7 +27,7 @@ class Closeable:
 
     def close(self) -> None:
         """Close the client, from blocking code."""
-        blocking.run(self.aclose())
+        loops.run(self.aclose())
 
     async def __aenter__(self) -> Self:
         return self

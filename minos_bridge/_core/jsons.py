@@ -17,7 +17,7 @@ from typing import Any, Self
 import orjson
 from pydantic_core import PydanticSerializationError, from_json, to_json, to_jsonable_python
 
-from .checks import text
+from .checks import check_text
 from .frozen import FrozenDict, FrozenList
 
 MAX_DEPTH = 128
@@ -54,7 +54,7 @@ def freeze(given: Any, name: str, max_depth: int = MAX_DEPTH) -> Any:
         if isinstance(item, Enum):
             return convert(item.value, room)
         if isinstance(item, str):
-            return text(item, name)
+            return check_text(item, name)
         if item is None or isinstance(item, bool):
             return item
         if isinstance(item, int | Integral):
@@ -95,7 +95,7 @@ def _readable(item: int, name: str) -> int:
 
 def _member_name(key: object, name: str) -> str:
     if isinstance(key, str):
-        return text(key, name)
+        return check_text(key, name)
     scalar = freeze(key, name, 1)
     if isinstance(scalar, dict | list):
         raise TypeError(f"{name} has a key of type {type(key).__name__}, which JSON cannot hold.")
@@ -120,7 +120,7 @@ def _dump_model(model: Any, name: str) -> Any:
         if isinstance(item, float):
             _finite(item, name)
         elif isinstance(item, str):
-            text(item, name)
+            check_text(item, name)
         elif isinstance(item, dict):
             if None in item:
                 raise ValueError(f"{name} holds a model with None as a key, which pydantic would write as 'None'.")

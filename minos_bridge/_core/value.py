@@ -1,14 +1,15 @@
-"""The base of every immutable value: frozen slotted dataclasses that are cheap to build."""
+"""The base of every immutable value: a frozen, slotted dataclass that is checked when it is built."""
 
 import dataclasses
 import reprlib
 from collections.abc import Callable
 from operator import attrgetter
-from types import MethodType
-from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, ParamSpec, Self, TypeVar
+from typing import Any, ClassVar, NoReturn, Self, TypeVar
 
-P = ParamSpec("P")
 T = TypeVar("T", bound="Value")
+
+set_field = object.__setattr__
+"""How a value's `__init__` fills a field, since plain assignment is refused."""
 
 _short = reprlib.Repr()
 _short.maxstring = 60
@@ -19,20 +20,13 @@ _short.maxtuple = 4
 class Value:
     """Compares by value, hashes, pickles, has a short repr, and cannot be changed.
 
-    A subclass checks its arguments in `__new__`, fills `cls._draft()` by plain assignment, and seals it with
-    `self.__class__ = cls`. That takes half the time of a frozen dataclass's `__init__`, which has to go
-    through `object.__setattr__` for each field, and a call builds some twenty values.
+    A subclass takes the `value` decorator, checks its arguments in `__init__` and stores them with `set_field`.
     """
 
     __slots__ = ()
     _slots: ClassVar[tuple[str, ...]]
     _arguments: ClassVar[dict[str, str]]
     _compared: ClassVar[Callable[[Any], Any]]
-
-    if TYPE_CHECKING:
-
-        @classmethod
-        def _draft(cls) -> Self: ...
 
     def replace(self, **changes: Any) -> Self:
         """A copy with some constructor arguments changed. It is checked as any new value is."""
@@ -54,12 +48,10 @@ class Value:
     def __hash__(self) -> int:
         return hash(self._key())
 
-    if not TYPE_CHECKING:  # to a type checker, the constructors assign to the class itself
+    def __setattr__(self, name: str, value: object = None) -> NoReturn:
+        raise dataclasses.FrozenInstanceError(f"{type(self).__name__} is immutable; use replace({name}=...).")
 
-        def __setattr__(self, name: str, value: object = None) -> NoReturn:
-            raise dataclasses.FrozenInstanceError(f"{type(self).__name__} is immutable; use replace({name}=...).")
-
-        __delattr__ = __setattr__
+    __delattr__ = __setattr__
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _restore, (type(self), *(getattr(self, slot) for slot in self._slots))
@@ -77,16 +69,10 @@ class Value:
 
 
 def _restore(cls: type[Value], *items: object) -> Any:
-    self = cls._draft()
+    self = object.__new__(cls)
     for slot, item in zip(cls._slots, items, strict=True):
-        setattr(self, slot, item)
-    self.__class__ = cls
+        set_field(self, slot, item)
     return self
-
-
-def constructor(cls: Callable[P, T]) -> Callable[P, T]:
-    """A value class as a function, with the same checks. It skips `type.__call__`, a third of a small value's cost."""
-    return MethodType(cls.__new__, cls)
 
 
 def derived() -> Any:
@@ -119,6 +105,4 @@ def value(cls: type[T]) -> type[T]:
     for field in fields:
         field.name = field.metadata.get("argument", field.name)  # `dataclasses.replace` passes fields by this name
     cls.__match_args__ = tuple(cls._arguments)  # type: ignore[attr-defined, misc]
-    writable = {"__new__": object.__new__, "__setattr__": object.__setattr__, "__delattr__": object.__delattr__}
-    cls._draft = type(cls.__name__, (cls,), {"__slots__": (), **writable})  # type: ignore[method-assign]
     return cls

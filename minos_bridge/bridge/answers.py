@@ -4,10 +4,9 @@ from functools import cache
 from typing import Any
 
 from .. import minos, upstream
-from .._core.checks import Distribution, integer, unit
+from .._core.checks import Distribution, check_integer, check_probability
 from .._core.frozen import FrozenDict, FrozenList
-from .._core.spelling import pascal_case
-from .._core.value import constructor
+from .._core.text import pascal_case
 from ..upstream.precision import mean_level
 from . import keys
 from .keys import ABSENT, ASSUMED_CONFIDENCE, CHOSEN_LEVEL, CONFIDENCE, PROBABILITY_SOURCE
@@ -20,12 +19,6 @@ _PRECISIONS = {name: each for each, name in PRECISION_NAMES.items()}
 _MODEL = minos.ProbabilitySource.MODEL
 _SOURCE_NAMES = {each: each.value for each in minos.ProbabilitySource}
 _SOURCES = {name: each for each, name in _SOURCE_NAMES.items()}
-_binary_answer = constructor(upstream.BinaryDecisionAnswer)
-_candidate_answer = constructor(upstream.ChoiceDecisionAnswer)
-_level_answer = constructor(upstream.ScoreDecisionAnswer)
-_noul_answer = constructor(minos.NoulAnswer)
-_choice_answer = constructor(minos.ChoiceAnswer)
-_score_answer = constructor(minos.ScoreAnswer)
 
 
 def precision_named(name: object) -> upstream.DecisionPrecision | None:
@@ -76,12 +69,14 @@ def _build(
 ) -> upstream.DecisionAnswer:
     properties = FrozenDict(written) if written else None
     if type(answer) is minos.NoulAnswer:
-        return _binary_answer(question.id, answer.probability, precision, None, properties)
+        return upstream.BinaryDecisionAnswer(question.id, answer.probability, precision, None, properties)
     if type(answer) is minos.ChoiceAnswer:
-        return _candidate_answer(question.id, answer.choice, answer.probabilities, precision, None, properties)
+        return upstream.ChoiceDecisionAnswer(
+            question.id, answer.choice, answer.probabilities, precision, None, properties
+        )
     by_id = Distribution(zip(question.ids, answer.probabilities))  # noqa: B905 (the response has checked the count)
     score = None if null_score else answer.expected
-    return _level_answer(question.id, score, by_id, precision, None, properties)
+    return upstream.ScoreDecisionAnswer(question.id, score, by_id, precision, None, properties)
 
 
 def answer_to_minos(answer: upstream.DecisionAnswer) -> minos.Answer:
@@ -90,18 +85,18 @@ def answer_to_minos(answer: upstream.DecisionAnswer) -> minos.Answer:
     source = keys.take(rest, PROBABILITY_SOURCE, _source) if rest else None
     if type(answer) is upstream.BinaryDecisionAnswer:
         extensions = keys.into_extensions(rest, _stash(answer.precision, source is None, False, False))
-        return _noul_answer(answer.true_probability, source=source or _MODEL, extensions=extensions)
+        return minos.NoulAnswer(answer.true_probability, source=source or _MODEL, extensions=extensions)
 
     level = confidence = assumed = None
     if rest:
         if type(answer) is upstream.ScoreDecisionAnswer:
-            level = keys.take(rest, CHOSEN_LEVEL, integer)
+            level = keys.take(rest, CHOSEN_LEVEL, check_integer)
             if level is not None and not 0 <= level < len(answer.distribution):
                 raise keys.MalformedKey(CHOSEN_LEVEL)
-        confidence = keys.take(rest, CONFIDENCE, unit)
-        assumed = keys.take(rest, ASSUMED_CONFIDENCE, unit) if rest else None
+        confidence = keys.take(rest, CONFIDENCE, check_probability)
+        assumed = keys.take(rest, ASSUMED_CONFIDENCE, check_probability) if rest else None
     if type(answer) is upstream.ChoiceDecisionAnswer:
-        return _choice_answer(
+        return minos.ChoiceAnswer(
             answer.selected_candidate_id,
             answer.distribution,
             assumed if confidence is None else confidence,
@@ -111,7 +106,7 @@ def answer_to_minos(answer: upstream.DecisionAnswer) -> minos.Answer:
         )
     assert type(answer) is upstream.ScoreDecisionAnswer
     stash = _stash(answer.precision, source is None, level is None, answer.score is None)
-    return _score_answer(
+    return minos.ScoreAnswer(
         answer.expected_score if answer.score is None else answer.score,
         (*answer.distribution.values(),),
         assumed if confidence is None else confidence,

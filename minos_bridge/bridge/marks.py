@@ -7,7 +7,7 @@ so the marks still fit after middleware has removed or reordered some.
 from typing import Any
 
 from .. import minos
-from .._core.checks import json_object, sequence, text
+from .._core.checks import check_json_object, check_sequence, check_text
 from .._core.frozen import FrozenDict
 from .._core.jsons import freeze, loads
 from ..minos.content import content, content_text
@@ -86,16 +86,16 @@ def _parsed(given: str) -> minos.Content:
 
 
 def _texts(given: Any, name: str) -> list[str]:
-    return [text(each, name) for each in sequence(given, name)]
+    return [check_text(each, name) for each in check_sequence(given, name)]
 
 
 def _names(given: object, name: str) -> dict[str, set[str]]:
-    return {question: set(_texts(names, name)) for question, names in json_object(given, name).items()}
+    return {question: set(_texts(names, name)) for question, names in check_json_object(given, name).items()}
 
 
 def _entries(given: object, name: str) -> dict[tuple[str, str], list[str]]:
     return {
         (question, id): _texts(entries, name)
-        for question, by_id in json_object(given, name).items()
-        for id, entries in json_object(by_id, name).items()
+        for question, by_id in check_json_object(given, name).items()
+        for id, entries in check_json_object(by_id, name).items()
     }

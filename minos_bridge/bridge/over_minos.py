@@ -32,8 +32,7 @@ class OverMinos(upstream.DecisionClient):
             raise wrong_type(request, "request", "an upstream.DecisionRequest")
         if options is not None and not isinstance(options, upstream.DecisionOptions):
             raise wrong_type(options, "options", "a DecisionOptions")
-        if self.closed:
-            raise self._closed_error()
+        self.check_open()
         try:
             sent, extras_read = self._requests.convert(request, options)
         except (TypeError, ValueError) as error:

@@ -33,8 +33,7 @@ class OverUpstream(minos.DecisionClient):
         """Ask the upstream client. Whatever it raises is returned as an error, but for the caller's cancellation."""
         if type(request) is not minos.DecisionRequest:
             raise wrong_type(request, "request", "a minos.DecisionRequest")
-        if self.closed:
-            raise self._closed_error()
+        self.check_open()
         converted = self._requests.convert(request)
         if isinstance(converted, minos.DecisionError):
             return converted
@@ -68,8 +67,7 @@ class OverUpstream(minos.DecisionClient):
 
     async def list_models(self) -> tuple[minos.ModelInfo, ...]:
         """Upstream lists no models, so these are the models of a Minos client behind it, if there is one."""
-        if self.closed:
-            raise self._closed_error()
+        self.check_open()
         behind = service(self.inner, minos.DecisionClient)  # type: ignore[type-abstract]
         return await (super().list_models() if behind is None else behind.list_models())
 

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from typing import Any, final
 
 from .. import minos, upstream
-from .._core.checks import integer, number, sequence
+from .._core.checks import check_integer, check_number, check_sequence
 from .._core.frozen import EMPTY, FrozenDict, FrozenList
-from .._core.value import constructor
 from . import keys
 from .marks import MARKS, MarkReader
 from .questions import questions_to_minos, questions_to_upstream
@@ -17,8 +16,6 @@ _MUST_BE_READ = (keys.EXAMPLES, keys.NOT_FOR, keys.IMAGES)
 _EXTRAS = frozenset({*MARKS, keys.IMAGES, keys.RETRY_ATTEMPT, keys.DEADLINE, keys.EXTENSIONS})
 _NO_MARKS = (EMPTY,) * len(MARKS)
 _MAX_KEPT = 64
-_upstream_request = constructor(upstream.DecisionRequest)
-_minos_request = constructor(minos.DecisionRequest)
 
 
 @final
@@ -75,7 +72,7 @@ class ToUpstream:
         if request.extensions or request.images or request.retry_attempt or request.deadline is not None:
             self._add_extras(request, options)
         must_be_read = (*converted.must_be_read, keys.IMAGES) if request.images else converted.must_be_read
-        return _upstream_request(request.encoded_state, converted.questions), options, must_be_read
+        return upstream.DecisionRequest(request.encoded_state, converted.questions), options, must_be_read
 
     def _questions(self, questions: minos.QuestionSet, level_ids: object) -> _Converted:
         converted, marks = questions_to_upstream(questions, level_ids)
@@ -132,7 +129,7 @@ class ToMinos:
         questions, stash, _ = self._kept.get(identity) or self._questions(request, marks, identity)
         if options is not None and options.raw_representation_factory is not None:
             stash = {**(stash or {}), keys.FACTORY: options.raw_representation_factory}
-        converted = _minos_request(
+        converted = minos.DecisionRequest(
             request.encoded_state,
             questions,
             model=None if options is None else options.model_id,
@@ -156,11 +153,11 @@ class ToMinos:
 
 
 def _images(given: Any, name: str) -> list[minos.DecisionImage]:
-    return [minos.DecisionImage.from_data_url(url) for url in sequence(given, name)]
+    return [minos.DecisionImage.from_data_url(url) for url in check_sequence(given, name)]
 
 
 def _attempt(given: Any, name: str) -> int:
-    if integer(given, name) < 0:
+    if check_integer(given, name) < 0:
         raise ValueError(name)
     return int(given)
 
@@ -168,4 +165,4 @@ def _attempt(given: Any, name: str) -> int:
 def _deadline(given: Any, name: str) -> float:
     if given != given:
         raise ValueError(name)
-    return number(given, name)
+    return check_number(given, name)

@@ -6,10 +6,9 @@ from math import inf
 from typing import Any
 
 from .. import minos, upstream
-from .._core.checks import flag, number, sequence, text
+from .._core.checks import check_flag, check_number, check_sequence, check_text
 from .._core.frozen import FrozenDict, FrozenList
 from .._core.jsons import is_json
-from .._core.value import constructor
 from ..minos.json_form import path_from_json, path_to_json
 from . import keys
 from .answers import PRECISION_NAMES, TWO_PLACES, answer_to_minos, answer_to_upstream, precision_named
@@ -17,10 +16,6 @@ from .usage import usage_stash, usage_to_upstream
 
 _NO_CACHE_FLAG = FrozenList([keys.IS_CACHED])
 _UNSTASHED: FrozenDict[Any] = FrozenDict()
-_upstream_response = constructor(upstream.DecisionResponse)
-_new_provenance = constructor(upstream.DecisionProvenance)
-_minos_response = constructor(minos.DecisionResponse)
-_new_usage = constructor(minos.DecisionUsage)
 
 
 def response_to_upstream(
@@ -57,7 +52,7 @@ def response_to_upstream(
         if keys.listed(rest.pop(keys.ABSENT, None), keys.IS_CACHED) and not response.is_cached:
             del written[keys.IS_CACHED]
         written = keys.into_properties(rest, written)
-    return _upstream_response(
+    return upstream.DecisionResponse(
         request,
         answers,
         _provenance(response, metadata, provenance),
@@ -81,10 +76,10 @@ def response_to_minos(
     rest = dict(response.additional_properties) if response.additional_properties else {}
     is_cached = routed_to = cost = path = None
     if rest:
-        is_cached = keys.take(rest, keys.IS_CACHED, flag)
+        is_cached = keys.take(rest, keys.IS_CACHED, check_flag)
         rest.pop(keys.EXTRAS_READ, None)
     if rest:
-        routed_to = keys.take(rest, keys.UPSTREAM_PROVIDER, text)
+        routed_to = keys.take(rest, keys.UPSTREAM_PROVIDER, check_text)
         cost = keys.take(rest, keys.COST, _cost)
         path = keys.take(rest, keys.PATH, _path)
         if path is not None and [route.key for route in path.routes] != [*answers]:
@@ -100,12 +95,12 @@ def response_to_minos(
     ):
         stash[keys.PROVENANCE] = differences
     if (details := response.usage) is None:
-        usage = None if cost is None else _new_usage(cost=cost)
+        usage = None if cost is None else minos.DecisionUsage(cost=cost)
     else:
-        usage = _new_usage(details.input_token_count, details.output_token_count, cost)
+        usage = minos.DecisionUsage(details.input_token_count, details.output_token_count, cost)
         if (counts := usage_stash(details, usage)) is not None:
             stash[keys.USAGE] = counts
-    return _minos_response(
+    return minos.DecisionResponse(
         questions,
         answers,
         model=None if origin is None else origin.model_id,
@@ -120,12 +115,12 @@ def response_to_minos(
 
 def unconfirmed(response: upstream.DecisionResponse, sent: tuple[str, ...]) -> list[str]:
     """The keys among those sent that the response does not say were read."""
-    confirmed = keys.take(dict(response.additional_properties or {}), keys.EXTRAS_READ, sequence) or ()
+    confirmed = keys.take(dict(response.additional_properties or {}), keys.EXTRAS_READ, check_sequence) or ()
     return [key for key in sent if key not in confirmed]
 
 
 def _cost(given: Any, name: str) -> float:
-    if not 0.0 <= number(given, name) < inf:
+    if not 0.0 <= check_number(given, name) < inf:
         raise ValueError(name)
     return float(given)
 
@@ -145,7 +140,7 @@ def _provenance(
     elif stash is not _UNSTASHED and isinstance(stash, Mapping) and all(map(_is_text_or_null, stash.values())):
         name, uri = stash.get("providerName", name), stash.get("providerUri", uri)
         precision = precision_named(stash["precision"]) if "precision" in stash else precision
-    return _new_provenance(name, uri, response.model, response.id, precision)
+    return upstream.DecisionProvenance(name, uri, response.model, response.id, precision)
 
 
 def _is_text_or_null(member: object) -> bool:

@@ -6,9 +6,9 @@ from operator import attrgetter
 from typing import Any
 
 from .. import minos, upstream
-from .._core.checks import integer, text
+from .._core.checks import check_integer, check_text
 from .._core.frozen import FrozenDict
-from .._core.spelling import camel_case
+from .._core.text import camel_case
 from ..upstream.usage import COUNTS
 
 _OTHER_COUNTS = {camel_case(name): name for name in COUNTS[3:]}
@@ -45,11 +45,13 @@ def usage_stash(usage: upstream.UsageDetails, kept: minos.DecisionUsage) -> Froz
     taken, given, total = kept.input_tokens, kept.output_tokens, usage.total_token_count
     stash: dict[str, Any] = {}
     if total != (None if taken is None or given is None else taken + given):
-        stash[_TOTAL] = None if total is None else integer(total, "total_token_count") - (taken or 0) - (given or 0)
+        stash[_TOTAL] = (
+            None if total is None else check_integer(total, "total_token_count") - (taken or 0) - (given or 0)
+        )
     if (others := _other_counts(usage)) != _NONE_KNOWN:
         for (member, name), count in zip(_OTHER_COUNTS.items(), others, strict=True):
             if count is not None:
-                stash[member] = integer(count, name)
+                stash[member] = check_integer(count, name)
     if usage.additional_counts:
         stash[_ADDITIONAL] = FrozenDict(_additional(usage.additional_counts))
     return FrozenDict(stash) if stash or (taken is None and given is None) else None
@@ -57,4 +59,6 @@ def usage_stash(usage: upstream.UsageDetails, kept: minos.DecisionUsage) -> Froz
 
 def _additional(counts: Mapping[str, int]) -> upstream.AdditionalProperties[int]:
     name = "Each of additional_counts"
-    return upstream.AdditionalProperties({text(key, name): integer(count, name) for key, count in counts.items()})
+    return upstream.AdditionalProperties(
+        {check_text(key, name): check_integer(count, name) for key, count in counts.items()}
+    )

@@ -11,7 +11,7 @@ from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
-from .._core.extras import needs_extra
+from .._core.imports import needs_extra
 from ..minos import DecisionClient
 from ..server.access import is_loopback
 from ..server.app import MAX_IN_FLIGHT, READ_TIMEOUT, Gateway, create_app

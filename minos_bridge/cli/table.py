@@ -7,7 +7,7 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
-from .._core.printable import printable
+from .._core.text import printable
 
 _BAR = 24
 _LABEL = 32

@@ -3,7 +3,7 @@
 import json
 from typing import TextIO
 
-from .._core.printable import printable
+from .._core.text import printable
 
 
 def say(line: str, stream: TextIO | None = None) -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from .._core.documents import read_document
-from .._core.spelling import pascal_case
+from .._core.text import pascal_case
 from ..minos import DecisionClient
 from ..providers import PROVIDERS, connect
 from .binding import choices, find, overlaid, variables

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, NamedTuple
 
-from .._core.printable import printable
+from .._core.text import printable
 from ..minos.json_form import present
 from .raw import WireFormat
 

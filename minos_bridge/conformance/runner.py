@@ -9,7 +9,7 @@ from typing import TypeAlias, TypeVar
 import httpx
 
 from .. import upstream
-from .._core import blocking
+from .._core import loops
 from ..minos import DecisionCapabilities, DecisionClient, DecisionError, DecisionRequest, DecisionResponse
 from ..wires import Secrets
 from .answer_checks import ANSWER_CHECKS
@@ -85,7 +85,7 @@ def run_conformance_sync(
     http_client: object = None,
 ) -> Report:
     """`run_conformance`, for blocking code."""
-    return blocking.run(run_conformance(target, record=record, replay=replay, http_client=http_client))
+    return loops.run(run_conformance(target, record=record, replay=replay, http_client=http_client))
 
 
 def _reason_to_skip(

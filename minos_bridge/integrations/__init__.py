@@ -5,7 +5,7 @@ A library is imported only when a name that needs it is first used.
 
 from typing import TYPE_CHECKING
 
-from .._core.lazy import lazy_names
+from .._core.imports import lazy_names
 from .wrapping import wrap
 
 if TYPE_CHECKING:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from types import ModuleType
 from typing import Any
 
-from .._core import blocking
+from .._core import loops
 from ..minos import DecisionClient, DecisionClientMetadata
 from ..providers import PRESETS
 from ..server import Endpoint
@@ -39,7 +39,7 @@ class InProcess(Unbound):
 
     def handle_request(self, request: Any) -> Any:
         """Answer a sync client."""
-        return blocking.run(self._answer(request, request.read()))
+        return loops.run(self._answer(request, request.read()))
 
     async def handle_async_request(self, request: Any) -> Any:
         """Answer an async client."""

@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from pydantic_core import to_jsonable_python
 
-from .._core.checks import text, wrong_type
+from .._core.checks import check_text, wrong_type
 from .._core.jsons import EncodedJson, dumps
 from ..minos import (
     DecisionCapabilities,
@@ -91,7 +91,7 @@ def _public(url: str) -> str:
 def _scope(sdk: Sdk, loan: Loan, given: str | None) -> str:
     """Stands for whatever, beside the endpoint and the model, could change an answer."""
     # Behind a custom transport or model the URL may be a placeholder, the same for any number of backends.
-    name = text(given, "cache_scope") if given is not None else os.urandom(16).hex() if loan.custom else None
+    name = check_text(given, "cache_scope") if given is not None else os.urandom(16).hex() if loan.custom else None
     kind = type(sdk.client)
     parts = [name, kind.__module__, kind.__qualname__, sdk.base_url, sdk.keys(), dict(sdk.headers or {}), sdk.settings]
     if (http := loan.http) is not None:

@@ -5,9 +5,18 @@ from enum import StrEnum
 from math import isfinite
 from typing import Any, ClassVar, TypeAlias, final
 
-from .._core.checks import Distribution, distribution, flag, integer, number, sequence, text, unit
+from .._core.checks import (
+    Distribution,
+    check_distribution,
+    check_flag,
+    check_integer,
+    check_number,
+    check_probability,
+    check_sequence,
+    check_text,
+)
 from .._core.frozen import EMPTY, properties
-from .._core.value import Value, names_only, value
+from .._core.value import Value, names_only, set_field, value
 from .questions import QuestionKind
 
 
@@ -32,15 +41,12 @@ class NoulAnswer(Value):
     source: ProbabilitySource
     extensions: Mapping[str, Any] = names_only()
 
-    def __new__(
-        cls, probability: float, *, source: ProbabilitySource = _MODEL, extensions: Mapping[str, Any] | None = None
-    ) -> "NoulAnswer":
-        self = cls._draft()
-        self.probability = unit(probability, "probability")
-        self.source = source if source is _MODEL else ProbabilitySource(source)
-        self.extensions = EMPTY if extensions is None else properties(extensions, "extensions")
-        self.__class__ = cls
-        return self
+    def __init__(
+        self, probability: float, *, source: ProbabilitySource = _MODEL, extensions: Mapping[str, Any] | None = None
+    ) -> None:
+        set_field(self, "probability", check_probability(probability, "probability"))
+        set_field(self, "source", source if source is _MODEL else ProbabilitySource(source))
+        set_field(self, "extensions", EMPTY if extensions is None else properties(extensions, "extensions"))
 
     @property
     def value(self) -> bool:
@@ -72,8 +78,8 @@ class ChoiceAnswer(Value):
     source: ProbabilitySource
     extensions: Mapping[str, Any] = names_only()
 
-    def __new__(
-        cls,
+    def __init__(
+        self,
         choice: str,
         probabilities: Mapping[str, float],
         confidence: float | None = None,
@@ -81,22 +87,27 @@ class ChoiceAnswer(Value):
         confidence_assumed: bool = False,
         source: ProbabilitySource = _MODEL,
         extensions: Mapping[str, Any] | None = None,
-    ) -> "ChoiceAnswer":
-        self = cls._draft()
+    ) -> None:
         if type(probabilities) is not Distribution:
-            probabilities = distribution(probabilities, "probabilities")
-        self.probabilities = probabilities
-        self.choice = choice = choice if type(choice) is str else text(choice, "choice")
+            probabilities = check_distribution(probabilities, "probabilities")
+        set_field(self, "probabilities", probabilities)
+        choice = choice if type(choice) is str else check_text(choice, "choice")
+        set_field(self, "choice", choice)
         if choice not in probabilities:
             raise ValueError("choice is not one of the keys of probabilities.")
-        self.confidence = probabilities[choice] if confidence is None else unit(confidence, "confidence")
-        self.confidence_assumed = confidence is None or (
-            confidence_assumed is not False and flag(confidence_assumed, "confidence_assumed")
+        set_field(
+            self,
+            "confidence",
+            probabilities[choice] if confidence is None else check_probability(confidence, "confidence"),
         )
-        self.source = source if source is _MODEL else ProbabilitySource(source)
-        self.extensions = EMPTY if extensions is None else properties(extensions, "extensions")
-        self.__class__ = cls
-        return self
+        set_field(
+            self,
+            "confidence_assumed",
+            confidence is None
+            or (confidence_assumed is not False and check_flag(confidence_assumed, "confidence_assumed")),
+        )
+        set_field(self, "source", source if source is _MODEL else ProbabilitySource(source))
+        set_field(self, "extensions", EMPTY if extensions is None else properties(extensions, "extensions"))
 
     @property
     def certainty(self) -> float:
@@ -125,8 +136,8 @@ class ScoreAnswer(Value):
     source: ProbabilitySource
     extensions: Mapping[str, Any] = names_only()
 
-    def __new__(
-        cls,
+    def __init__(
+        self,
         expected: float,
         probabilities: Iterable[float],
         confidence: float | None = None,
@@ -135,30 +146,32 @@ class ScoreAnswer(Value):
         confidence_assumed: bool = False,
         source: ProbabilitySource = _MODEL,
         extensions: Mapping[str, Any] | None = None,
-    ) -> "ScoreAnswer":
-        self = cls._draft()
-        self.expected = expected if type(expected) is float else number(expected, "expected")
+    ) -> None:
+        set_field(self, "expected", expected if type(expected) is float else check_number(expected, "expected"))
         if not isfinite(expected):
             raise ValueError("expected must be a finite number.")
-        values = probabilities if type(probabilities) is tuple else sequence(probabilities, "probabilities")
+        values = probabilities if type(probabilities) is tuple else check_sequence(probabilities, "probabilities")
         for each in values:
             if not (type(each) is float and 0.0 <= each <= 1.0):
-                values = tuple([unit(p, "Each of probabilities") for p in values])
+                values = tuple([check_probability(p, "Each of probabilities") for p in values])
                 break
         if not values:
             raise ValueError("probabilities is empty.")
-        self.probabilities = values
-        self.level = values.index(max(values)) if level is None else integer(level, "level")
+        set_field(self, "probabilities", values)
+        set_field(self, "level", values.index(max(values)) if level is None else check_integer(level, "level"))
         if level is not None and not 0 <= level < len(values):
             raise ValueError("level is not the position of one of the levels.")
-        self.confidence = max(values) if confidence is None else unit(confidence, "confidence")
-        self.confidence_assumed = confidence is None or (
-            confidence_assumed is not False and flag(confidence_assumed, "confidence_assumed")
+        set_field(
+            self, "confidence", max(values) if confidence is None else check_probability(confidence, "confidence")
         )
-        self.source = source if source is _MODEL else ProbabilitySource(source)
-        self.extensions = EMPTY if extensions is None else properties(extensions, "extensions")
-        self.__class__ = cls
-        return self
+        set_field(
+            self,
+            "confidence_assumed",
+            confidence is None
+            or (confidence_assumed is not False and check_flag(confidence_assumed, "confidence_assumed")),
+        )
+        set_field(self, "source", source if source is _MODEL else ProbabilitySource(source))
+        set_field(self, "extensions", EMPTY if extensions is None else properties(extensions, "extensions"))
 
     @property
     def normalized(self) -> float:

@@ -12,8 +12,8 @@ from contextlib import aclosing
 from queue import SimpleQueue
 from typing import Any, Generic, TypeVar
 
-from .._core import blocking
-from .._core.checks import integer
+from .._core import loops
+from .._core.checks import check_integer
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -30,7 +30,7 @@ _END: Any = object()
 
 def checked_concurrency(given: int) -> int:
     """The number of calls in flight, which is at least one."""
-    if integer(given, "concurrency") < 1:
+    if check_integer(given, "concurrency") < 1:
         raise ValueError("concurrency must be at least 1.")
     return int(given)
 
@@ -144,7 +144,7 @@ def in_order_sync(
                 await room.acquire()
 
     def work() -> None:
-        blocking.settle(ended, lambda: blocking.run(pump()))
+        loops.settle(ended, lambda: loops.run(pump()))
         inbox.put(_END)
 
     thread = threading.Thread(target=contextvars.copy_context().run, args=(work,), daemon=True)
@@ -153,7 +153,7 @@ def in_order_sync(
     try:
         while (message := inbox.get()) is not _END:
             if isinstance(message, Future):
-                blocking.settle(message, lambda: next(source, _END), Exception)  # type: ignore[arg-type]
+                loops.settle(message, lambda: next(source, _END), Exception)  # type: ignore[arg-type]
             else:
                 task.get_loop().call_soon_threadsafe(room.release)
                 yield message[0]
@@ -171,7 +171,7 @@ async def read_in_thread(items: Iterable[T]) -> AsyncGenerator[T, None]:
 
     def read() -> None:
         while future := wanted.get():
-            blocking.settle(future, lambda: next(source, _END))
+            loops.settle(future, lambda: next(source, _END))
 
     # Not an executor's thread: the program could not exit while that waits for input.
     threading.Thread(target=contextvars.copy_context().run, args=(read,), daemon=True).start()

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterable, Coroutine, Generator, Iterable, Mapping
 from typing import Any, TypeAlias, TypedDict, TypeVar, Unpack, overload
 
-from .._core import blocking
+from .._core import loops
 from .._core.checks import wrong_type
 from .._core.closing import Closeable
 from .batches import DEFAULT_CONCURRENCY, checked_concurrency, in_order, in_order_sync
@@ -48,7 +48,7 @@ class DecisionClient(Closeable, ABC):
 
     def evaluate_sync(self, request: DecisionRequest) -> DecisionResponse | DecisionError:
         """`evaluate`, for blocking code."""
-        return blocking.run(self.evaluate(request))
+        return loops.run(self.evaluate(request))
 
     @overload
     async def ask(self, state: object, questions: type[Typed], **options: Unpack[AskOptions]) -> Typed: ...
@@ -63,8 +63,7 @@ class DecisionClient(Closeable, ABC):
         `TypedQuestions` class or a pydantic model gives an instance of it. The options are a `DecisionRequest`'s:
         `model`, `images`, `deadline` and `extensions`.
         """
-        if self.closed:
-            raise self._closed_error()
+        self.check_open()
         asked = questions if type(questions) is QuestionSet else questions_of(questions)
         result = await self.evaluate(DecisionRequest(state, asked, **options))
         if isinstance(result, DecisionError):
@@ -79,7 +78,7 @@ class DecisionClient(Closeable, ABC):
     ) -> DecisionResponse: ...
     def ask_sync(self, state: object, questions: Any, **options: Unpack[AskOptions]) -> Any:
         """`ask`, for blocking code."""
-        return blocking.run(self.ask(state, questions, **options))
+        return loops.run(self.ask(state, questions, **options))
 
     def evaluate_many(
         self, requests: Requests, *, concurrency: int = DEFAULT_CONCURRENCY

@@ -3,8 +3,8 @@
 from enum import IntEnum
 from typing import final
 
-from .._core.checks import number, unit
-from .._core.value import Value, value
+from .._core.checks import check_number, check_probability
+from .._core.value import Value, set_field, value
 
 
 class ConfidenceTier(IntEnum):
@@ -23,18 +23,15 @@ class ConfidenceThresholds(Value):
     medium: float
     high: float
 
-    def __new__(cls, medium: float = 0.5, high: float = 0.9) -> "ConfidenceThresholds":
-        self = cls._draft()
-        self.medium = unit(medium, "medium")
-        self.high = unit(high, "high")
+    def __init__(self, medium: float = 0.5, high: float = 0.9) -> None:
+        set_field(self, "medium", check_probability(medium, "medium"))
+        set_field(self, "high", check_probability(high, "high"))
         if self.medium > self.high:
             raise ValueError("medium must not be greater than high.")
-        self.__class__ = cls
-        return self
 
     def classify(self, confidence: float) -> ConfidenceTier:
         """The tier of a confidence, or of any answer's `certainty`. NaN is low."""
-        confidence = number(confidence, "confidence")
+        confidence = check_number(confidence, "confidence")
         if confidence >= self.high:
             return ConfidenceTier.HIGH
         return ConfidenceTier.MEDIUM if confidence >= self.medium else ConfidenceTier.LOW

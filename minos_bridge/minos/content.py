@@ -5,9 +5,9 @@ from typing import Any, Self, TypeAlias, final
 
 import pybase64
 
-from .._core.checks import sequence, text, wrong_type
+from .._core.checks import check_sequence, check_text, wrong_type
 from .._core.jsons import dumps, freeze
-from .._core.value import Value, value
+from .._core.value import Value, set_field, value
 
 Content: TypeAlias = str | Mapping[str, Any] | Sequence[Any]
 """Plain text, a JSON object or a JSON array. Questions keep a read-only copy."""
@@ -21,7 +21,7 @@ IMAGE_TYPES = ("image/png", "image/jpeg", "image/webp", "image/gif")
 def content(given: object, name: str) -> Content:
     """Check content, and freeze it if it is JSON."""
     if isinstance(given, str):
-        return text(given, name)
+        return check_text(given, name)
     frozen = freeze(given, name, MAX_CONTENT_DEPTH)
     if not isinstance(frozen, str | dict | list):
         raise wrong_type(given, name, "text, a JSON object or a JSON array")
@@ -46,22 +46,24 @@ class Criterion(Value):
     examples: tuple[str, ...]
     not_for: tuple[str, ...]
 
-    def __new__(cls, description: Content, examples: Iterable[str] = (), not_for: Iterable[str] = ()) -> "Criterion":
-        self = cls._draft()
-        self.description = description = content(description, "A description")
-        self.examples = _texts(examples, "examples") if examples else ()
-        self.not_for = _texts(not_for, "not_for") if not_for else ()
+    def __init__(self, description: Content, examples: Iterable[str] = (), not_for: Iterable[str] = ()) -> None:
+        description = content(description, "A description")
+        examples = _texts(examples, "examples") if examples else ()
+        not_for = _texts(not_for, "not_for") if not_for else ()
         if type(description) is not str:
-            if self.examples or self.not_for:
+            if examples or not_for:
                 raise ValueError("A JSON description takes no examples or not_for; put them in the JSON.")
             if isinstance(description, dict) and _spells_a_criterion(description):
-                return cls(**description)
-        self.__class__ = cls
-        return self
+                examples = _texts(description.get("examples", ()), "examples")
+                not_for = _texts(description.get("not_for", ()), "not_for")
+                description = description["description"]
+        set_field(self, "description", description)
+        set_field(self, "examples", examples)
+        set_field(self, "not_for", not_for)
 
 
 def _texts(given: Iterable[str | None], name: str) -> tuple[str, ...]:
-    return tuple(text(entry, f"Each of {name}") for entry in sequence(given, name) if entry is not None)
+    return tuple(check_text(entry, f"Each of {name}") for entry in check_sequence(given, name) if entry is not None)
 
 
 def _spells_a_criterion(members: dict[str, Any]) -> bool:
@@ -81,18 +83,15 @@ class DecisionImage(Value):
     media_type: str
     data: bytes
 
-    def __new__(cls, media_type: str, data: bytes | bytearray | memoryview) -> "DecisionImage":
+    def __init__(self, media_type: str, data: bytes | bytearray | memoryview) -> None:
         if media_type not in IMAGE_TYPES:
             raise ValueError(f"An image's media type must be one of {', '.join(IMAGE_TYPES)}.")
         if not isinstance(data, bytes | bytearray | memoryview):
             raise wrong_type(data, "An image's data", "bytes")
         if not data:
             raise ValueError("An image's data is empty.")
-        self = cls._draft()
-        self.media_type = text(media_type, "media_type")
-        self.data = bytes(data)
-        self.__class__ = cls
-        return self
+        set_field(self, "media_type", check_text(media_type, "media_type"))
+        set_field(self, "data", bytes(data))
 
     @classmethod
     def from_base64(cls, media_type: str, encoded: str) -> Self:
@@ -106,7 +105,7 @@ class DecisionImage(Value):
     @classmethod
     def from_data_url(cls, url: str) -> Self:
         """The image in a `data:<type>;base64,<data>` URL."""
-        head, found, encoded = text(url, "An image URL").partition(";base64,")
+        head, found, encoded = check_text(url, "An image URL").partition(";base64,")
         if not found or not head.startswith("data:"):
             raise ValueError("An image URL must have the form data:<type>;base64,<data>.")
         return cls.from_base64(head.removeprefix("data:"), encoded)

@@ -26,10 +26,10 @@ from enum import StrEnum
 from functools import partial
 from typing import Any, Self, final
 
-from .._core.checks import integer, number, optional_text, sequence_of, text, wrong_type
+from .._core.checks import check_integer, check_number, check_optional_text, check_sequence_of, check_text, wrong_type
 from .._core.frozen import same
 from .._core.jsons import freeze
-from .._core.value import Value, value
+from .._core.value import Value, set_field, value
 
 
 class DecisionErrorKind(StrEnum):
@@ -70,13 +70,10 @@ class QuestionFailure(Value):
     question_key: str | None
     message: str
 
-    def __new__(cls, rule: str, question_key: str | None, message: str) -> "QuestionFailure":
-        self = cls._draft()
-        self.rule = text(rule, "rule")
-        self.question_key = optional_text(question_key, "question_key")
-        self.message = text(message, "message")
-        self.__class__ = cls
-        return self
+    def __init__(self, rule: str, question_key: str | None, message: str) -> None:
+        set_field(self, "rule", check_text(rule, "rule"))
+        set_field(self, "question_key", check_optional_text(question_key, "question_key"))
+        set_field(self, "message", check_text(message, "message"))
 
 
 @final
@@ -112,18 +109,20 @@ class DecisionError(Exception):
     ) -> None:
         if not isinstance(message, str):
             raise wrong_type(message, "message", "a str")
-        if retry_after is not None and not 0 <= (retry_after := number(retry_after, "retry_after")) < float("inf"):
+        if retry_after is not None and not 0 <= (retry_after := check_number(retry_after, "retry_after")) < float(
+            "inf"
+        ):
             raise ValueError("retry_after must be a finite number of seconds, not negative.")
         super().__init__(message)
         vars(self).update(
             kind=DecisionErrorKind(kind),
             # Messages come from any exception, and one that UTF-8 cannot hold would fail whoever prints it.
             message=message.encode(errors="backslashreplace").decode(),
-            status_code=None if status_code is None else integer(status_code, "status_code"),
+            status_code=None if status_code is None else check_integer(status_code, "status_code"),
             retry_after=retry_after,
             detail=freeze(detail, "detail"),
-            request_id=optional_text(request_id, "request_id"),
-            failures=sequence_of(QuestionFailure, failures, "failures"),
+            request_id=check_optional_text(request_id, "request_id"),
+            failures=check_sequence_of(QuestionFailure, failures, "failures"),
             exception=exception,
         )
         if exception is not None:

@@ -9,7 +9,7 @@ from functools import wraps
 from math import isfinite
 from typing import Any, ParamSpec, TypeVar
 
-from .._core.checks import integer, json_array, json_object
+from .._core.checks import check_integer, check_json_array, check_json_object
 from .._core.jsons import dumps, is_json
 from .answers import Answer, ChoiceAnswer, NoulAnswer, ProbabilitySource, ScoreAnswer
 from .content import Criterion
@@ -79,18 +79,20 @@ def question_to_json(question: Question) -> dict[str, Any]:
 @_reader
 def question_from_json(given: Any) -> Question:
     """One question from its System One form. Missing instructions read as empty text."""
-    members = json_object(given, "A question")
+    members = check_json_object(given, "A question")
     instructions = "" if members.get("instructions") is None else members["instructions"]
     match members["type"]:
         case "noul":
-            sides = {} if members.get("criteria") is None else json_object(members["criteria"], "A noul's criteria")
+            sides = (
+                {} if members.get("criteria") is None else check_json_object(members["criteria"], "A noul's criteria")
+            )
             if not sides.keys() <= {"true", "false"}:
                 raise ValueError("A noul's criteria may hold only 'true' and 'false'.")
             return Noul(instructions, sides.get("true"), sides.get("false"))
         case "choice":
-            return Choice(instructions, json_object(members["criteria"], "A choice's criteria"))
+            return Choice(instructions, check_json_object(members["criteria"], "A choice's criteria"))
         case "score":
-            return Score(instructions, json_array(members["criteria"], "A score's criteria"))
+            return Score(instructions, check_json_array(members["criteria"], "A score's criteria"))
         case other:
             raise ValueError(f"The type must be 'noul', 'choice' or 'score', not {str(other)[:40]!r}.")
 
@@ -109,7 +111,7 @@ def questions_to_bytes(questions: QuestionSet) -> bytes:
 def questions_from_json(given: Any) -> QuestionSet:
     """A question set from its System One form. An error names the question."""
     questions = {}
-    for key, question in json_object(given, "The questions").items():
+    for key, question in check_json_object(given, "The questions").items():
         try:
             questions[key] = question_from_json(question)
         except ValueError as error:
@@ -141,15 +143,15 @@ def answer_to_json(key: str, answer: Answer) -> dict[str, Any]:
 @_reader
 def answer_from_json(given: Any, question: Question) -> Answer:
     """The answer to `question`."""
-    members = json_object(given, "An answer")
+    members = check_json_object(given, "An answer")
     if members["kind"] != question.kind:
         raise ValueError(f"An answer to a {question.kind} question is of another kind.")
     source, extensions = members.get("probabilitySource", ProbabilitySource.MODEL), members.get("extensions")
     if isinstance(question, Noul):
         return NoulAnswer(members["probability"], source=source, extensions=extensions)
     values, chosen = (
-        json_array(members["probabilities"], "probabilities"),
-        integer(members["chosenIndex"], "chosenIndex"),
+        check_json_array(members["probabilities"], "probabilities"),
+        check_integer(members["chosenIndex"], "chosenIndex"),
     )
     rest = {"confidence_assumed": members.get("confidenceAssumed", False), "source": source, "extensions": extensions}
     if isinstance(question, Score):
@@ -173,7 +175,7 @@ def usage_to_json(usage: DecisionUsage | None) -> dict[str, Any]:
 @_reader
 def usage_from_json(given: Any) -> DecisionUsage:
     """The usage in an object's `inputTokens`, `outputTokens` and `cost`."""
-    members = json_object(given, "usage")
+    members = check_json_object(given, "usage")
     cost: Any = members.get("cost")
     cost = _NON_FINITE.get(cost, cost) if isinstance(cost, str) else cost
     return DecisionUsage(members.get("inputTokens"), members.get("outputTokens"), cost)
@@ -210,20 +212,20 @@ def _call_to_json(call: DecisionCall) -> dict[str, Any]:
 @_reader
 def path_from_json(given: Any) -> DecisionPath:
     """The path in a `minos.path` object."""
-    members = json_object(given, "A path")
-    routes, calls = json_array(members["routes"], "routes"), json_array(members["calls"], "calls")
+    members = check_json_object(given, "A path")
+    routes, calls = check_json_array(members["routes"], "routes"), check_json_array(members["calls"], "calls")
     return DecisionPath([*map(_route_from_json, routes)], [*map(_call_from_json, calls)])
 
 
 def _route_from_json(given: Any) -> QuestionRoute:
-    route = json_object(given, "A route")
+    route = check_json_object(given, "A route")
     return QuestionRoute(
         route["key"], route["answeredBy"], route["reason"], route["primaryCertainty"], route.get("targetCertainty")
     )
 
 
 def _call_from_json(given: Any) -> DecisionCall:
-    call = json_object(given, "A call")
+    call = check_json_object(given, "A call")
     return DecisionCall(
         call["clientName"],
         call["status"],
@@ -251,9 +253,9 @@ def response_to_json(response: DecisionResponse) -> dict[str, Any]:
 @_reader
 def response_from_json(given: Any, questions: QuestionSet) -> DecisionResponse:
     """The response to `questions`."""
-    members = json_object(given, "A response")
-    answers = json_array(members["answers"], "answers")
-    if [json_object(answer, "An answer")["key"] for answer in answers] != [*questions]:
+    members = check_json_object(given, "A response")
+    answers = check_json_array(members["answers"], "answers")
+    if [check_json_object(answer, "An answer")["key"] for answer in answers] != [*questions]:
         raise ValueError("The answers are not those of the questions, in order.")
     return DecisionResponse(
         questions,
@@ -285,8 +287,10 @@ def error_to_json(error: DecisionError) -> dict[str, Any]:
 @_reader
 def error_from_json(given: Any) -> DecisionError:
     """The error that `error_to_json` wrote."""
-    members = json_object(given, "An error")
-    failures = [json_object(each, "A failure") for each in json_array(members.get("failures", ()), "failures")]
+    members = check_json_object(given, "An error")
+    failures = [
+        check_json_object(each, "A failure") for each in check_json_array(members.get("failures", ()), "failures")
+    ]
     return DecisionError(
         members["kind"],
         members["message"],

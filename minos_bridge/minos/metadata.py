@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator
 from typing import final
 
-from .._core.checks import flag, integer, optional_text, text
-from .._core.value import Value, value
+from .._core.checks import check_flag, check_integer, check_optional_text, check_text
+from .._core.value import Value, set_field, value
 from .errors import QuestionFailure
 from .questions import Choice, QuestionKind, QuestionSet, Score
 
@@ -19,20 +19,17 @@ class DecisionClientMetadata(Value):
     default_model: str | None
     cache_scope: str | None
 
-    def __new__(
-        cls,
+    def __init__(
+        self,
         provider_name: str,
         endpoint: str | None = None,
         default_model: str | None = None,
         cache_scope: str | None = None,
-    ) -> "DecisionClientMetadata":
-        self = cls._draft()
-        self.provider_name = text(provider_name, "provider_name")
-        self.endpoint = optional_text(endpoint, "endpoint")
-        self.default_model = optional_text(default_model, "default_model")
-        self.cache_scope = optional_text(cache_scope, "cache_scope")
-        self.__class__ = cls
-        return self
+    ) -> None:
+        set_field(self, "provider_name", check_text(provider_name, "provider_name"))
+        set_field(self, "endpoint", check_optional_text(endpoint, "endpoint"))
+        set_field(self, "default_model", check_optional_text(default_model, "default_model"))
+        set_field(self, "cache_scope", check_optional_text(cache_scope, "cache_scope"))
 
 
 @final
@@ -44,13 +41,10 @@ class ModelInfo(Value):
     description: str | None
     release_date: str | None
 
-    def __new__(cls, id: str, description: str | None = None, release_date: str | None = None) -> "ModelInfo":
-        self = cls._draft()
-        self.id = text(id, "id")
-        self.description = optional_text(description, "description")
-        self.release_date = optional_text(release_date, "release_date")
-        self.__class__ = cls
-        return self
+    def __init__(self, id: str, description: str | None = None, release_date: str | None = None) -> None:
+        set_field(self, "id", check_text(id, "id"))
+        set_field(self, "description", check_optional_text(description, "description"))
+        set_field(self, "release_date", check_optional_text(release_date, "release_date"))
 
 
 @final
@@ -67,8 +61,8 @@ class DecisionCapabilities(Value):
     supports_images: bool
     supports_model_listing: bool
 
-    def __new__(
-        cls,
+    def __init__(
+        self,
         *,
         question_kinds: Iterable[QuestionKind] = QuestionKind,
         max_questions: int | None = None,
@@ -78,18 +72,15 @@ class DecisionCapabilities(Value):
         max_score_levels: int | None = None,
         supports_images: bool = False,
         supports_model_listing: bool = False,
-    ) -> "DecisionCapabilities":
-        self = cls._draft()
-        self.question_kinds = frozenset(map(QuestionKind, question_kinds))
-        self.max_questions = _limit(max_questions, "max_questions", 1)
-        self.min_choice_options = _limit(min_choice_options, "min_choice_options", 1)
-        self.max_choice_options = _limit(max_choice_options, "max_choice_options", 2)
-        self.min_score_levels = _limit(min_score_levels, "min_score_levels", 1)
-        self.max_score_levels = _limit(max_score_levels, "max_score_levels", 2)
-        self.supports_images = flag(supports_images, "supports_images")
-        self.supports_model_listing = flag(supports_model_listing, "supports_model_listing")
-        self.__class__ = cls
-        return self
+    ) -> None:
+        set_field(self, "question_kinds", frozenset(map(QuestionKind, question_kinds)))
+        set_field(self, "max_questions", _limit(max_questions, "max_questions", 1))
+        set_field(self, "min_choice_options", _limit(min_choice_options, "min_choice_options", 1))
+        set_field(self, "max_choice_options", _limit(max_choice_options, "max_choice_options", 2))
+        set_field(self, "min_score_levels", _limit(min_score_levels, "min_score_levels", 1))
+        set_field(self, "max_score_levels", _limit(max_score_levels, "max_score_levels", 2))
+        set_field(self, "supports_images", check_flag(supports_images, "supports_images"))
+        set_field(self, "supports_model_listing", check_flag(supports_model_listing, "supports_model_listing"))
 
     def question_failures(self, provider: str, questions: QuestionSet) -> tuple[QuestionFailure, ...]:
         """Each rule that the questions break: MIN202, then for each question MIN201, MIN203 and `levelLimit`."""
@@ -125,7 +116,7 @@ class DecisionCapabilities(Value):
 
 
 def _limit(given: int | None, name: str, least: int) -> int | None:
-    if given is not None and integer(given, name) < least:
+    if given is not None and check_integer(given, name) < least:
         raise ValueError(f"{name} must be at least {least}.")
     return None if given is None else int(given)
 

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from enum import StrEnum
 from typing import final
 
-from .._core.checks import flag, optional_text, sequence_of, text, unit
-from .._core.value import Value, value
+from .._core.checks import check_flag, check_optional_text, check_probability, check_sequence_of, check_text
+from .._core.value import Value, set_field, value
 from .errors import DecisionErrorKind
 from .usage import DecisionUsage, reported
 
@@ -39,22 +39,23 @@ class QuestionRoute(Value):
     primary_certainty: float
     target_certainty: float | None
 
-    def __new__(
-        cls,
+    def __init__(
+        self,
         key: str,
         answered_by: str,
         reason: RouteReason,
         primary_certainty: float,
         target_certainty: float | None = None,
-    ) -> "QuestionRoute":
-        self = cls._draft()
-        self.key = text(key, "key")
-        self.answered_by = text(answered_by, "answered_by")
-        self.reason = reason if type(reason) is RouteReason else RouteReason(reason)
-        self.primary_certainty = unit(primary_certainty, "primary_certainty")
-        self.target_certainty = None if target_certainty is None else unit(target_certainty, "target_certainty")
-        self.__class__ = cls
-        return self
+    ) -> None:
+        set_field(self, "key", check_text(key, "key"))
+        set_field(self, "answered_by", check_text(answered_by, "answered_by"))
+        set_field(self, "reason", reason if type(reason) is RouteReason else RouteReason(reason))
+        set_field(self, "primary_certainty", check_probability(primary_certainty, "primary_certainty"))
+        set_field(
+            self,
+            "target_certainty",
+            None if target_certainty is None else check_probability(target_certainty, "target_certainty"),
+        )
 
 
 @final
@@ -69,8 +70,8 @@ class DecisionCall(Value):
     is_cached: bool
     error_kind: DecisionErrorKind | None
 
-    def __new__(
-        cls,
+    def __init__(
+        self,
         client_name: str,
         status: CallStatus,
         *,
@@ -78,16 +79,13 @@ class DecisionCall(Value):
         usage: DecisionUsage | None = None,
         is_cached: bool = False,
         error_kind: DecisionErrorKind | None = None,
-    ) -> "DecisionCall":
-        self = cls._draft()
-        self.client_name = text(client_name, "client_name")
-        self.status = status if type(status) is CallStatus else CallStatus(status)
-        self.model = optional_text(model, "model")
-        self.usage = None if usage is None else reported(usage)
-        self.is_cached = flag(is_cached, "is_cached")
-        self.error_kind = None if error_kind is None else DecisionErrorKind(error_kind)
-        self.__class__ = cls
-        return self
+    ) -> None:
+        set_field(self, "client_name", check_text(client_name, "client_name"))
+        set_field(self, "status", status if type(status) is CallStatus else CallStatus(status))
+        set_field(self, "model", check_optional_text(model, "model"))
+        set_field(self, "usage", None if usage is None else reported(usage))
+        set_field(self, "is_cached", check_flag(is_cached, "is_cached"))
+        set_field(self, "error_kind", None if error_kind is None else DecisionErrorKind(error_kind))
 
 
 @final
@@ -98,11 +96,8 @@ class DecisionPath(Value):
     routes: tuple[QuestionRoute, ...]
     calls: tuple[DecisionCall, ...]
 
-    def __new__(cls, routes: Iterable[QuestionRoute], calls: Iterable[DecisionCall]) -> "DecisionPath":
-        self = cls._draft()
-        self.routes = sequence_of(QuestionRoute, routes, "routes")
-        self.calls = sequence_of(DecisionCall, calls, "calls")
+    def __init__(self, routes: Iterable[QuestionRoute], calls: Iterable[DecisionCall]) -> None:
+        set_field(self, "routes", check_sequence_of(QuestionRoute, routes, "routes"))
+        set_field(self, "calls", check_sequence_of(DecisionCall, calls, "calls"))
         if not self.calls:
             raise ValueError("A path needs at least one call.")
-        self.__class__ = cls
-        return self

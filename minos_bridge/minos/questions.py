@@ -4,9 +4,9 @@ from collections.abc import Callable, ItemsView, Iterable, Iterator, KeysView, M
 from enum import StrEnum
 from typing import Any, ClassVar, TypeAlias, TypeVar, final
 
-from .._core.checks import sequence, text, wrong_type
+from .._core.checks import check_sequence, check_text, wrong_type
 from .._core.frozen import FrozenDict
-from .._core.value import Value, value
+from .._core.value import Value, set_field, value
 from .content import Content, Criterion, content
 
 T = TypeVar("T")
@@ -38,15 +38,12 @@ class Noul(QuestionBase):
     when_true: Content | None
     when_false: Content | None
 
-    def __new__(
-        cls, instructions: Content, when_true: Content | None = None, when_false: Content | None = None
-    ) -> "Noul":
-        self = cls._draft()
-        self.instructions = content(instructions, "instructions")
-        self.when_true = None if when_true is None else content(when_true, "when_true")
-        self.when_false = None if when_false is None else content(when_false, "when_false")
-        self.__class__ = cls
-        return self
+    def __init__(
+        self, instructions: Content, when_true: Content | None = None, when_false: Content | None = None
+    ) -> None:
+        set_field(self, "instructions", content(instructions, "instructions"))
+        set_field(self, "when_true", None if when_true is None else content(when_true, "when_true"))
+        set_field(self, "when_false", None if when_false is None else content(when_false, "when_false"))
 
 
 @final
@@ -58,26 +55,27 @@ class Choice(QuestionBase):
     instructions: Content
     options: Mapping[str, Criterion | None]
 
-    def __new__(
-        cls, instructions: Content, options: Mapping[str, Criterion | Content | None] | Iterable[str]
-    ) -> "Choice":
+    def __init__(
+        self, instructions: Content, options: Mapping[str, Criterion | Content | None] | Iterable[str]
+    ) -> None:
         if type(options) is not dict and not isinstance(options, Mapping):
-            keys = sequence(options, "options")
+            keys = check_sequence(options, "options")
             options = dict.fromkeys(_key(key, "An option key") for key in keys)
             if len(options) != len(keys):
                 raise ValueError("An option key is repeated (MIN106).")
         if not options:
             raise ValueError("A Choice needs at least one option (MIN001).")
-        self = cls._draft()
-        self.instructions = content(instructions, "instructions")
-        self.options = FrozenDict(
-            {
-                _key(key, "An option key"): given if given is None or type(given) is Criterion else Criterion(given)
-                for key, given in options.items()
-            }
+        set_field(self, "instructions", content(instructions, "instructions"))
+        set_field(
+            self,
+            "options",
+            FrozenDict(
+                {
+                    _key(key, "An option key"): given if given is None or type(given) is Criterion else Criterion(given)
+                    for key, given in options.items()
+                }
+            ),
         )
-        self.__class__ = cls
-        return self
 
     def _key(self) -> object:
         return self.instructions, *self.options.items()
@@ -92,16 +90,15 @@ class Score(QuestionBase):
     instructions: Content
     levels: tuple[Criterion, ...]
 
-    def __new__(cls, instructions: Content, levels: Iterable[Criterion | Content]) -> "Score":
-        self = cls._draft()
-        self.instructions = content(instructions, "instructions")
-        self.levels = tuple(
-            [each if type(each) is Criterion else Criterion(each) for each in sequence(levels, "levels")]
+    def __init__(self, instructions: Content, levels: Iterable[Criterion | Content]) -> None:
+        set_field(self, "instructions", content(instructions, "instructions"))
+        set_field(
+            self,
+            "levels",
+            tuple([each if type(each) is Criterion else Criterion(each) for each in check_sequence(levels, "levels")]),
         )
         if not self.levels:
             raise ValueError("A Score needs at least one level (MIN002).")
-        self.__class__ = cls
-        return self
 
 
 Question: TypeAlias = Noul | Choice | Score
@@ -109,7 +106,7 @@ Question: TypeAlias = Noul | Choice | Score
 
 
 def _key(given: object, name: str) -> str:
-    key = text(given, name)
+    key = check_text(given, name)
     if not key:
         raise ValueError(f"{name} is empty (MIN106).")
     return key

@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, final
 
-from .._core.checks import integer, number, sequence_of, text, wrong_type
+from .._core.checks import check_integer, check_number, check_sequence_of, check_text, wrong_type
 from .._core.frozen import EMPTY, properties
 from .._core.jsons import EncodedJson
-from .._core.value import Value, names_only, stands_for, value
+from .._core.value import Value, names_only, set_field, stands_for, value
 from .content import DecisionImage
 from .questions import QuestionBase, QuestionSet
 
@@ -29,8 +29,8 @@ class DecisionRequest(Value):
     deadline: float | None
     extensions: Mapping[str, Any] = names_only()
 
-    def __new__(
-        cls,
+    def __init__(
+        self,
         state: object,
         questions: Mapping[str, QuestionBase],
         *,
@@ -39,23 +39,25 @@ class DecisionRequest(Value):
         retry_attempt: int = 0,
         deadline: float | None = None,
         extensions: Mapping[str, Any] | None = None,
-    ) -> "DecisionRequest":
-        self = cls._draft()
-        self.encoded_state = encoded = state if type(state) is EncodedJson else EncodedJson(state, "The state")
+    ) -> None:
+        encoded = state if type(state) is EncodedJson else EncodedJson(state, "The state")
+        set_field(self, "encoded_state", encoded)
         if type(state) is not str and not encoded.is_content:
             raise wrong_type(encoded.value, "The state", "text, a JSON object or a JSON array")
-        self.questions = questions if type(questions) is QuestionSet else QuestionSet(questions)
-        self.model = None if model is None else text(model, "model")
-        self.images = () if images == () else sequence_of(DecisionImage, images, "images")
-        self.retry_attempt = retry_attempt if type(retry_attempt) is int else integer(retry_attempt, "retry_attempt")
+        set_field(self, "questions", questions if type(questions) is QuestionSet else QuestionSet(questions))
+        set_field(self, "model", None if model is None else check_text(model, "model"))
+        set_field(self, "images", () if images == () else check_sequence_of(DecisionImage, images, "images"))
+        set_field(
+            self,
+            "retry_attempt",
+            retry_attempt if type(retry_attempt) is int else check_integer(retry_attempt, "retry_attempt"),
+        )
         if retry_attempt < 0:
             raise ValueError("retry_attempt must not be negative.")
-        self.deadline = None if deadline is None else number(deadline, "deadline")
+        set_field(self, "deadline", None if deadline is None else check_number(deadline, "deadline"))
         if deadline != deadline:
             raise ValueError("deadline must not be NaN.")
-        self.extensions = EMPTY if extensions is None else properties(extensions, "extensions")
-        self.__class__ = cls
-        return self
+        set_field(self, "extensions", EMPTY if extensions is None else properties(extensions, "extensions"))
 
     @property
     def state(self) -> Any:

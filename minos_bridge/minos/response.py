@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any, TypeVar, final
 
-from .._core.checks import flag, text, wrong_type
+from .._core.checks import check_flag, check_text, wrong_type
 from .._core.frozen import EMPTY, FrozenDict, properties
-from .._core.value import Value, names_only, value
+from .._core.value import Value, names_only, set_field, value
 from .answers import Answer, ChoiceAnswer, NoulAnswer, ProbabilitySource, ScoreAnswer
 from .path import DecisionPath
 from .questions import Choice, Noul, QuestionBase, QuestionSet, Score
@@ -33,8 +33,8 @@ class DecisionResponse(Value):
     path: DecisionPath | None
     extensions: Mapping[str, Any] = names_only()
 
-    def __new__(
-        cls,
+    def __init__(
+        self,
         questions: Mapping[str, QuestionBase],
         answers: Mapping[str, Answer],
         *,
@@ -45,24 +45,26 @@ class DecisionResponse(Value):
         is_cached: bool = False,
         path: DecisionPath | None = None,
         extensions: Mapping[str, Any] | None = None,
-    ) -> "DecisionResponse":
-        self = cls._draft()
-        self.questions = questions = questions if type(questions) is QuestionSet else QuestionSet(questions)
-        self.answers = _fitted(questions, answers)
-        self.model = None if model is None else text(model, "model")
-        self.id = None if id is None else text(id, "id")
-        self.usage = None if usage is None else reported(usage)
-        self.upstream_provider = None if upstream_provider is None else text(upstream_provider, "upstream_provider")
-        self.is_cached = is_cached is not False and flag(is_cached, "is_cached")
+    ) -> None:
+        questions = questions if type(questions) is QuestionSet else QuestionSet(questions)
+        set_field(self, "questions", questions)
+        set_field(self, "answers", _fitted(questions, answers))
+        set_field(self, "model", None if model is None else check_text(model, "model"))
+        set_field(self, "id", None if id is None else check_text(id, "id"))
+        set_field(self, "usage", None if usage is None else reported(usage))
+        set_field(
+            self,
+            "upstream_provider",
+            None if upstream_provider is None else check_text(upstream_provider, "upstream_provider"),
+        )
+        set_field(self, "is_cached", is_cached is not False and check_flag(is_cached, "is_cached"))
         if path is not None:
             if type(path) is not DecisionPath:
                 raise wrong_type(path, "path", "a DecisionPath")
             if [route.key for route in path.routes] != [*self.answers]:
                 raise ValueError("A path needs one route for each question, in question order.")
-        self.path = path
-        self.extensions = EMPTY if extensions is None else properties(extensions, "extensions")
-        self.__class__ = cls
-        return self
+        set_field(self, "path", path)
+        set_field(self, "extensions", EMPTY if extensions is None else properties(extensions, "extensions"))
 
     def __getitem__(self, key: str) -> Any:
         """The answer to one question. `nouls`, `choices` and `scores` give the same with its type."""

@@ -2,8 +2,8 @@
 
 from typing import final
 
-from .._core.checks import integer, number, wrong_type
-from .._core.value import Value, value
+from .._core.checks import check_integer, check_number, wrong_type
+from .._core.value import Value, set_field, value
 
 
 @final
@@ -15,15 +15,14 @@ class DecisionUsage(Value):
     output_tokens: int | None
     cost: float | None
 
-    def __new__(
-        cls, input_tokens: int | None = None, output_tokens: int | None = None, cost: float | None = None
-    ) -> "DecisionUsage":
-        self = cls._draft()
-        self.input_tokens = None if input_tokens is None else integer(input_tokens, "input_tokens")
-        self.output_tokens = None if output_tokens is None else integer(output_tokens, "output_tokens")
-        self.cost = None if cost is None else number(cost, "cost")
-        self.__class__ = cls
-        return self
+    def __init__(
+        self, input_tokens: int | None = None, output_tokens: int | None = None, cost: float | None = None
+    ) -> None:
+        set_field(self, "input_tokens", None if input_tokens is None else check_integer(input_tokens, "input_tokens"))
+        set_field(
+            self, "output_tokens", None if output_tokens is None else check_integer(output_tokens, "output_tokens")
+        )
+        set_field(self, "cost", None if cost is None else check_number(cost, "cost"))
 
     def _key(self) -> object:
         return self.input_tokens, self.output_tokens, self.cost if self.cost == self.cost else "NaN"

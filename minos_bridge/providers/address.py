@@ -4,14 +4,14 @@ import re
 from ipaddress import ip_address
 from urllib.parse import urlsplit
 
-from .._core.checks import text
+from .._core.checks import check_text
 
 _NOT_IN_A_URL = re.compile(r"[\s\x00-\x1f\x7f\\?#]")
 
 
 def base_address(given: object, name: str) -> str:
     """The URL without a trailing slash. An error does not quote it, since a password may be why it is refused."""
-    url = text(given, name).strip()
+    url = check_text(given, name).strip()
     try:
         parts = urlsplit(url)
         usable = parts.scheme in ("http", "https") and (parts.hostname or "").encode("idna") and parts.port != 0
@@ -35,7 +35,7 @@ def root(base: str, route: str) -> str:
 
 def relative_path(given: object) -> str:
     """A route of the caller's own, which stays under the base URL."""
-    path = text(given, "path").strip()
+    path = check_text(given, "path").strip()
     if not path or path.startswith("/") or _NOT_IN_A_URL.search(path) or ".." in path.split("/"):
         raise ValueError("path must be relative, such as v1/systemone, with no query, fragment or '..'.")
     return path

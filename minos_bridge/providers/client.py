@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
-from .._core.per_loop import PerLoop
+from .._core.loops import PerLoop
 from .._version import __version__
 from ..minos import (
     DecisionCapabilities,
@@ -87,8 +87,7 @@ class HttpDecisionClient(DecisionClient):
 
     async def evaluate(self, request: DecisionRequest) -> DecisionResponse | DecisionError:
         """Send the request, unless the provider cannot take it."""
-        if self.closed:
-            raise self._closed_error()
+        self.check_open()
         limits, unspoken = request.questions.derived(self._question_failures)
         if failures := (*limits, *self._image_failures(request), *unspoken) if request.images else limits + unspoken:
             return DecisionError.unsupported(failures)
@@ -104,8 +103,7 @@ class HttpDecisionClient(DecisionClient):
 
     async def list_models(self) -> tuple[ModelInfo, ...]:
         """The provider's models. A failure, or a provider that lists none, raises a `DecisionError`."""
-        if self.closed:
-            raise self._closed_error()
+        self.check_open()
         if self._models_url is None or not self.capabilities.supports_model_listing:
             return await super().list_models()
         target = self._transport.target(self._models_url, _with_defaults(self._wire.headers(self._model)))

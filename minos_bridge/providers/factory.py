@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 from urllib.parse import urlsplit
 
-from .._core.checks import flag, number, text, wrong_type
+from .._core.checks import check_flag, check_number, check_text, wrong_type
 from ..minos import DecisionCapabilities, DecisionClient, DecisionClientMetadata
 from ..stages.fingerprint import cache_scope
 from ..stages.retry import RetryingDecisionClient
@@ -69,7 +69,7 @@ def connect(
         zero_data_retention: OpenRouter uses only hosts that keep no data.
         deny_data_collection: OpenRouter uses only hosts that collect no data.
     """
-    name = text(provider, "provider").lower()
+    name = check_text(provider, "provider").lower()
     if name not in PROVIDERS:
         raise ValueError(f"Unknown provider {provider[:40]!r}; choose one of {', '.join(PROVIDERS)}.")
     options = {
@@ -79,12 +79,12 @@ def connect(
         "http_client": http_client,
         "headers": headers,
         "capabilities": capabilities,
-        "allow_insecure_http": flag(allow_insecure_http, "allow_insecure_http") or None,
+        "allow_insecure_http": check_flag(allow_insecure_http, "allow_insecure_http") or None,
         "path": path,
         "image_form": image_form,
         "account_id": account_id,
-        "zero_data_retention": flag(zero_data_retention, "zero_data_retention") or None,
-        "deny_data_collection": flag(deny_data_collection, "deny_data_collection") or None,
+        "zero_data_retention": check_flag(zero_data_retention, "zero_data_retention") or None,
+        "deny_data_collection": check_flag(deny_data_collection, "deny_data_collection") or None,
     }
     given = {option: item for option, item in options.items() if item is not None}
     preset = PRESETS.get(name)
@@ -103,14 +103,14 @@ def connect(
 
 def model_name(given: object) -> str:
     """The `model` option, checked."""
-    if not (model := text(given, "model").strip()):
+    if not (model := check_text(given, "model").strip()):
         raise ValueError("model must not be blank.")
     return model
 
 
 def attempt_timeout(given: object) -> float:
     """The `timeout` option, checked, or its default for None."""
-    if not (timeout := DEFAULT_TIMEOUT if given is None else number(given, "timeout")) > 0:
+    if not (timeout := DEFAULT_TIMEOUT if given is None else check_number(given, "timeout")) > 0:
         raise ValueError("timeout must be more than 0 seconds.")
     return timeout
 
@@ -169,7 +169,7 @@ def _in_account(base: str, account_id: object) -> str:
         if account_id is not None:
             raise ValueError("Give either an account_id or a base_url that has the account, not both.")
         return base
-    account = _variable("CLOUDFLARE_ACCOUNT_ID") if account_id is None else text(account_id, "account_id")
+    account = _variable("CLOUDFLARE_ACCOUNT_ID") if account_id is None else check_text(account_id, "account_id")
     if not _ACCOUNT_ID.fullmatch(account):
         raise ValueError(
             "Cloudflare needs an account id of letters and digits: set CLOUDFLARE_ACCOUNT_ID or account_id."
@@ -179,7 +179,7 @@ def _in_account(base: str, account_id: object) -> str:
 
 def _wire(name: str, preset: Preset, url: str, given: dict[str, Any]) -> tuple[Wire, str]:
     """The wire, and a cache scope that stands for whichever of its settings could change an answer."""
-    key = text(given.get("api_key", ""), "api_key").strip() or next(
+    key = check_text(given.get("api_key", ""), "api_key").strip() or next(
         filter(None, map(_variable, preset.key_variables)), None
     )
     extra = given.get("headers", {})

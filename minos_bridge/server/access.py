@@ -6,7 +6,7 @@ from functools import lru_cache
 from hmac import compare_digest
 from ipaddress import ip_address
 
-from .._core.checks import sequence_of
+from .._core.checks import check_sequence_of
 from .reply import Rejection
 
 _HOST = re.compile(r"(?:\[([^\]]+)\]|([^:]+))(?::[0-9]{1,5})?")
@@ -33,7 +33,7 @@ class Access:
     """With keys, admits whoever has one. With none, admits only programs on this machine, and no web page."""
 
     def __init__(self, keys: Iterable[str] | None) -> None:
-        given = () if keys is None else sequence_of(str, keys, "keys")
+        given = () if keys is None else check_sequence_of(str, keys, "keys")
         if keys is not None and not given:
             raise ValueError("The list of client keys is empty.")
         if not all(map(_KEY.fullmatch, given)):

@@ -5,8 +5,8 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mappin
 from contextlib import AsyncExitStack, asynccontextmanager
 from traceback import format_tb
 
-from .._core.checks import integer, number
-from .._core.extras import needs_extra
+from .._core.checks import check_integer, check_number
+from .._core.imports import needs_extra
 from ..minos import DecisionClient
 from .access import Access
 from .bodies import MAX_BODY_BYTES, decompressed, too_large
@@ -44,9 +44,9 @@ def create_app(
     """
     if allow_anyone and keys is not None:
         raise ValueError("Give keys or allow_anyone, not both.")
-    if integer(max_in_flight, "max_in_flight") < 1:
+    if check_integer(max_in_flight, "max_in_flight") < 1:
         raise ValueError("max_in_flight must be at least 1.")
-    if not number(read_timeout, "read_timeout") > 0:
+    if not check_number(read_timeout, "read_timeout") > 0:
         raise ValueError("read_timeout must be more than 0 seconds.")
     endpoint = Endpoint(client, pipelines=pipelines, models=models)
     owned = [client, *(pipelines or {}).values()] if close_clients else []

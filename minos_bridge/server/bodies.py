@@ -6,7 +6,7 @@ from codecs import BOM_UTF8
 from collections.abc import Callable
 from typing import Any
 
-from .._core.extras import needs_extra
+from .._core.imports import needs_extra
 from ..wires.served import raw
 from ..wires.served.call import MAX_IMAGES, Parts
 from .reply import Rejection

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from .._core.checks import sequence_of, text, wrong_type
+from .._core.checks import check_sequence_of, check_text, wrong_type
 from ..minos import DecisionClient, DecisionClientMetadata
 from .reply import Rejection
 
@@ -27,8 +27,8 @@ class Models:
         self._served: dict[str | None, Selection] = {
             **({own: (client, own)} if own else {}),
             **dict.fromkeys((None, *STAND_INS), (client, None)),
-            **{name: (client, name) for name in sequence_of(str, allowed, "models")},
-            **{text(name, "A pipeline's name"): (each, None) for name, each in pipelines.items()},
+            **{name: (client, name) for name in check_sequence_of(str, allowed, "models")},
+            **{check_text(name, "A pipeline's name"): (each, None) for name, each in pipelines.items()},
         }
 
     def select(self, name: str | None) -> Selection:

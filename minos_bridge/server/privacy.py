@@ -4,7 +4,7 @@ import logging
 import re
 from typing import Any
 
-from .._core.printable import printable
+from .._core.text import printable
 from ..minos import DecisionError, DecisionErrorKind
 from ..wires.served.errors import FAILED_DEPENDENCY
 

@@ -74,6 +74,5 @@ class _FunctionStage(DelegatingDecisionClient):
         self._function = function
 
     async def evaluate(self, request: DecisionRequest) -> DecisionResponse | DecisionError:
-        if self.closed:
-            raise self._closed_error()
+        self.check_open()
         return await self._function(request, self.inner)

@@ -4,7 +4,7 @@ import asyncio
 import time
 from contextvars import ContextVar
 
-from .._core.checks import number
+from .._core.checks import check_number
 from ..minos import DecisionClient, DecisionError, DecisionErrorKind, DecisionRequest, DecisionResponse
 
 MAX_SECONDS = (2**31 - 1) / 1000
@@ -16,7 +16,7 @@ _MESSAGE = "The call was cut to meet the request's deadline."
 
 def seconds(given: object, name: str, *, allow_zero: bool = False) -> float:
     """A duration, checked."""
-    result = number(given, name)
+    result = check_number(given, name)
     if 0 < result <= MAX_SECONDS or (allow_zero and result == 0):
         return result
     raise ValueError(f"{name} must be {'from 0' if allow_zero else 'above 0 and up'} to {MAX_SECONDS} seconds.")

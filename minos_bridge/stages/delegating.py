@@ -36,14 +36,12 @@ class DelegatingDecisionClient(DecisionClient):
 
     async def evaluate(self, request: DecisionRequest) -> DecisionResponse | DecisionError:
         """The inner client's result."""
-        if self.closed:
-            raise self._closed_error()
+        self.check_open()
         return await self.inner.evaluate(request)
 
     async def list_models(self) -> tuple[ModelInfo, ...]:
         """The inner client's models."""
-        if self.closed:
-            raise self._closed_error()
+        self.check_open()
         return await self.inner.list_models()
 
     def get_service(self, service_type: type[S], key: object = None) -> S | None:

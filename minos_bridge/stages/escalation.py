@@ -4,9 +4,8 @@ import time
 from collections.abc import Callable, Mapping
 from functools import lru_cache
 
-from .._core.checks import text, unit, wrong_type
+from .._core.checks import check_probability, check_text, wrong_type
 from .._core.frozen import FrozenDict
-from .._core.value import constructor
 from ..minos import (
     CallStatus,
     DecisionCall,
@@ -20,24 +19,22 @@ from ..minos import (
     RouteReason,
 )
 from . import events
+from .costs import answered_call, total_usage
 from .deadlines import evaluate_by, seconds
 from .delegating import minos_client
 from .retry import outer_retry
 from .routing import (
     Escalation,
     RoutingDecisionClient,
-    answered_call,
     checked,
     failed_call,
     handed_on,
     logged_kind,
     report,
-    total_usage,
 )
 
 _CONFIDENT = RouteReason.CONFIDENT
 _KEPT_SUBSETS = 32
-_route = constructor(QuestionRoute)
 
 
 class EscalatingDecisionClient(RoutingDecisionClient):
@@ -72,12 +69,12 @@ class EscalatingDecisionClient(RoutingDecisionClient):
             inner, others, role="target", primary_name=primary_name, budget=budget, close_others=close_target
         )
         (self.target_name,) = self._names
-        self.default_threshold = unit(default_threshold, "default_threshold")
+        self.default_threshold = check_probability(default_threshold, "default_threshold")
         if thresholds is not None and not isinstance(thresholds, Mapping):
             raise wrong_type(thresholds, "thresholds", "a mapping from question key to threshold")
         self.thresholds: Mapping[str, float] = FrozenDict(
             {
-                text(key, "Each key of thresholds"): unit(threshold, f"The threshold of {key!r}")
+                check_text(key, "Each key of thresholds"): check_probability(threshold, f"The threshold of {key!r}")
                 for key, threshold in (thresholds or {}).items()
             }
         )
@@ -85,8 +82,7 @@ class EscalatingDecisionClient(RoutingDecisionClient):
 
     async def evaluate(self, request: DecisionRequest) -> DecisionResponse | DecisionError:
         """The merged response with its path, or the inner client's error. A failing target fails nothing."""
-        if self.closed:
-            raise self._closed_error()
+        self.check_open()
         request = self._within_budget(request)
         inner, deadline = self.inner, request.deadline
         result = await (inner.evaluate(request) if deadline is None else evaluate_by(deadline, inner, request))
@@ -96,7 +92,7 @@ class EscalatingDecisionClient(RoutingDecisionClient):
         routes, unsure = [], []
         for key, answer in first.answers.items():
             certainty = answer.certainty
-            routes.append(_route(key, self.primary_name, _CONFIDENT, certainty))
+            routes.append(QuestionRoute(key, self.primary_name, _CONFIDENT, certainty))
             if certainty < self.thresholds.get(key, self.default_threshold):
                 unsure.append(key)
         if first.path is None:

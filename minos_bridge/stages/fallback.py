@@ -18,18 +18,17 @@ from ..minos import (
     RouteReason,
 )
 from . import events
+from .costs import answered_call, total_usage
 from .deadlines import evaluate_by, seconds
 from .delegating import minos_client
 from .routing import (
     Fallback,
     RoutingDecisionClient,
-    answered_call,
     checked,
     failed_call,
     handed_on,
     logged_kind,
     report,
-    total_usage,
 )
 
 _FINAL = frozenset(DecisionErrorKind[name] for name in ("VALIDATION", "INVALID_QUESTIONS", "DISPOSED", "REFUSED"))
@@ -91,8 +90,7 @@ class FallbackDecisionClient(RoutingDecisionClient):
 
     async def evaluate(self, request: DecisionRequest) -> DecisionResponse | DecisionError:
         """The first answer, or the error of the last client called. The inner client's answer gets no path."""
-        if self.closed:
-            raise self._closed_error()
+        self.check_open()
         request = self._within_budget(request)
         cut = None if request.deadline is None else self._cut(0, request.deadline)
         result = await (self.inner.evaluate(request) if cut is None else evaluate_by(cut, self.inner, request))

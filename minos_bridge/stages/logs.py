@@ -40,8 +40,7 @@ class LoggingDecisionClient(ObservingDecisionClient):
 
     async def evaluate(self, request: DecisionRequest) -> DecisionResponse | DecisionError:
         """The inner client's result, unchanged."""
-        if self.closed:
-            raise self._closed_error()
+        self.check_open()
         token = events.current_logger.set(self.logger)
         started = time.monotonic()
         try:
@@ -67,8 +66,7 @@ class LoggingDecisionClient(ObservingDecisionClient):
 
     async def list_models(self) -> tuple[ModelInfo, ...]:
         """The inner client's models."""
-        if self.closed:
-            raise self._closed_error()
+        self.check_open()
         token = events.current_logger.set(self.logger)
         started = time.monotonic()
         try:

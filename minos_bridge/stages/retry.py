@@ -9,7 +9,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
-from .._core.checks import flag, integer, wrong_type
+from .._core.checks import check_flag, check_integer, wrong_type
 from ..minos import DecisionClient, DecisionError, DecisionErrorKind, DecisionRequest, DecisionResponse, ModelInfo
 from . import events, waiting
 from .deadlines import evaluate_by, seconds
@@ -43,11 +43,11 @@ class DecisionRetryOptions:
     should_retry: Callable[[DecisionError], bool] = is_transient
 
     def __post_init__(self) -> None:
-        if not 0 <= integer(self.max_retries, "max_retries") <= MAX_RETRIES:
+        if not 0 <= check_integer(self.max_retries, "max_retries") <= MAX_RETRIES:
             raise ValueError(f"max_retries must be from 0 to {MAX_RETRIES}.")
         if seconds(self.initial_backoff, "initial_backoff") > seconds(self.max_retry_delay, "max_retry_delay"):
             raise ValueError(f"max_retry_delay must be at least initial_backoff, which is {self.initial_backoff}.")
-        flag(self.jitter, "jitter")
+        check_flag(self.jitter, "jitter")
         if not callable(self.should_retry):
             raise wrong_type(self.should_retry, "should_retry", "a function")
 
@@ -99,8 +99,7 @@ class RetryingDecisionClient(DelegatingDecisionClient):
 
     async def evaluate(self, request: DecisionRequest) -> DecisionResponse | DecisionError:
         """The first answer, or the last attempt's error."""
-        if self.closed:
-            raise self._closed_error()
+        self.check_open()
         inner, deadline = self.inner, request.deadline
         if outer_retry.get():
             return await (inner.evaluate(request) if deadline is None else evaluate_by(deadline, inner, request))

@@ -2,11 +2,11 @@
 
 import contextlib
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextvars import ContextVar
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
-from .._core.checks import flag, is_blank, text
+from .._core.checks import check_flag, check_text, is_blank
 from ..minos import (
     CallStatus,
     DecisionCall,
@@ -16,13 +16,11 @@ from ..minos import (
     DecisionErrorKind,
     DecisionRequest,
     DecisionResponse,
-    DecisionUsage,
     QuestionSet,
 )
+from .costs import answered_call
 from .deadlines import seconds, was_cut
 from .delegating import DelegatingDecisionClient
-
-N = TypeVar("N", int, float)
 
 _FOREIGN = "The response answers other questions than the ones asked."
 
@@ -74,7 +72,7 @@ class RoutingDecisionClient(DelegatingDecisionClient):
         super().__init__(inner)
         self.primary_name = _name(primary_name)
         self.budget = None if budget is None else seconds(budget, "budget")
-        self._owned = [client for _, client in others] if flag(close_others, "The option to close") else []
+        self._owned = [client for _, client in others] if check_flag(close_others, "The option to close") else []
         given = [self.primary_name, *(_name(name) for name, _ in others if name is not None)]
         if len(set(given)) != len(given):
             raise ValueError(f"The clients of a stage need distinct names, not {given}.")
@@ -107,7 +105,7 @@ class RoutingDecisionClient(DelegatingDecisionClient):
 
 
 def _name(given: object) -> str:
-    if is_blank(name := text(given, "A client's name")):
+    if is_blank(name := check_text(given, "A client's name")):
         raise ValueError("A client's name must not be blank.")
     return name
 
@@ -124,13 +122,6 @@ def checked(result: DecisionResponse | DecisionError, asked: QuestionSet) -> Dec
     return DecisionError(DecisionErrorKind.INVALID_RESPONSE, _FOREIGN)
 
 
-def answered_call(name: str, response: DecisionResponse) -> DecisionCall:
-    """The path's entry for a call that answered."""
-    return DecisionCall(
-        name, CallStatus.ANSWERED, model=response.model, usage=response.usage, is_cached=response.is_cached
-    )
-
-
 def failed_call(name: str, error: DecisionError, result: DecisionResponse | DecisionError) -> DecisionCall:
     """The path's entry for a call that failed. A response that was rejected has still been paid for."""
     if isinstance(result, DecisionError):
@@ -143,18 +134,3 @@ def logged_kind(error: DecisionError) -> str:
     if was_cut(error):
         return "DeadlineExceeded"
     return "DefinitionMismatch" if error.message == _FOREIGN else error.kind.label
-
-
-def total_usage(calls: Iterable[DecisionCall]) -> DecisionUsage:
-    """Each field summed over the calls that reported it."""
-    usages = [call.usage for call in calls if call.usage is not None]
-    return DecisionUsage(
-        _total([usage.input_tokens for usage in usages]),
-        _total([usage.output_tokens for usage in usages]),
-        _total([usage.cost for usage in usages]),
-    )
-
-
-def _total(items: list[N | None]) -> N | None:
-    reported = [item for item in items if item is not None]
-    return sum(reported) if reported else None

@@ -4,11 +4,12 @@ import time
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
-from .._core.extras import needs_extra
+from .._core.imports import needs_extra
 from .._version import __version__
 from ..minos import DecisionClient, DecisionError, DecisionRequest, DecisionResponse, NoulAnswer
+from .costs import total_usage
 from .logs import OPERATION, ObservingDecisionClient
-from .routing import Escalation, Fallback, routed, total_usage
+from .routing import Escalation, Fallback, routed
 
 if TYPE_CHECKING:
     from opentelemetry.metrics import MeterProvider
@@ -67,8 +68,7 @@ class OpenTelemetryDecisionClient(ObservingDecisionClient):
 
     async def evaluate(self, request: DecisionRequest) -> DecisionResponse | DecisionError:
         """The inner client's result, unchanged."""
-        if self.closed:
-            raise self._closed_error()
+        self.check_open()
         model = request.model or self._default_model
         tags = {
             "gen_ai.operation.name": "evaluate",

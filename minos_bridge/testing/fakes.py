@@ -76,8 +76,7 @@ class ScriptedClient(minos.DecisionClient):
 
     async def evaluate(self, request: minos.DecisionRequest) -> minos.DecisionResponse | minos.DecisionError:
         """Play the next step."""
-        if self.closed:
-            raise self._closed_error()
+        self.check_open()
         self.requests.append(request)
         step = await self._script.step(len(self.requests), request)
         if isinstance(step, BaseException) and not isinstance(step, minos.DecisionError):
@@ -110,8 +109,7 @@ class ScriptedUpstreamClient(upstream.DecisionClient):
         self, request: upstream.DecisionRequest, options: upstream.DecisionOptions | None = None
     ) -> upstream.DecisionResponse:
         """Play the next step."""
-        if self.closed:
-            raise self._closed_error()
+        self.check_open()
         self.calls.append((request, options))
         step = await self._script.step(len(self.calls), request, options)
         if isinstance(step, BaseException):

@@ -9,7 +9,7 @@ from typing import Any
 
 from .. import minos
 from .._core.checks import is_blank
-from .._core.extras import needs_extra
+from .._core.imports import needs_extra
 from ..bridge import keys as bridge_keys
 from ..minos.content import IMAGE_TYPES
 

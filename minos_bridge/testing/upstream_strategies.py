@@ -3,7 +3,7 @@
 from typing import Any
 
 from .. import minos, upstream
-from .._core.extras import needs_extra
+from .._core.imports import needs_extra
 from ..bridge import keys
 from ..bridge.errors import error_to_upstream
 from ..minos.json_form import path_to_json

@@ -1,13 +1,13 @@
 """The upstream answers. Each checks its numbers against the precision that it declares."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any, ClassVar, TypeAlias, TypeVar, final
+from typing import Any, ClassVar, TypeAlias, final
 
-from .._core.checks import Distribution, distribution, number, sequence, wrong_type
+from .._core.checks import Distribution, check_distribution, check_number, check_sequence, wrong_type
 from .._core.frozen import EMPTY, properties
-from .._core.value import Value, derived, diagnostic, names_only, stands_for, value
+from .._core.value import Value, derived, diagnostic, names_only, set_field, stands_for, value
 from .errors import DecisionProtocolException
-from .precision import DecisionPrecision, check_distribution, check_score
+from .precision import DecisionPrecision, check_score, check_sum
 from .questions import DecisionKind, required_text
 
 _HIGH = DecisionPrecision.HIGH_PRECISION
@@ -21,12 +21,9 @@ class DecisionProbability(Value):
     id: str
     value: float
 
-    def __new__(cls, id: str, value: float) -> "DecisionProbability":
-        self = cls._draft()
-        self.id = required_text(id, "id")
-        self.value = number(value, "value")
-        self.__class__ = cls
-        return self
+    def __init__(self, id: str, value: float) -> None:
+        set_field(self, "id", required_text(id, "id"))
+        set_field(self, "value", check_number(value, "value"))
 
 
 Probabilities: TypeAlias = Iterable[DecisionProbability] | Mapping[str, float]
@@ -49,24 +46,24 @@ class DecisionAnswer(Value):
     def _key(self) -> object:
         return type(self)._compared(self), self.additional_properties or EMPTY, *getattr(self, "distribution", ())
 
-
-A = TypeVar("A", bound=DecisionAnswer)
-
-
-def _start(cls: type[A], question_id: str, precision: int, raw: object, additional: Mapping[str, Any] | None) -> A:
-    self = cls._draft()
-    self.question_id = required_text(question_id, "question_id")
-    self.precision = precision if type(precision) is DecisionPrecision else DecisionPrecision(precision)
-    self.raw_representation = raw
-    self.additional_properties = None if additional is None else properties(additional, "additional_properties")
-    return self
+    def _set_common(self, question_id: str, precision: int, raw: object, additional: Mapping[str, Any] | None) -> None:
+        set_field(self, "question_id", required_text(question_id, "question_id"))
+        set_field(
+            self, "precision", precision if type(precision) is DecisionPrecision else DecisionPrecision(precision)
+        )
+        set_field(self, "raw_representation", raw)
+        set_field(
+            self,
+            "additional_properties",
+            None if additional is None else properties(additional, "additional_properties"),
+        )
 
 
 def _distribution(given: Probabilities) -> Distribution:
     if isinstance(given, (dict, Mapping)):
         by_id = {required_text(id, "A probability's id"): each for id, each in given.items()}
     else:
-        entries = sequence(given, "probabilities")
+        entries = check_sequence(given, "probabilities")
         by_id = {}
         for entry in entries:
             if entry is None:
@@ -77,7 +74,7 @@ def _distribution(given: Probabilities) -> Distribution:
         if len(by_id) != len(entries):
             raise DecisionProtocolException("An id is repeated among the probabilities.")
     try:
-        return distribution(by_id, "the probabilities")
+        return check_distribution(by_id, "the probabilities")
     except ValueError as error:
         raise DecisionProtocolException(str(error)) from None
 
@@ -98,20 +95,18 @@ class BinaryDecisionAnswer(DecisionAnswer):
     raw_representation: object = diagnostic()
     additional_properties: Mapping[str, Any] | None = names_only(compare=False)
 
-    def __new__(
-        cls,
+    def __init__(
+        self,
         question_id: str,
         true_probability: float,
         precision: DecisionPrecision = _HIGH,
         raw_representation: object = None,
         additional_properties: Mapping[str, Any] | None = None,
-    ) -> "BinaryDecisionAnswer":
-        self = _start(cls, question_id, precision, raw_representation, additional_properties)
-        self.true_probability = number(true_probability, "true_probability")
+    ) -> None:
+        self._set_common(question_id, precision, raw_representation, additional_properties)
+        set_field(self, "true_probability", check_number(true_probability, "true_probability"))
         if not 0.0 <= true_probability <= 1.0:
             raise DecisionProtocolException("The probability is not a number from 0 to 1.")
-        self.__class__ = cls
-        return self
 
 
 @final
@@ -130,27 +125,25 @@ class ChoiceDecisionAnswer(DecisionAnswer):
     raw_representation: object = diagnostic()
     additional_properties: Mapping[str, Any] | None = names_only(compare=False)
 
-    def __new__(
-        cls,
+    def __init__(
+        self,
         question_id: str,
         selected_candidate_id: str,
         probabilities: Probabilities,
         precision: DecisionPrecision = _HIGH,
         raw_representation: object = None,
         additional_properties: Mapping[str, Any] | None = None,
-    ) -> "ChoiceDecisionAnswer":
-        self = _start(cls, question_id, precision, raw_representation, additional_properties)
-        self.selected_candidate_id = selected = required_text(selected_candidate_id, "selected_candidate_id")
-        self.distribution = by_id = (
-            probabilities if type(probabilities) is Distribution else _distribution(probabilities)
-        )
+    ) -> None:
+        self._set_common(question_id, precision, raw_representation, additional_properties)
+        selected = required_text(selected_candidate_id, "selected_candidate_id")
+        set_field(self, "selected_candidate_id", selected)
+        by_id = probabilities if type(probabilities) is Distribution else _distribution(probabilities)
+        set_field(self, "distribution", by_id)
         if not by_id:
             raise DecisionProtocolException("A choice answer needs at least one probability.")
-        check_distribution(by_id.values(), self.precision)
+        check_sum(by_id.values(), self.precision)
         if selected not in by_id:
             raise DecisionProtocolException("The selected candidate is not among the probabilities.")
-        self.__class__ = cls
-        return self
 
     @property
     def probabilities(self) -> tuple[DecisionProbability, ...]:
@@ -175,25 +168,23 @@ class ScoreDecisionAnswer(DecisionAnswer):
     additional_properties: Mapping[str, Any] | None = names_only(compare=False)
     expected_score: float = derived()
 
-    def __new__(
-        cls,
+    def __init__(
+        self,
         question_id: str,
         score: float | None,
         probabilities: Probabilities,
         precision: DecisionPrecision = _HIGH,
         raw_representation: object = None,
         additional_properties: Mapping[str, Any] | None = None,
-    ) -> "ScoreDecisionAnswer":
-        self = _start(cls, question_id, precision, raw_representation, additional_properties)
-        self.score = score = None if score is None else number(score, "score")
-        self.distribution = by_id = (
-            probabilities if type(probabilities) is Distribution else _distribution(probabilities)
-        )
+    ) -> None:
+        self._set_common(question_id, precision, raw_representation, additional_properties)
+        score = None if score is None else check_number(score, "score")
+        set_field(self, "score", score)
+        by_id = probabilities if type(probabilities) is Distribution else _distribution(probabilities)
+        set_field(self, "distribution", by_id)
         if len(by_id) < 2:
             raise DecisionProtocolException("A score answer needs at least two probabilities.")
-        self.expected_score = check_score(score, by_id.values(), self.precision)
-        self.__class__ = cls
-        return self
+        set_field(self, "expected_score", check_score(score, by_id.values(), self.precision))
 
     @property
     def probabilities(self) -> tuple[DecisionProbability, ...]:

@@ -4,10 +4,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from typing import Any, TypeVar, final, overload
 
-from .._core import blocking
-from .._core.checks import optional_text
+from .._core import loops
+from .._core.checks import check_optional_text
 from .._core.closing import Closeable
-from .._core.value import Value, value
+from .._core.value import Value, set_field, value
 from .definition import DecisionDefinition, TypedDecisionResponse
 from .errors import DecisionProtocolException
 from .options import DecisionOptions
@@ -28,22 +28,21 @@ class DecisionClientMetadata(Value):
     default_model_id: str | None
     supported_kinds: tuple[DecisionKind, ...] | None
 
-    def __new__(
-        cls,
+    def __init__(
+        self,
         provider_name: str | None = None,
         provider_uri: str | None = None,
         default_model_id: str | None = None,
         supported_kinds: Iterable[DecisionKind] | None = None,
-    ) -> "DecisionClientMetadata":
-        self = cls._draft()
-        self.provider_name = optional_text(provider_name, "provider_name")
-        self.provider_uri = optional_text(provider_uri, "provider_uri")
-        self.default_model_id = optional_text(default_model_id, "default_model_id")
-        self.supported_kinds = (
-            None if supported_kinds is None else (*dict.fromkeys(map(DecisionKind, supported_kinds)),)
+    ) -> None:
+        set_field(self, "provider_name", check_optional_text(provider_name, "provider_name"))
+        set_field(self, "provider_uri", check_optional_text(provider_uri, "provider_uri"))
+        set_field(self, "default_model_id", check_optional_text(default_model_id, "default_model_id"))
+        set_field(
+            self,
+            "supported_kinds",
+            None if supported_kinds is None else (*dict.fromkeys(map(DecisionKind, supported_kinds)),),
         )
-        self.__class__ = cls
-        return self
 
 
 class DecisionClient(Closeable, ABC):
@@ -62,7 +61,7 @@ class DecisionClient(Closeable, ABC):
 
     def get_response_sync(self, request: DecisionRequest, options: DecisionOptions | None = None) -> DecisionResponse:
         """`get_response`, for blocking code."""
-        return blocking.run(self.get_response(request, options))
+        return loops.run(self.get_response(request, options))
 
     @overload
     async def ask(
@@ -95,7 +94,7 @@ class DecisionClient(Closeable, ABC):
     ) -> DecisionResponse: ...
     def ask_sync(self, state: object, questions: Any, options: DecisionOptions | None = None) -> Any:
         """`ask`, for blocking code."""
-        return blocking.run(self.ask(state, questions, options))
+        return loops.run(self.ask(state, questions, options))
 
     def get_service(self, service_type: type[S], key: object = None) -> S | None:
         """An object of exactly that type, for that key, or None."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any, Generic, NamedTuple, Self, TypeVar, final
 
-from .._core.checks import sequence, wrong_type
+from .._core.checks import check_sequence, wrong_type
 from .enums import DecisionEnumDefinition
 from .errors import DecisionProtocolException
 from .questions import (
@@ -79,7 +79,8 @@ class DecisionDefinitionBuilder:
     ) -> Self:
         id = self._number(name).id
         full = [
-            DecisionScoreLevel(each, each) if isinstance(each, str) else each for each in sequence(levels, "levels")
+            DecisionScoreLevel(each, each) if isinstance(each, str) else each
+            for each in check_sequence(levels, "levels")
         ]
         self._declared[name] = _Declared(
             ScoreDecisionQuestion(id, self._instructions(name, instructions), full), attribute

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from typing import Generic, TypeVar, final
 
-from .._core.checks import sequence_of
-from .._core.value import Value, derived, value
+from .._core.checks import check_sequence_of
+from .._core.value import Value, derived, set_field, value
 from .errors import DecisionProtocolException
 from .questions import ChoiceDecisionQuestion, DecisionCandidate, required_text
 
@@ -20,13 +20,10 @@ class DecisionEnumValue(Value, Generic[E]):
     id: str
     description: str
 
-    def __new__(cls, value: E, id: str, description: str) -> "DecisionEnumValue[E]":
-        self = cls._draft()
-        self.value = value
-        self.id = required_text(id, "id")
-        self.description = required_text(description, "description")
-        self.__class__ = cls
-        return self
+    def __init__(self, value: E, id: str, description: str) -> None:
+        set_field(self, "value", value)
+        set_field(self, "id", required_text(id, "id"))
+        set_field(self, "description", required_text(description, "description"))
 
 
 @final
@@ -38,19 +35,17 @@ class DecisionEnumDefinition(Value, Generic[E]):
     candidates: tuple[DecisionCandidate, ...] = derived()
     _members: dict[str, E] = derived()
 
-    def __new__(cls, values: Iterable[DecisionEnumValue[E]]) -> "DecisionEnumDefinition[E]":
-        self = cls._draft()
-        self.values = entries = sequence_of(DecisionEnumValue, values, "values")
+    def __init__(self, values: Iterable[DecisionEnumValue[E]]) -> None:
+        entries = check_sequence_of(DecisionEnumValue, values, "values")
+        set_field(self, "values", entries)
         if not entries:
             raise ValueError("values must hold at least 1.")
         if len({entry.value for entry in entries}) != len(entries):
             raise ValueError("A member is repeated in values, perhaps under an alias.")
-        self._members = {entry.id: entry.value for entry in entries}
+        set_field(self, "_members", {entry.id: entry.value for entry in entries})
         if len(self._members) != len(entries):
             raise ValueError("An id is repeated in values.")
-        self.candidates = tuple(DecisionCandidate(entry.id, entry.description) for entry in entries)
-        self.__class__ = cls
-        return self
+        set_field(self, "candidates", tuple(DecisionCandidate(entry.id, entry.description) for entry in entries))
 
     def create_question(self, id: str, instructions: str | None) -> ChoiceDecisionQuestion:
         """A question that offers these members."""

@@ -5,8 +5,8 @@ from enum import IntEnum
 from math import isfinite
 from typing import Any, final
 
-from .._core.checks import integer, number, sequence_of, wrong_type
-from .._core.value import Value, value
+from .._core.checks import check_integer, check_number, check_sequence_of, wrong_type
+from .._core.value import Value, set_field, value
 from .binding import DecisionAnswerSet
 from .errors import DecisionProtocolException
 from .questions import DecisionKind, required_text
@@ -46,18 +46,15 @@ class DecisionFeatureCoordinate(Value):
     value_kind: DecisionFeatureValueKind
     member_id: str | None
 
-    def __new__(
-        cls, name: str, question_id: str, value_kind: DecisionFeatureValueKind, member_id: str | None = None
-    ) -> "DecisionFeatureCoordinate":
-        self = cls._draft()
-        self.name = required_text(name, "name")
-        self.question_id = required_text(question_id, "question_id")
-        self.value_kind = _Kind(integer(value_kind, "value_kind"))
+    def __init__(
+        self, name: str, question_id: str, value_kind: DecisionFeatureValueKind, member_id: str | None = None
+    ) -> None:
+        set_field(self, "name", required_text(name, "name"))
+        set_field(self, "question_id", required_text(question_id, "question_id"))
+        set_field(self, "value_kind", _Kind(check_integer(value_kind, "value_kind")))
         if (member_id is None) == (self.value_kind in _OF_A_MEMBER):
             raise ValueError("member_id must be given for a choice or score probability, and for nothing else.")
-        self.member_id = None if member_id is None else required_text(member_id, "member_id")
-        self.__class__ = cls
-        return self
+        set_field(self, "member_id", None if member_id is None else required_text(member_id, "member_id"))
 
 
 @final
@@ -69,21 +66,16 @@ class DecisionFeatureSchema(Value):
     version: int
     coordinates: tuple[DecisionFeatureCoordinate, ...]
 
-    def __new__(
-        cls, id: str, version: int, coordinates: Iterable[DecisionFeatureCoordinate]
-    ) -> "DecisionFeatureSchema":
-        self = cls._draft()
-        self.id = required_text(id, "id")
-        self.version = integer(version, "version")
+    def __init__(self, id: str, version: int, coordinates: Iterable[DecisionFeatureCoordinate]) -> None:
+        set_field(self, "id", required_text(id, "id"))
+        set_field(self, "version", check_integer(version, "version"))
         if version < 1:
             raise ValueError("version must be at least 1.")
-        self.coordinates = sequence_of(DecisionFeatureCoordinate, coordinates, "coordinates")
+        set_field(self, "coordinates", check_sequence_of(DecisionFeatureCoordinate, coordinates, "coordinates"))
         if not self.coordinates:
             raise ValueError("coordinates must hold at least 1.")
         if len({each.name for each in self.coordinates}) != len(self.coordinates):
             raise ValueError("A name is repeated in coordinates.")
-        self.__class__ = cls
-        return self
 
     def project(self, response: DecisionResponse) -> "DecisionFeatureVector":
         """The response's value for each feature. None is ever filled in.
@@ -112,14 +104,11 @@ class DecisionFeatureValue(Value):
     name: str
     value: float
 
-    def __new__(cls, name: str, value: float) -> "DecisionFeatureValue":
-        self = cls._draft()
-        self.name = required_text(name, "name")
-        self.value = number(value, "value")
+    def __init__(self, name: str, value: float) -> None:
+        set_field(self, "name", required_text(name, "name"))
+        set_field(self, "value", check_number(value, "value"))
         if not isfinite(self.value):
             raise ValueError("value must be finite.")
-        self.__class__ = cls
-        return self
 
 
 @final
@@ -131,22 +120,19 @@ class DecisionFeatureVector(Value):
     values: tuple[DecisionFeatureValue, ...]
     provenance: DecisionProvenance | None
 
-    def __new__(
-        cls,
+    def __init__(
+        self,
         schema: DecisionFeatureSchema,
         values: Iterable[DecisionFeatureValue],
         provenance: DecisionProvenance | None = None,
-    ) -> "DecisionFeatureVector":
+    ) -> None:
         if type(schema) is not DecisionFeatureSchema:
             raise wrong_type(schema, "schema", "a DecisionFeatureSchema")
-        self = cls._draft()
-        self.schema = schema
-        self.values = sequence_of(DecisionFeatureValue, values, "values")
+        set_field(self, "schema", schema)
+        set_field(self, "values", check_sequence_of(DecisionFeatureValue, values, "values"))
         if [each.name for each in self.values] != [each.name for each in schema.coordinates]:
             raise ValueError("values must have the schema's names, in order.")
-        self.provenance = provenance
-        self.__class__ = cls
-        return self
+        set_field(self, "provenance", provenance)
 
     def to_dict(self) -> dict[str, float]:
         """The values by name, in order: one row for a data frame."""

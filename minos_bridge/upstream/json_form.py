@@ -6,9 +6,9 @@ from enum import IntEnum
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
-from .._core.checks import integer, json_array, json_object, number, text, wrong_type
+from .._core.checks import check_integer, check_json_array, check_json_object, check_number, check_text, wrong_type
 from .._core.jsons import EncodedJson, is_json, loads
-from .._core.spelling import camel_case, pascal_case
+from .._core.text import camel_case, pascal_case
 from .answers import (
     BinaryDecisionAnswer,
     ChoiceDecisionAnswer,
@@ -80,11 +80,11 @@ def _write_double(given: float, name: str) -> Spelled:
 
 
 def _read_double(given: Any, name: str) -> float:
-    return number(_unquoted(given), name)
+    return check_number(_unquoted(given), name)
 
 
 def _count(given: Any, name: str) -> int:
-    count = integer(given, name)
+    count = check_integer(given, name)
     if not -(2**63) <= count < 2**63:
         raise ValueError(f"{name} does not fit in 64 bits.")
     return count
@@ -101,8 +101,8 @@ def _property(given: Any, name: str) -> Any:
 
 
 def _by_key(convert: Callable[[Any, str], Any], given: Any, name: str) -> dict[str, Any]:
-    members = json_object(given, name).items()
-    return {text(key, f"A key of {name}"): convert(each, f"{name}[{key!r}]") for key, each in members}
+    members = check_json_object(given, name).items()
+    return {check_text(key, f"A key of {name}"): convert(each, f"{name}[{key!r}]") for key, each in members}
 
 
 def _enum(kind: type[IntEnum]) -> _Form:
@@ -110,7 +110,7 @@ def _enum(kind: type[IntEnum]) -> _Form:
     members: dict[object, IntEnum] = {key: each for each in kind for key in (each.value, names[each].lower())}
 
     def read(given: Any, name: str) -> IntEnum:
-        key = _unquoted(given.lower()) if isinstance(given, str) else integer(given, name)
+        key = _unquoted(given.lower()) if isinstance(given, str) else check_integer(given, name)
         if isinstance(key, float) or key not in members:
             raise ValueError(f"{name} must be one of {', '.join(names.values())}.")
         return members[key]
@@ -121,7 +121,7 @@ def _enum(kind: type[IntEnum]) -> _Form:
 def _array(form: _Form) -> _Form:
     def each(convert: Any, given: Any, name: str) -> list[Any]:
         # The constructors judge a null item, each in its own way.
-        return [None if item is None else convert(item, f"Each of {name}") for item in json_array(given, name)]
+        return [None if item is None else convert(item, f"Each of {name}") for item in check_json_array(given, name)]
 
     return _Form(partial(each, form.write), partial(each, form.read))
 
@@ -171,7 +171,7 @@ def _read_state(given: Any, name: str) -> EncodedJson:
     return given
 
 
-_TEXT = _Form(text, text)
+_TEXT = _Form(check_text, check_text)
 _DOUBLE = _Form(_write_double, _read_double)
 _KIND = _enum(DecisionKind)
 _PRECISION = _enum(DecisionPrecision)

@@ -44,7 +44,7 @@ def _bounds(values: Collection[float], half: float) -> tuple[list[float], list[f
     return [p - half if p > half else 0.0 for p in values], [p + half if p + half < 1.0 else 1.0 for p in values]
 
 
-def check_distribution(values: Collection[float], precision: DecisionPrecision) -> float:
+def check_sum(values: Collection[float], precision: DecisionPrecision) -> float:
     """Refuse probabilities, each from 0 to 1, that no exact distribution rounds to. Returns their sum's error."""
     error = abs(_total(values) - 1.0)
     if error < _EPSILON:  # the values themselves are such a distribution
@@ -60,7 +60,7 @@ def check_distribution(values: Collection[float], precision: DecisionPrecision) 
 
 def check_score(score: float | None, values: Collection[float], precision: DecisionPrecision) -> float:
     """Refuse a bad distribution, or a score that it cannot have given. Returns the mean level."""
-    error = check_distribution(values, precision)
+    error = check_sum(values, precision)
     mean = mean_level(values)
     if score is None:
         return mean

@@ -3,14 +3,14 @@
 from collections.abc import Iterator, Mapping, MutableMapping
 from typing import Any, TypeVar
 
-from .._core.checks import text, wrong_type
+from .._core.checks import check_text, wrong_type
 from .._core.frozen import same
 
 V = TypeVar("V")
 
 
 def _fold(key: object) -> str:
-    name = key if type(key) is str else text(key, "A property's name")
+    name = key if type(key) is str else check_text(key, "A property's name")
     if name.isascii():
         return name.upper()
     # .NET maps one character to one, so 'ß' is not 'SS', and it maps nothing else onto ASCII.

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable
 from enum import IntEnum
-from typing import Any, ClassVar, Self, TypeVar, final
+from typing import Any, ClassVar, TypeVar, final
 
-from .._core.checks import is_blank, sequence_of, text
+from .._core.checks import check_sequence_of, check_text, is_blank
 from .._core.jsons import EncodedJson
-from .._core.value import Value, derived, stands_for, value
+from .._core.value import Value, derived, set_field, stands_for, value
 
 
 class DecisionKind(IntEnum):
@@ -19,7 +19,7 @@ class DecisionKind(IntEnum):
 
 def required_text(given: object, name: str) -> str:
     """Text that is not blank."""
-    result = given if type(given) is str and given.isascii() else text(given, name)
+    result = given if type(given) is str and given.isascii() else check_text(given, name)
     if (not result or result.isspace()) and is_blank(result):
         raise ValueError(f"{name} must not be blank.")
     return result
@@ -28,12 +28,9 @@ def required_text(given: object, name: str) -> str:
 class _Described(Value):
     __slots__ = ()
 
-    def __new__(cls, id: str, description: str) -> Self:
-        self: Any = cls._draft()
-        self.id = required_text(id, "id")
-        self.description = required_text(description, "description")
-        self.__class__ = cls
-        return self  # type: ignore[no-any-return]
+    def __init__(self, id: str, description: str) -> None:
+        set_field(self, "id", required_text(id, "id"))
+        set_field(self, "description", required_text(description, "description"))
 
 
 @final
@@ -66,22 +63,16 @@ class DecisionQuestion(Value):
         if not cls.__module__.startswith(("minos_bridge.upstream.", "minos_bridge._core.")):
             raise TypeError("DecisionQuestion is closed to its three kinds.")
 
-
-Q = TypeVar("Q", bound=DecisionQuestion)
-
-
-def _start(cls: type[Q], id: str, instructions: str | None) -> Q:
-    self = cls._draft()
-    self.id = required_text(id, "id")
-    self.instructions = "" if instructions is None else text(instructions, "instructions")
-    return self
+    def _set_common(self, id: str, instructions: str | None) -> None:
+        set_field(self, "id", required_text(id, "id"))
+        set_field(self, "instructions", "" if instructions is None else check_text(instructions, "instructions"))
 
 
 T = TypeVar("T", DecisionCandidate, DecisionScoreLevel, DecisionQuestion)
 
 
 def _distinct(kind: type[T], given: Iterable[T], name: str, least: int) -> tuple[tuple[T, ...], tuple[str, ...]]:
-    items = sequence_of(kind, given, name)
+    items = check_sequence_of(kind, given, name)
     if len(items) < least:
         raise ValueError(f"{name} must hold at least {least}.")
     ids = tuple([item.id for item in items])
@@ -101,24 +92,26 @@ class BinaryDecisionQuestion(DecisionQuestion):
     true_description: str | None
     false_description: str | None
 
-    def __new__(
-        cls,
+    def __init__(
+        self,
         id: str,
         instructions: str | None = None,
         true_description: str | None = None,
         false_description: str | None = None,
-    ) -> "BinaryDecisionQuestion":
-        self = _start(cls, id, instructions)
+    ) -> None:
+        self._set_common(id, instructions)
         if is_blank(self.instructions) and (true_description is None or false_description is None):
             raise ValueError("A binary question needs instructions, or both descriptions.")
-        self.true_description = (
-            None if true_description is None else required_text(true_description, "true_description")
+        set_field(
+            self,
+            "true_description",
+            None if true_description is None else required_text(true_description, "true_description"),
         )
-        self.false_description = (
-            None if false_description is None else required_text(false_description, "false_description")
+        set_field(
+            self,
+            "false_description",
+            None if false_description is None else required_text(false_description, "false_description"),
         )
-        self.__class__ = cls
-        return self
 
 
 @final
@@ -132,13 +125,11 @@ class ChoiceDecisionQuestion(DecisionQuestion):
     candidates: tuple[DecisionCandidate, ...]
     ids: tuple[str, ...] = derived()
 
-    def __new__(
-        cls, id: str, instructions: str | None, candidates: Iterable[DecisionCandidate]
-    ) -> "ChoiceDecisionQuestion":
-        self = _start(cls, id, instructions)
-        self.candidates, self.ids = _distinct(DecisionCandidate, candidates, "candidates", 1)
-        self.__class__ = cls
-        return self
+    def __init__(self, id: str, instructions: str | None, candidates: Iterable[DecisionCandidate]) -> None:
+        self._set_common(id, instructions)
+        candidates, ids = _distinct(DecisionCandidate, candidates, "candidates", 1)
+        set_field(self, "candidates", candidates)
+        set_field(self, "ids", ids)
 
 
 @final
@@ -152,13 +143,11 @@ class ScoreDecisionQuestion(DecisionQuestion):
     levels: tuple[DecisionScoreLevel, ...]
     ids: tuple[str, ...] = derived()
 
-    def __new__(
-        cls, id: str, instructions: str | None, levels: Iterable[DecisionScoreLevel]
-    ) -> "ScoreDecisionQuestion":
-        self = _start(cls, id, instructions)
-        self.levels, self.ids = _distinct(DecisionScoreLevel, levels, "levels", 2)
-        self.__class__ = cls
-        return self
+    def __init__(self, id: str, instructions: str | None, levels: Iterable[DecisionScoreLevel]) -> None:
+        self._set_common(id, instructions)
+        levels, ids = _distinct(DecisionScoreLevel, levels, "levels", 2)
+        set_field(self, "levels", levels)
+        set_field(self, "ids", ids)
 
 
 class CheckedQuestions(tuple[DecisionQuestion, ...]):
@@ -180,12 +169,11 @@ class DecisionRequest(Value):
     encoded_state: EncodedJson = stands_for("state")
     questions: tuple[DecisionQuestion, ...]
 
-    def __new__(cls, state: object, questions: Iterable[DecisionQuestion]) -> "DecisionRequest":
-        self = cls._draft()
-        self.encoded_state = state if type(state) is EncodedJson else EncodedJson(state, "The state")
-        self.questions = questions if type(questions) is CheckedQuestions else CheckedQuestions.of(questions)
-        self.__class__ = cls
-        return self
+    def __init__(self, state: object, questions: Iterable[DecisionQuestion]) -> None:
+        set_field(self, "encoded_state", state if type(state) is EncodedJson else EncodedJson(state, "The state"))
+        set_field(
+            self, "questions", questions if type(questions) is CheckedQuestions else CheckedQuestions.of(questions)
+        )
 
     @property
     def state(self) -> Any:

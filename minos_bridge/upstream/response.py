@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, final
 
-from .._core.checks import sequence, text, wrong_type
+from .._core.checks import check_sequence, check_text, wrong_type
 from .._core.frozen import EMPTY, properties
-from .._core.value import Value, diagnostic, names_only, value
+from .._core.value import Value, diagnostic, names_only, set_field, value
 from .answers import BinaryDecisionAnswer, DecisionAnswer
 from .errors import DecisionProtocolException
 from .precision import DecisionPrecision
@@ -24,24 +24,23 @@ class DecisionProvenance(Value):
     response_id: str | None
     precision: DecisionPrecision | None
 
-    def __new__(
-        cls,
+    def __init__(
+        self,
         provider_name: str | None = None,
         provider_uri: str | None = None,
         model_id: str | None = None,
         response_id: str | None = None,
         precision: DecisionPrecision | None = None,
-    ) -> "DecisionProvenance":
-        self = cls._draft()
-        self.provider_name = None if provider_name is None else text(provider_name, "provider_name")
-        self.provider_uri = None if provider_uri is None else text(provider_uri, "provider_uri")
-        self.model_id = None if model_id is None else text(model_id, "model_id")
-        self.response_id = None if response_id is None else text(response_id, "response_id")
-        self.precision = (
-            precision if precision is None or type(precision) is DecisionPrecision else DecisionPrecision(precision)
+    ) -> None:
+        set_field(self, "provider_name", None if provider_name is None else check_text(provider_name, "provider_name"))
+        set_field(self, "provider_uri", None if provider_uri is None else check_text(provider_uri, "provider_uri"))
+        set_field(self, "model_id", None if model_id is None else check_text(model_id, "model_id"))
+        set_field(self, "response_id", None if response_id is None else check_text(response_id, "response_id"))
+        set_field(
+            self,
+            "precision",
+            precision if precision is None or type(precision) is DecisionPrecision else DecisionPrecision(precision),
         )
-        self.__class__ = cls
-        return self
 
 
 @final
@@ -56,33 +55,32 @@ class DecisionResponse(Value):
     raw_representation: object = diagnostic()
     additional_properties: Mapping[str, Any] | None = names_only(compare=False)
 
-    def __new__(
-        cls,
+    def __init__(
+        self,
         request: DecisionRequest,
         answers: Iterable[DecisionAnswer],
         provenance: DecisionProvenance | None = None,
         usage: UsageDetails | None = None,
         raw_representation: object = None,
         additional_properties: Mapping[str, Any] | None = None,
-    ) -> "DecisionResponse":
+    ) -> None:
         if type(request) is not DecisionRequest:
             raise wrong_type(request, "request", "an upstream DecisionRequest")
         if provenance is not None and type(provenance) is not DecisionProvenance:
             raise wrong_type(provenance, "provenance", "a DecisionProvenance")
         if usage is not None and not isinstance(usage, UsageDetails):
             raise wrong_type(usage, "usage", "a UsageDetails")
-        self = cls._draft()
-        self.request = request
-        self.answers = sequence(answers, "answers")
+        set_field(self, "request", request)
+        set_field(self, "answers", check_sequence(answers, "answers"))
         _check_answers(request.questions, self.answers)
-        self.provenance = provenance
-        self.usage = usage
-        self.raw_representation = raw_representation
-        self.additional_properties = (
-            None if additional_properties is None else properties(additional_properties, "additional_properties")
+        set_field(self, "provenance", provenance)
+        set_field(self, "usage", usage)
+        set_field(self, "raw_representation", raw_representation)
+        set_field(
+            self,
+            "additional_properties",
+            None if additional_properties is None else properties(additional_properties, "additional_properties"),
         )
-        self.__class__ = cls
-        return self
 
     def get_answer(self, question_id: str) -> Any:
         """The `DecisionAnswer` to one question. An unknown id is a `KeyError`."""

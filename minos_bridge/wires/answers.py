@@ -4,8 +4,7 @@ from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import Any
 
-from .._core.checks import distribution, unit
-from .._core.value import constructor
+from .._core.checks import check_distribution, check_probability
 from ..minos import (
     Answer,
     Choice,
@@ -26,9 +25,6 @@ ROUNDING = 0.005
 
 _FLOAT_ERROR = 1e-6
 _NAMED_REFUSALS = 5
-_noul_answer = constructor(NoulAnswer)
-_choice_answer = constructor(ChoiceAnswer)
-_score_answer = constructor(ScoreAnswer)
 
 
 def read_answers(
@@ -49,7 +45,7 @@ def read_answers(
             if members.get("type") != (noul_type if type(question) is Noul else question.kind):
                 raise ValueError(f"its type does not fit a {type(question).__name__} question.")
             if isinstance(question, Noul):
-                answers[key] = _noul_answer(unit(members.get(noul_member), noul_member))
+                answers[key] = NoulAnswer(check_probability(members.get(noul_member), noul_member))
             elif isinstance(question, Choice):
                 answers[key] = _choice(question, members)
             else:
@@ -94,12 +90,12 @@ def _unfit(key: str, cause: Exception) -> DecisionError:
 
 def _choice(question: Choice, members: dict[str, Any]) -> ChoiceAnswer:
     sent: Any = members.get("probabilities")
-    probabilities = distribution(_placed(dict.fromkeys(question.options, 0.0), sent), "probabilities")
+    probabilities = check_distribution(_placed(dict.fromkeys(question.options, 0.0), sent), "probabilities")
     _check_sum(sum(probabilities.values()), len(sent))
     choice = members.get("choice")
     if type(choice) is not str or choice not in probabilities:
         raise ValueError("its choice is not one of the options.")
-    return _choice_answer(choice, probabilities, members.get("confidence"))
+    return ChoiceAnswer(choice, probabilities, members.get("confidence"))
 
 
 def _score(question: Score, members: dict[str, Any]) -> ScoreAnswer:
@@ -108,7 +104,7 @@ def _score(question: Score, members: dict[str, Any]) -> ScoreAnswer:
     score: Any = members.get("score")
     if type(score) is not float and type(score) is not int:
         raise ValueError("its score is not a number.")
-    answer = _score_answer(score, probabilities, members.get("confidence"))
+    answer = ScoreAnswer(score, probabilities, members.get("confidence"))
     _check_score(answer, len(sent))
     return answer
 

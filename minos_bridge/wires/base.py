@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from sys import float_info
 from typing import Any, ClassVar
 
-from .._core.checks import text
+from .._core.checks import check_text
 from .._core.jsons import dumps
 from ..minos import (
     DecisionError,
@@ -137,14 +137,14 @@ class Wire(ABC):
 
 def header_value(given: object, name: str) -> str:
     """Text that can go in a header as it is. The error does not quote it."""
-    value = text(given, name).strip(" ")
+    value = check_text(given, name).strip(" ")
     if not (value.isascii() and value.isprintable()):
         raise ValueError(f"{name} goes in an HTTP header, so it must be printable ASCII.")
     return value
 
 
 def _header_name(given: object) -> str:
-    name = text(given, "A header name")
+    name = check_text(given, "A header name")
     if not _HEADER_NAME.fullmatch(name):
         raise ValueError("A header name may hold only letters, digits and marks such as '-'.")
     if name.lower() in _TRANSPORT_HEADERS:

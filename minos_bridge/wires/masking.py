@@ -7,7 +7,7 @@ from typing import Any
 from urllib.parse import quote
 
 from .._core.jsons import dumps
-from .._core.printable import printable
+from .._core.text import printable
 from ..minos import DecisionRequest
 
 MAX_MESSAGE_CHARS = 500

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from minos_bridge import OverMinos, OverUpstream, minos, upstream
-from minos_bridge._core import blocking
+from minos_bridge._core import loops
 from minos_bridge._core.jsons import is_json
 from minos_bridge.testing import (
     Refused,
@@ -32,13 +32,13 @@ depths = st.integers(1, 10)
 def test_a_minos_client_comes_back_the_same(request, metadata, capabilities, depth, data):
     response = data.draw(ms.responses(request.questions))
     client = ScriptedClient(response, metadata=metadata, capabilities=capabilities)
-    assert blocking.run(check_minos_round_trip(client, request, depth=depth)) == response
+    assert loops.run(check_minos_round_trip(client, request, depth=depth)) == response
     assert client.requests == [request]
 
 
 @given(ms.errors(), depths)
 def test_a_minos_error_comes_back_the_same(error, depth):
-    result = blocking.run(check_minos_round_trip(ScriptedClient(error), MINOS_REQUEST, depth=depth))
+    result = loops.run(check_minos_round_trip(ScriptedClient(error), MINOS_REQUEST, depth=depth))
     assert result == error
     assert result.exception is error.exception
 
@@ -47,14 +47,14 @@ def test_a_minos_error_comes_back_the_same(error, depth):
 def test_an_upstream_client_comes_back_the_same(request, options, metadata, depth, data):
     response = data.draw(us.responses(request))
     client = ScriptedUpstreamClient(response, metadata=metadata)
-    assert blocking.run(check_upstream_round_trip(client, request, options, depth=depth)) == response
+    assert loops.run(check_upstream_round_trip(client, request, options, depth=depth)) == response
     assert client.calls == [(request, options or upstream.DecisionOptions())]
 
 
 @given(us.exceptions(), depths)
 def test_the_very_exception_comes_back(exception, depth):
     check = check_upstream_round_trip(ScriptedUpstreamClient(exception), UPSTREAM_REQUEST, depth=depth)
-    assert blocking.run(check) is exception
+    assert loops.run(check) is exception
 
 
 async def test_an_error_of_a_subclass_comes_back_equal():

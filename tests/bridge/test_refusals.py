@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from minos_bridge import OverMinos, OverUpstream, minos, upstream
-from minos_bridge._core import blocking
+from minos_bridge._core import loops
 from minos_bridge.minos import Choice, Criterion, DecisionErrorKind, DecisionRequest, Noul, Score
 from minos_bridge.testing import (
     Refused,
@@ -271,7 +271,7 @@ def fails_upstreams_checks(answer):
 
 def refusal(check):
     try:
-        blocking.run(check)
+        loops.run(check)
     except Refused as refused:
         return "after" if refused.was_sent else "before"
     return None

@@ -11,8 +11,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from minos_bridge._core import blocking
-from minos_bridge._core.per_loop import PerLoop
+from minos_bridge._core import loops
+from minos_bridge._core.loops import PerLoop
 
 variable = contextvars.ContextVar("variable")
 
@@ -23,20 +23,20 @@ async def where():
 
 
 def test_a_blocking_call_runs_on_the_calling_thread_and_reuses_its_loop():
-    first, second = blocking.run(where()), blocking.run(where())
+    first, second = loops.run(where()), loops.run(where())
     assert first == second
     assert first[0] == threading.get_ident()
 
 
 async def test_a_blocking_call_works_inside_a_running_loop_and_nested():
     async def nested():
-        return blocking.run(where())
+        return loops.run(where())
 
     variable.set("kept")
-    _, loop, seen = blocking.run(nested())
+    _, loop, seen = loops.run(nested())
     assert (loop is asyncio.get_running_loop(), seen) == (False, "kept")
     with pytest.raises(ZeroDivisionError):
-        blocking.run(fails())
+        loops.run(fails())
 
 
 async def fails():
@@ -51,7 +51,7 @@ def test_threads_block_side_by_side():
         return asyncio.get_running_loop()
 
     with ThreadPoolExecutor(4) as pool:
-        assert len(set(pool.map(lambda _: blocking.run(meet()), range(4)))) == 4
+        assert len(set(pool.map(lambda _: loops.run(meet()), range(4)))) == 4
 
 
 def test_ctrl_c_cancels_the_call_and_the_next_one_works():
@@ -65,9 +65,9 @@ def test_ctrl_c_cancels_the_call_and_the_next_one_works():
             ended.append(True)
 
     with pytest.raises(KeyboardInterrupt):
-        blocking.run(hang())
+        loops.run(hang())
     assert ended == [True]
-    assert blocking.run(where())[0] == threading.get_ident()
+    assert loops.run(where())[0] == threading.get_ident()
 
 
 class Pools(PerLoop):
@@ -90,7 +90,7 @@ def test_a_resource_is_closed_with_its_loop():
 
 async def test_closing_closes_each_resource_on_its_own_loop():
     pools = Pools()
-    assert pools.get() is pools.get() is not blocking.run(pools.use())
+    assert pools.get() is pools.get() is not loops.run(pools.use())
     await pools.aclose()
     await pools.aclose()
     assert pools.closed == [True, True]
@@ -99,12 +99,12 @@ async def test_closing_closes_each_resource_on_its_own_loop():
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_a_forked_child_shares_no_loop_or_resource():
     pools = Pools()
-    parents = blocking.run(pools.use())
+    parents = loops.run(pools.use())
     if (child := os.fork()) == 0:
-        os._exit(0 if blocking.run(pools.use())[0] is not parents[0] and not pools.closed else 1)
+        os._exit(0 if loops.run(pools.use())[0] is not parents[0] and not pools.closed else 1)
     assert os.waitpid(child, 0)[1] == 0
-    assert blocking.run(pools.use()) is parents
-    blocking.run(pools.aclose())
+    assert loops.run(pools.use()) is parents
+    loops.run(pools.aclose())
 
 
 LATE_CALLS = """
@@ -131,12 +131,12 @@ async def close(pool):
 
 def outlive_main():
     threading.main_thread().join()
-    blocking.run(look_up("thread"))
+    loops.run(look_up("thread"))
 
-atexit.register(lambda: blocking.run(look_up("after ours")))
-from minos_bridge._core import blocking, per_loop
-atexit.register(lambda: blocking.run(look_up("before ours")))
-pools, task = per_loop.PerLoop(object, close), blocking.run(start())
+atexit.register(lambda: loops.run(look_up("after ours")))
+from minos_bridge._core import loops
+atexit.register(lambda: loops.run(look_up("before ours")))
+pools, task = loops.PerLoop(object, close), loops.run(start())
 threading.Thread(target=outlive_main).start()
 """
 

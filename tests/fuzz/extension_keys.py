@@ -7,7 +7,7 @@ gives must then obey the laws, and must still have a JSON form.
 import json
 
 from minos_bridge import OverMinos, OverUpstream, minos, upstream
-from minos_bridge._core import blocking
+from minos_bridge._core import loops
 from minos_bridge._core.jsons import is_json, loads
 from minos_bridge.testing import ScriptedClient, ScriptedUpstreamClient, check_minos_round_trip
 from tests.support.crossings import MINOS_REQUEST, MINOS_RESPONSE, shown_upstream
@@ -40,7 +40,7 @@ def check(data):
     if isinstance(given, dict) and is_json(given, 64):
         on = {place: given[place] if isinstance(given.get(place), dict) else {} for place in PLACES}
         for trial in (in_the_options, on_an_upstream_response, on_a_minos_request, on_a_minos_response):
-            blocking.run(trial(on))
+            loops.run(trial(on))
 
 
 def is_named(message):

@@ -3,7 +3,7 @@
 import gzip
 import json
 
-from minos_bridge._core import blocking
+from minos_bridge._core import loops
 from minos_bridge.minos import DecisionClient, DecisionResponse
 from minos_bridge.server import Endpoint
 from minos_bridge.testing import respond
@@ -39,7 +39,7 @@ def corpus():
 def check(data):
     path, headers = FORMS[data[0] % len(FORMS) if data else 0]
     pipeline = Pipeline()
-    reply = blocking.run(Endpoint(pipeline).handle("POST", path, headers, data[1:]))
+    reply = loops.run(Endpoint(pipeline).handle("POST", path, headers, data[1:]))
     answer = json.loads(reply.body)
     if reply.status != 200:
         assert reply.status in (400, 404, 413) and answer["error"]["message"] and pipeline.asked is None

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from minos_bridge._core import blocking
+from minos_bridge._core import loops
 from minos_bridge.minos import Choice, DecisionClientMetadata, Noul, QuestionSet, Score
 from minos_bridge.server import Endpoint
 from minos_bridge.server.bodies import MAX_BODY_BYTES, MAX_FRAMES
@@ -26,7 +26,7 @@ else:
 def post(data, path="/v1/systemone", headers=None, step=None):
     """The status, the parsed reply, and the request that the pipeline got, if any."""
     pipeline = ScriptedClient(step or {})
-    reply = blocking.run(Endpoint(pipeline).handle("POST", path, headers or {}, data))
+    reply = loops.run(Endpoint(pipeline).handle("POST", path, headers or {}, data))
     return reply.status, json.loads(reply.body), next(iter(pipeline.requests), None)
 
 
@@ -227,7 +227,7 @@ async def test_a_question_set_is_parsed_once_and_never_taken_for_another():
 @pytest.mark.parametrize("given", ["a\r\nset-cookie: x", "é", " a", "a" * 5000])
 def test_an_id_that_no_header_can_hold_stays_in_the_body(given):
     endpoint = Endpoint(ScriptedClient(lambda request: respond(request, id=given)))
-    reply = blocking.run(endpoint.handle("POST", "/v1/systemone", {}, body()))
+    reply = loops.run(endpoint.handle("POST", "/v1/systemone", {}, body()))
     assert json.loads(reply.body)["id"] == given and reply.headers["x-request-id"].startswith("req_")
 
 

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from minos_bridge._core import blocking
+from minos_bridge._core import loops
 from minos_bridge._core.jsons import EncodedJson
 from minos_bridge.minos import Choice, DecisionError, DecisionErrorKind, DecisionImage, DecisionRequest, Noul, Score
 from minos_bridge.minos.content import content_text
@@ -29,7 +29,7 @@ def through(path, request, step, wire=None, **options):
     headers = {name.lower(): value for name, value in wire.request_headers(request).items()}
     endpoint = Endpoint(pipeline, models=[] if request.model is None else [request.model], **options)
     sent = wire.encode(request, "default" if request.model is None else request.model)
-    reply = blocking.run(endpoint.handle("POST", path, headers, sent))
+    reply = loops.run(endpoint.handle("POST", path, headers, sent))
     assert pipeline.requests, reply.body
     return pipeline.requests[0], wire.decode(reply.body, reply.headers, request, reply.status), reply
 

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from minos_bridge import OverMinos, OverUpstream, upstream
-from minos_bridge._core import blocking
+from minos_bridge._core import loops
 from minos_bridge.minos import CallStatus
 from minos_bridge.stages import CachingDecisionClient, RecordingDecisionClient, ReplayDecisionClient, read_decisions
 from minos_bridge.testing import ScriptedClient, ScriptedUpstreamClient
@@ -57,12 +57,12 @@ def test_a_minos_response_survives_the_cache_and_a_replay(new_cache, new_log, re
     response, log = data.draw(ms.responses(request.questions)), new_log()
     inner = ScriptedClient(response, metadata=metadata)
     client = RecordingDecisionClient(crossed(new_cache()(crossed(inner))), log)
-    first, second = blocking.run(evaluated(client, request, 2))
+    first, second = loops.run(evaluated(client, request, 2))
     whole = response.path is None or all(call.status is CallStatus.ANSWERED for call in response.path.calls)
     assert first == response
     assert second == (response.replace(is_cached=True) if whole else response)
     assert inner.requests == [request] * (1 if whole else 2)
-    assert blocking.run(evaluated(crossed(ReplayDecisionClient(log)), request, 2)) == [first, second]
+    assert loops.run(evaluated(crossed(ReplayDecisionClient(log)), request, 2)) == [first, second]
 
 
 @given(us.requests(), ms.optional(us.options(json_only=True)), ms.optional(us.metadata()), st.data())
@@ -70,7 +70,7 @@ def test_an_upstream_response_survives_the_cache_and_a_replay(new_cache, new_log
     response, log = data.draw(us.responses(request, json_only=True)), new_log()
     inner = ScriptedUpstreamClient(response, metadata=metadata)
     client = OverMinos(RecordingDecisionClient(new_cache()(OverUpstream(inner)), log))
-    first, second = blocking.run(responded(client, request, options, 2))
+    first, second = loops.run(responded(client, request, options, 2))
     properties = response.additional_properties or {}
     whole = all(call["status"] == "answered" for call in properties.get("minos.path", {}).get("calls", ()))
     assert first == response
@@ -78,13 +78,13 @@ def test_an_upstream_response_survives_the_cache_and_a_replay(new_cache, new_log
         response.replace(additional_properties={**properties, "minos.isCached": True}) if whole else first
     )
     assert inner.calls == [(request, options or upstream.DecisionOptions())] * (1 if whole else 2)
-    assert blocking.run(responded(OverMinos(ReplayDecisionClient(log)), request, options, 2)) == [first, second]
+    assert loops.run(responded(OverMinos(ReplayDecisionClient(log)), request, options, 2)) == [first, second]
 
 
 @given(ms.requests(crossable=False), st.data())
 def test_what_cannot_cross_the_bridge_is_recorded_exactly_too(new_log, request, data):
     response, log = data.draw(ms.responses(request.questions, crossable=False)), new_log()
-    blocking.run(evaluated(RecordingDecisionClient(ScriptedClient(response), log), request))
+    loops.run(evaluated(RecordingDecisionClient(ScriptedClient(response), log), request))
     (record,) = read_decisions(log, on_problem=pytest.fail)
     assert (record.encoded_state, record.questions, record.result) == (
         request.encoded_state,

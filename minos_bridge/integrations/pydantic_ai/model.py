@@ -13,7 +13,7 @@ from pydantic_ai.settings import ModelSettings
 from pydantic_ai.usage import RequestUsage
 
 from ... import minos
-from ..._core.checks import optional_text
+from ..._core.checks import check_optional_text
 from ...minos.json_form import questions_from_json
 from ...stages.deadlines import evaluate_by
 from ...stages.delegating import minos_client
@@ -47,7 +47,7 @@ class PipelineModel(decision.DecisionModel[None], Unbound):
         profile: ModelProfileSpec | None = None,
     ) -> None:
         self.pipeline = minos_client(pipeline, "pipeline")
-        self._model = optional_text(model, "model")
+        self._model = check_optional_text(model, "model")
         self._metadata = pipeline.get_service(minos.DecisionClientMetadata) or minos.DecisionClientMetadata("")
         limits = pipeline.get_service(minos.DecisionCapabilities) or minos.DecisionCapabilities()
         vars(self).update(  # the base class declares these for a whole class

@@ -7,7 +7,7 @@ from enum import Enum, Flag
 from types import UnionType
 from typing import Annotated, Any, Literal, NamedTuple, Union, get_args, get_origin
 
-from ..._core.checks import text
+from ..._core.checks import check_text
 from ..._core.frozen import FrozenDict
 from ..content import MAX_CONTENT_DEPTH, Content, Criterion, content
 from ..errors import DecisionError, DecisionErrorKind, QuestionFailure
@@ -154,7 +154,7 @@ class _Builder:
         return self.checked(content, given, f"the description of {_option_key(member)!r}")
 
     def key(self, taken: Mapping[str, object]) -> str:
-        key: str = self.field.name if self.wording.key is None else self.checked(text, self.wording.key, "key")
+        key: str = self.field.name if self.wording.key is None else self.checked(check_text, self.wording.key, "key")
         if not key or key in taken:
             self.fail(f"another field has the key {key!r}" if key else "its key is empty", "MIN106")
         return key
@@ -202,7 +202,7 @@ class _Builder:
         by_key: dict[str, Any] = {}
         criteria = {}
         for member in members:
-            key = self.checked(text, _option_key(member), "an option")
+            key = self.checked(check_text, _option_key(member), "an option")
             if not key or key in by_key:
                 self.fail(f"two options have the key {key!r}" if key else "an option is empty", "MIN106")
             given = describe.get(member, _own_description(member))

@@ -3,7 +3,7 @@
 import os
 from typing import TYPE_CHECKING
 
-from ..._core.extras import needs_extra
+from ..._core.imports import needs_extra
 from ...bridge.errors import error_to_upstream
 from ...minos import DecisionError
 from ...upstream import (
@@ -46,7 +46,7 @@ class LocalDecisionClient(DecisionClient):
         from .model import batches
 
         if (slot := self._slot) is None:
-            raise self._closed_error()
+            raise RuntimeError("This LocalDecisionClient is closed.")
         name = self._provenance.model_id
         if options is not None and options.model_id not in (None, name):
             raise invalid(f"This local client runs {name!r}, not {options.model_id!r}. Make one client for each model.")

@@ -13,7 +13,7 @@ from typing import NamedTuple, TypeVar
 import numpy  # noqa: F401 (loads the BLAS that the controller looks for)
 from threadpoolctl import ThreadpoolController  # type: ignore[import-untyped]
 
-from ..._core.blocking import submit
+from ..._core.loops import submit
 
 T = TypeVar("T")
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import huggingface_hub as hub
 from huggingface_hub import errors
 
-from ..._core.checks import text
+from ..._core.checks import check_text
 from ...bridge.errors import error_to_upstream
 from ...minos import DecisionError, DecisionErrorKind
 from .architecture import read_architecture
@@ -34,7 +34,7 @@ class Source(NamedTuple):
 
 def locate(model: str | os.PathLike[str]) -> Source:
     """Find a folder, or a Hub id with an optional `@revision`, without using the network."""
-    name = text(os.fspath(model) if isinstance(model, os.PathLike) else model, "model")
+    name = check_text(os.fspath(model) if isinstance(model, os.PathLike) else model, "model")
     if name and (folder := Path(os.path.expanduser(name))).is_dir():
         return _in_folder(name, folder.resolve())
     if isinstance(model, os.PathLike) or not (match := _HUB_MODEL.fullmatch(name)):

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
-from ..._core.blocking import submit
+from ..._core.loops import submit
 from ...upstream import DecisionClientException
 from .errors import invalid
 from .model import EntailmentModel

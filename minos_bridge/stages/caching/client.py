@@ -3,8 +3,8 @@
 import time
 from collections.abc import Awaitable
 
-from ..._core.checks import integer, number, optional_text, text
-from ..._core.forking import reset_now_and_after_fork
+from ..._core.checks import check_integer, check_number, check_optional_text, check_text
+from ..._core.loops import reset_now_and_after_fork
 from ...minos import DecisionClient, DecisionError, DecisionErrorKind, DecisionRequest, DecisionResponse
 from ..deadlines import evaluate_by, seconds
 from ..delegating import DelegatingDecisionClient
@@ -43,18 +43,18 @@ class CachingDecisionClient(DelegatingDecisionClient):
         scope: str | None = None,
     ) -> None:
         super().__init__(inner)
-        self._expiration = number(expiration, "expiration")
+        self._expiration = check_number(expiration, "expiration")
         if not 0 < self._expiration <= MAX_EXPIRATION:
             raise ValueError(f"expiration must be above 0 and up to {MAX_EXPIRATION} seconds.")
         self._memory = MemoryCache(_bound(max_entries, "max_entries"), _bound(max_bytes, "max_bytes"))
         self._default_model = None if self.metadata is None else self.metadata.default_model
-        timeout, prefix = seconds(redis_timeout, "redis_timeout"), text(key_prefix, "key_prefix")
-        self.scope = optional_text(scope, "scope")
+        timeout, prefix = seconds(redis_timeout, "redis_timeout"), check_text(key_prefix, "key_prefix")
+        self.scope = check_optional_text(scope, "scope")
         if scope == "":
             raise ValueError("scope must not be empty.")
         self._shared = None
         if redis_url is not None:
-            url, who = text(redis_url, "redis_url"), identity(inner, scope)
+            url, who = check_text(redis_url, "redis_url"), identity(inner, scope)
             self._shared = SharedCache(url, prefix, who, self._expiration, timeout)
         reset_now_and_after_fork(self)
 
@@ -63,8 +63,7 @@ class CachingDecisionClient(DelegatingDecisionClient):
 
     async def evaluate(self, request: DecisionRequest) -> DecisionResponse | DecisionError:
         """A kept response, with `is_cached` set, or else the inner client's result as it is."""
-        if self.closed:
-            raise self._closed_error()
+        self.check_open()
         key = fingerprint(request, self._default_model)
         if key is None:
             return await self._ask_inner(request)
@@ -140,6 +139,6 @@ class CachingDecisionClient(DelegatingDecisionClient):
 
 
 def _bound(given: object, name: str) -> int:
-    if (bound := integer(given, name)) < 0:
+    if (bound := check_integer(given, name)) < 0:
         raise ValueError(f"{name} must not be negative.")
     return bound

@@ -4,7 +4,7 @@ import threading
 import time
 from collections import OrderedDict
 
-from ..._core.forking import reset_now_and_after_fork
+from ..._core.loops import reset_now_and_after_fork
 from .entry import Entry
 
 

@@ -8,8 +8,8 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
 
-from ..._core.extras import needs_extra
-from ..._core.per_loop import PerLoop
+from ..._core.imports import needs_extra
+from ..._core.loops import PerLoop
 from ...minos import DecisionRequest, DecisionResponse
 from .entry import decode, encode, key_for
 

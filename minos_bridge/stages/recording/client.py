@@ -47,10 +47,8 @@ class RecordingDecisionClient(DelegatingDecisionClient):
 
     async def evaluate(self, request: DecisionRequest) -> DecisionResponse | DecisionError:
         """The inner client's result, as it is. While the log's queue is full, the call waits."""
-        if self.closed:
-            raise self._closed_error()
-        if self.recorder.closed:
-            raise self.recorder._closed_error()
+        self.check_open()
+        self.recorder.check_open()
         if len(request.encoded_state.data) > MAX_LINE_BYTES // 2:
             message = f"A state of more than {MAX_LINE_BYTES // 2} bytes cannot be recorded."
             return DecisionError(DecisionErrorKind.UNSUPPORTED, message)

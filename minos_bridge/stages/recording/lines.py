@@ -6,7 +6,7 @@ from functools import lru_cache
 from hashlib import sha256
 from typing import Any, NamedTuple
 
-from ..._core.checks import flag, integer, number, optional_text, sequence_of, text
+from ..._core.checks import check_flag, check_integer, check_number, check_optional_text, check_sequence_of, check_text
 from ..._core.jsons import EncodedJson, dumps, loads
 from ...minos import (
     CallStatus,
@@ -113,31 +113,31 @@ def _response_members(response: DecisionResponse, redacted: bool) -> dict[str, A
 def record_from(line: bytes, members: Mapping[str, Any]) -> DecisionRecord:
     """The record in a line and its parsed members. A malformed one is a `KeyError`, `TypeError` or `ValueError`."""
     questions = _questions(dumps(members["questions"]))
-    model = optional_text(members.get("requestedModel"), "requestedModel")
+    model = check_optional_text(members.get("requestedModel"), "requestedModel")
     request = DecisionRequest(members["state"], questions, model=model)
-    image_hashes = sequence_of(str, members.get("imageHashes") or (), "imageHashes")
+    image_hashes = check_sequence_of(str, members.get("imageHashes") or (), "imageHashes")
     if "fingerprint" in members:
         key = bytes.fromhex(members["fingerprint"]) or None
     else:  # from Minos.NET, whose requests have no extensions, and which does not record an image's media type
         key = None if image_hashes or members.get("imageCount") else fingerprint(request)
     return DecisionRecord(
         decision_id=name(members["decisionId"], "decisionId"),
-        erasure_key=optional_text(members.get("erasureKey"), "erasureKey"),
+        erasure_key=check_optional_text(members.get("erasureKey"), "erasureKey"),
         started=datetime.fromisoformat(members["started"]),
-        latency=number(members.get("latencyMs", 0), "latencyMs") / 1000,
-        provider=text(members["provider"], "provider"),
-        provider_unnamed=flag(members.get("providerUnnamed", False), "providerUnnamed"),
-        endpoint=optional_text(members.get("endpoint"), "endpoint"),
-        default_model=optional_text(members.get("defaultModel"), "defaultModel"),
+        latency=check_number(members.get("latencyMs", 0), "latencyMs") / 1000,
+        provider=check_text(members["provider"], "provider"),
+        provider_unnamed=check_flag(members.get("providerUnnamed", False), "providerUnnamed"),
+        endpoint=check_optional_text(members.get("endpoint"), "endpoint"),
+        default_model=check_optional_text(members.get("defaultModel"), "defaultModel"),
         requested_model=model,
-        retry_attempt=integer(members.get("retryAttempt", 0), "retryAttempt"),
+        retry_attempt=check_integer(members.get("retryAttempt", 0), "retryAttempt"),
         questions=questions,
         encoded_state=_as_written(request.encoded_state, line),
-        redacted=flag(members.get("redacted", False), "redacted"),
+        redacted=check_flag(members.get("redacted", False), "redacted"),
         image_hashes=image_hashes,
         fingerprint=key,
         result=_response_from(members, questions) if members.get("errorKind") is None else _error_from(members),
-        omitted_extensions=sequence_of(str, members.get("omittedExtensions", ()), "omittedExtensions"),
+        omitted_extensions=check_sequence_of(str, members.get("omittedExtensions", ()), "omittedExtensions"),
     )
 
 
@@ -163,7 +163,9 @@ def _response_from(members: Mapping[str, Any], questions: QuestionSet) -> Decisi
         QuestionRoute(a["key"], a["answeredBy"], _REASONS[a["reason"]], a["primaryCertainty"], a.get("targetCertainty"))
         for a in members["answers"]
     ]
-    return response.replace(path=DecisionPath(routes, map(_call_from, sequence_of(dict, members["calls"], "calls"))))
+    return response.replace(
+        path=DecisionPath(routes, map(_call_from, check_sequence_of(dict, members["calls"], "calls")))
+    )
 
 
 def _call_from(call: Mapping[str, Any]) -> DecisionCall:
@@ -183,7 +185,7 @@ def _error_from(members: Mapping[str, Any]) -> DecisionError:
         "The recorded call failed. A decision log keeps an error's kind, but not its message.",
         status_code=members.get("statusCode"),
         retry_after=members.get("retryAfter"),
-        failures=refused(sequence_of(str, members.get("refusedKeys") or (), "refusedKeys")).failures,
+        failures=refused(check_sequence_of(str, members.get("refusedKeys") or (), "refusedKeys")).failures,
     )
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing
 from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
-from ..._core.checks import text
+from ..._core.checks import check_text
 from ..._core.jsons import loads
 from . import log_file
 from .lines import VERSIONS, outcome_from, record_from
@@ -95,10 +95,10 @@ def _apply(index: "Connection", number: int, offset: int, line: bytes, members: 
         index.execute("REPLACE INTO records VALUES (?, ?, ?)", (offset, record.decision_id, record.erasure_key))
     elif members["kind"] == "outcome":
         outcome_from(members)
-        decision_id = text(members["decisionId"], "decisionId")
+        decision_id = check_text(members["decisionId"], "decisionId")
         index.execute("INSERT INTO outcomes VALUES (?, ?, ?)", (decision_id, offset, number))
     else:
         (member,) = (each for each in _ERASED_BY if members.get(each) is not None)
-        erased, value = f"FROM records WHERE {_ERASED_BY[member]} = ?", (text(members[member], member),)
+        erased, value = f"FROM records WHERE {_ERASED_BY[member]} = ?", (check_text(members[member], member),)
         index.execute(f"DELETE FROM outcomes WHERE id IN (SELECT id {erased})", value)
         index.execute(f"DELETE {erased}", value)

@@ -5,8 +5,8 @@ import os
 from collections.abc import Mapping
 from datetime import UTC, datetime
 
-from ..._core import blocking
-from ..._core.checks import integer
+from ..._core import loops
+from ..._core.checks import check_integer
 from ..._core.closing import Closeable
 from . import erasure, log_file
 from .lines import outcome_line
@@ -25,7 +25,7 @@ class DecisionRecorder(Closeable):
     """The log's file, with links resolved."""
 
     def __init__(self, path: str | os.PathLike[str], *, capacity: int = 1024) -> None:
-        if integer(capacity, "capacity") < 1:
+        if check_integer(capacity, "capacity") < 1:
             raise ValueError("capacity must be at least 1.")
         self.path = log_file.prepare(path)
         self._writer = Writer(self.path, capacity)
@@ -41,8 +41,7 @@ class DecisionRecorder(Closeable):
         await self._add(decision_id, SignalOutcome(source, datetime.now(UTC), name, value, note))
 
     async def _add(self, decision_id: str, outcome: Outcome) -> None:
-        if self.closed:
-            raise self._closed_error()
+        self.check_open()
         self._writer.add((outcome_line(decision_id, outcome), outcome.at.timestamp(), decision_id, None))
         await self._writer.room(None)
 
@@ -51,8 +50,7 @@ class DecisionRecorder(Closeable):
 
         Those that any process has yet to write, or that are in flight, never reach it.
         """
-        if self.closed:
-            raise self._closed_error()
+        self.check_open()
         if (erasure_key is None) == (decision_id is None):
             raise TypeError("erase takes either erasure_key or decision_id.")
         if erasure_key is None:
@@ -68,21 +66,21 @@ class DecisionRecorder(Closeable):
 
     def confirm_sync(self, decision_id: str, answers: Mapping[str, bool | str | int], *, source: str) -> None:
         """`confirm`, for blocking code."""
-        blocking.run(self.confirm(decision_id, answers, source=source))
+        loops.run(self.confirm(decision_id, answers, source=source))
 
     def signal_sync(
         self, decision_id: str, name: str, *, source: str, value: float | None = None, note: str | None = None
     ) -> None:
         """`signal`, for blocking code."""
-        blocking.run(self.signal(decision_id, name, source=source, value=value, note=note))
+        loops.run(self.signal(decision_id, name, source=source, value=value, note=note))
 
     def erase_sync(self, *, erasure_key: str | None = None, decision_id: str | None = None) -> int:
         """`erase`, for blocking code."""
-        return blocking.run(self.erase(erasure_key=erasure_key, decision_id=decision_id))
+        return loops.run(self.erase(erasure_key=erasure_key, decision_id=decision_id))
 
     def flush_sync(self) -> None:
         """`flush`, for blocking code."""
-        blocking.run(self.flush())
+        loops.run(self.flush())
 
     async def _release(self) -> None:
         await self._writer.aclose()

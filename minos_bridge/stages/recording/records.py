@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, TypeAlias
 
-from ..._core.checks import integer, number, optional_text, text, wrong_type
+from ..._core.checks import check_integer, check_number, check_optional_text, check_text, wrong_type
 from ..._core.frozen import FrozenDict
 from ..._core.jsons import EncodedJson, freeze
 from ...minos import DecisionError, DecisionResponse, QuestionSet
@@ -13,7 +13,7 @@ from ...minos import DecisionError, DecisionResponse, QuestionSet
 
 def name(given: object, what: str) -> str:
     """Text that is not empty."""
-    if not (result := text(given, what)):
+    if not (result := check_text(given, what)):
         raise ValueError(f"{what} must not be empty.")
     return result
 
@@ -34,7 +34,7 @@ class ConfirmedOutcome:
             raise ValueError("answers must not be empty.")
         answers: FrozenDict[Any] = freeze(self.answers, "answers")
         for answer in answers.values():
-            if not isinstance(answer, bool | str) and integer(answer, "A level") < 0:
+            if not isinstance(answer, bool | str) and check_integer(answer, "A level") < 0:
                 raise ValueError("A level must not be negative.")
         object.__setattr__(self, "answers", answers)
 
@@ -52,9 +52,9 @@ class SignalOutcome:
     def __post_init__(self) -> None:
         name(self.source, "source")
         name(self.name, "name")
-        optional_text(self.note, "note")
+        check_optional_text(self.note, "note")
         if self.value is not None:
-            object.__setattr__(self, "value", freeze(number(self.value, "value"), "value"))
+            object.__setattr__(self, "value", freeze(check_number(self.value, "value"), "value"))
 
 
 Outcome: TypeAlias = ConfirmedOutcome | SignalOutcome

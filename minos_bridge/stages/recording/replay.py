@@ -61,8 +61,7 @@ class ReplayDecisionClient(DecisionClient):
 
     async def evaluate(self, request: DecisionRequest) -> DecisionResponse | DecisionError:
         """The next recorded result for this request."""
-        if self.closed:
-            raise self._closed_error()
+        self.check_open()
         key = fingerprint(request)
         results = self._results.get((key, False))
         if results is None and self._redact is not None and (shown := redacted(request, self._redact)) is not None:

@@ -7,7 +7,7 @@ import threading
 import time
 from collections import deque
 
-from ..._core.forking import reset_now_and_after_fork
+from ..._core.loops import reset_now_and_after_fork
 from ..waiting import wait, wake
 from . import log_file
 from .erasure import Pending, still_wanted

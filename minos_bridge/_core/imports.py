@@ -1,8 +1,21 @@
-"""Packages whose names are imported at first use."""
+"""Imports that wait for first use: optional dependencies, and the names of a package."""
 
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from importlib import import_module
+
+
+@contextmanager
+def needs_extra(extra: str, purpose: str) -> Iterator[None]:
+    """Turn a failed import inside the block into an `ImportError` that gives the install command."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise ImportError(
+            f"{purpose} needs the '{extra}' extra ({error.name} is missing). "
+            f'In the minos-bridge folder, run: pip install ".[{extra}]"'
+        ) from error
 
 
 def lazy_names(

@@ -1,4 +1,4 @@
-"""Text that is safe to show."""
+"""Small conversions of text: for a terminal, and for names as .NET spells them."""
 
 import re
 
@@ -9,3 +9,13 @@ _ACTIVE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udff
 def printable(text: str) -> str:
     """The text on one line, with each character that a terminal would act on written as its escape."""
     return _ACTIVE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+def pascal_case(name: str) -> str:
+    """`TWO_DECIMAL_PLACES` as `TwoDecimalPlaces`."""
+    return name.title().replace("_", "")
+
+
+def camel_case(name: str) -> str:
+    """`input_token_count` as `inputTokenCount`."""
+    return name[0].lower() + pascal_case(name)[1:]
