@@ -2,13 +2,9 @@
 
 from typing import Any
 
-from ..minos import QuestionKind
-from ..providers import PROVIDERS
-from .binding import (
+from .._core.settings import (
     Reader,
-    choices,
     duration,
-    find,
     listed,
     named,
     number,
@@ -18,62 +14,7 @@ from .binding import (
     text_unless_blank,
     whole,
 )
-
-# Minos.NET assumes no limits for the Semantic Router, which is another server than the `vllm` provider.
-PROVIDER_NAMES = {**{name: name for name in PROVIDERS}, "Custom": "systemone", "VllmSemanticRouter": "systemone"}
-
-_KINDS = {**{kind.title(): [kind] for kind in QuestionKind}, "All": [*QuestionKind]}
-
-
-def _one_of(table: dict[str, Any], given: Any, place: str) -> Any:
-    if (name := find(spelt := text(given, place), table)) is None:
-        raise ValueError(f"{place} has an unknown name. {choices(spelt, table)}")
-    return table[name]
-
-
-def _kinds(given: Any, place: str) -> list[QuestionKind]:
-    names = given.split(",") if isinstance(given, str) else listed(text)(given, place)
-    return [kind for name in names for kind in _one_of(_KINDS, name, place)]
-
-
-_RETRIES = {"MaxRetries": whole, "InitialBackoff": duration, "MaxRetryDelay": duration, "Jitter": switch}
-
-_PROVIDER = section(
-    Provider=lambda given, place: _one_of(PROVIDER_NAMES, given, place),
-    Model=text,
-    ApiKey=text_unless_blank,
-    BaseAddress=text,
-    Path=text_unless_blank,
-    Timeout=duration,
-    **_RETRIES,
-    UseStandardPipeline=switch,
-    Capabilities=section(
-        QuestionKinds=_kinds,
-        MaxQuestions=whole,
-        MinChoiceOptions=whole,
-        MaxChoiceOptions=whole,
-        MinScoreLevels=whole,
-        MaxScoreLevels=whole,
-        SupportsImages=switch,
-        SupportsModelListing=switch,
-    ),
-    ProviderPreferences=section(ZeroDataRetention=switch, DenyDataCollection=switch),
-    Headers=named(text),
-    AllowInsecureHttp=switch,
-    ImageForm=text,
-    AccountId=text,
-)
-
-
-def _provider(given: Any, place: str) -> dict[str, Any]:
-    """A section as the arguments of `connect`."""
-    options: dict[str, Any] = _PROVIDER(given, place)
-    options |= options.pop("provider_preferences", {})
-    if "base_address" in options:
-        options["base_url"] = options.pop("base_address")
-    if not options.pop("use_standard_pipeline", True):
-        options["max_retries"] = 0
-    return options
+from .providers import RETRIES, read_provider
 
 
 def _stage(*required: str, **readers: Reader) -> Reader:
@@ -121,8 +62,8 @@ _PIPELINE = section(
         Budget=duration,
     ),
     Fallback=_stage("Steps", Steps=listed(_step), Budget=duration),
-    Retries=_stage(**_RETRIES),
+    Retries=_stage(**RETRIES),
 )
 
-MINOS = section(Active=text_unless_blank, Providers=named(_provider), Pipelines=named(_PIPELINE))
+MINOS = section(Active=text_unless_blank, Providers=named(read_provider), Pipelines=named(_PIPELINE))
 """Reads the file's `Minos` member."""

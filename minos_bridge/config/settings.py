@@ -10,12 +10,13 @@ from pathlib import Path
 from typing import Any, Self
 
 from .._core.documents import read_document
+from .._core.settings import choices, find, overlaid, variables
 from .._core.text import pascal_case
 from ..minos import DecisionClient
 from ..providers import PROVIDERS, connect
-from .binding import choices, find, overlaid, variables
 from .pipelines import STAGES, Settings, add_stage, references
-from .schema import MINOS, PROVIDER_NAMES
+from .providers import PROVIDER_NAMES
+from .schema import MINOS
 
 DEFAULT_FILE = "minos.json"
 

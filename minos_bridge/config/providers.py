@@ -1,0 +1,74 @@
+"""The settings of a provider in `minos.json`. Each is the argument of the same name to `connect`."""
+
+from typing import Any
+
+from .._core.settings import (
+    choices,
+    duration,
+    find,
+    listed,
+    named,
+    section,
+    switch,
+    text,
+    text_unless_blank,
+    whole,
+)
+from ..minos import QuestionKind
+from ..providers import PROVIDERS
+
+# Minos.NET assumes no limits for the Semantic Router, which is another server than the `vllm` provider.
+PROVIDER_NAMES = {**{name: name for name in PROVIDERS}, "Custom": "systemone", "VllmSemanticRouter": "systemone"}
+
+_KINDS = {**{kind.title(): [kind] for kind in QuestionKind}, "All": [*QuestionKind]}
+
+
+def _one_of(table: dict[str, Any], given: Any, place: str) -> Any:
+    if (name := find(spelt := text(given, place), table)) is None:
+        raise ValueError(f"{place} has an unknown name. {choices(spelt, table)}")
+    return table[name]
+
+
+def _kinds(given: Any, place: str) -> list[QuestionKind]:
+    names = given.split(",") if isinstance(given, str) else listed(text)(given, place)
+    return [kind for name in names for kind in _one_of(_KINDS, name, place)]
+
+
+RETRIES = {"MaxRetries": whole, "InitialBackoff": duration, "MaxRetryDelay": duration, "Jitter": switch}
+
+_PROVIDER = section(
+    Provider=lambda given, place: _one_of(PROVIDER_NAMES, given, place),
+    Model=text,
+    ApiKey=text_unless_blank,
+    BaseAddress=text,
+    Path=text_unless_blank,
+    Timeout=duration,
+    **RETRIES,
+    UseStandardPipeline=switch,
+    Capabilities=section(
+        QuestionKinds=_kinds,
+        MaxQuestions=whole,
+        MinChoiceOptions=whole,
+        MaxChoiceOptions=whole,
+        MinScoreLevels=whole,
+        MaxScoreLevels=whole,
+        SupportsImages=switch,
+        SupportsModelListing=switch,
+    ),
+    ProviderPreferences=section(ZeroDataRetention=switch, DenyDataCollection=switch),
+    Headers=named(text),
+    AllowInsecureHttp=switch,
+    ImageForm=text,
+    AccountId=text,
+)
+
+
+def read_provider(given: Any, place: str) -> dict[str, Any]:
+    """A section as the arguments of `connect`."""
+    options: dict[str, Any] = _PROVIDER(given, place)
+    options |= options.pop("provider_preferences", {})
+    if "base_address" in options:
+        options["base_url"] = options.pop("base_address")
+    if not options.pop("use_standard_pipeline", True):
+        options["max_retries"] = 0
+    return options
