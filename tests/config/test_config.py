@@ -10,8 +10,8 @@ import httpx
 import pytest
 
 from minos_bridge import stages
+from minos_bridge._core.settings import duration
 from minos_bridge.config import Config, settings
-from minos_bridge.config.binding import duration
 from minos_bridge.minos import DecisionCapabilities, DecisionClientMetadata, Noul, RouteReason
 from tests.support.command import clean_environment  # noqa: F401
 from tests.support.http_stub import HttpStub, reply
