@@ -15,11 +15,11 @@ from ..minos import (
     DecisionRequest,
     DecisionResponse,
     QuestionFailure,
+    fingerprint,
 )
 from ..providers import HttpDecisionClient
 from ..providers.factory import attempt_timeout, model_name
 from ..providers.lending import socket_path
-from ..stages import fingerprint
 from .borrowing import Loan
 from .sdk import Sdk
 from .sdk_transport import SdkTransport

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from .._core.checks import check_flag, check_number, check_text, wrong_type
 from ..minos import DecisionCapabilities, DecisionClient, DecisionClientMetadata
-from ..stages.fingerprint import cache_scope
+from ..minos.fingerprint import cache_scope
 from ..stages.retry import RetryingDecisionClient
 from ..wires import Wire
 from .address import base_address, is_loopback, relative_path, root

@@ -6,9 +6,9 @@ from collections.abc import Awaitable
 from ..._core.checks import check_integer, check_number, check_optional_text, check_text
 from ..._core.loops import reset_now_and_after_fork
 from ...minos import DecisionClient, DecisionError, DecisionErrorKind, DecisionRequest, DecisionResponse
+from ...minos.fingerprint import fingerprint
 from ..deadlines import evaluate_by, seconds
 from ..delegating import DelegatingDecisionClient
-from ..fingerprint import fingerprint
 from .entry import Entry, can_be_copied, is_degraded
 from .flight import Flight
 from .identity import identity

@@ -5,8 +5,8 @@ from hashlib import sha256
 
 from ..._core.jsons import dumps, loads
 from ...minos import CallStatus, Choice, DecisionResponse, QuestionSet, Score
+from ...minos.extensions import extensions_of, not_json, sealed, stored_response
 from ...minos.json_form import response_to_json
-from ..extensions import extensions_of, not_json, sealed, stored_response
 
 VERSION = 1
 """The version of the key and of the entry. The key covers it, so releases that differ never read each other."""

@@ -7,10 +7,10 @@ from typing import Any
 from ..._core.jsons import dumps
 from ...bridge import OverMinos, OverUpstream
 from ...minos import DecisionClient, DecisionClientMetadata
+from ...minos.fingerprint import INCOMPLETE
 from ..delegating import DelegatingDecisionClient
 from ..escalation import EscalatingDecisionClient
 from ..fallback import FallbackDecisionClient
-from ..fingerprint import INCOMPLETE
 from ..logs import LoggingDecisionClient
 from ..recording import RecordingDecisionClient, ReplayDecisionClient
 from ..retry import RetryingDecisionClient

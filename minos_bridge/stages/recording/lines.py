@@ -21,11 +21,11 @@ from ...minos import (
     QuestionSet,
     RouteReason,
 )
+from ...minos.extensions import extensions_of, not_json, stored_response
+from ...minos.fingerprint import fingerprint
 from ...minos.json_form import present, questions_from_json, questions_to_bytes, response_to_json, usage_from_json
 from ...wires.answers import refused
 from ...wires.served import raw
-from ..extensions import extensions_of, not_json, stored_response
-from ..fingerprint import fingerprint
 from .records import ConfirmedOutcome, DecisionRecord, Outcome, SignalOutcome, name
 
 VERSIONS = (1, 2, 3, 4)

@@ -17,7 +17,7 @@ from ...minos import (
     QuestionFailure,
     QuestionSet,
 )
-from ..fingerprint import fingerprint
+from ...minos.fingerprint import fingerprint
 from .client import UNKNOWN
 from .reader import read_decisions
 from .records import DecisionRecord

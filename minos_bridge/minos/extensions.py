@@ -5,8 +5,9 @@ from typing import Any
 
 from .._core.frozen import FrozenDict
 from .._core.jsons import freeze, is_json
-from ..minos import DecisionResponse, QuestionSet
-from ..minos.json_form import response_from_json
+from .json_form import response_from_json
+from .questions import QuestionSet
+from .response import DecisionResponse
 
 
 def extensions_of(response: DecisionResponse) -> list[Mapping[str, Any]]:

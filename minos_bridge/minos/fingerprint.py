@@ -3,8 +3,9 @@
 from hashlib import sha256
 
 from .._core.jsons import dumps, is_json
-from ..minos import DecisionRequest, QuestionSet
-from ..minos.json_form import questions_to_bytes
+from .json_form import questions_to_bytes
+from .questions import QuestionSet
+from .request import DecisionRequest
 
 INCOMPLETE = "incomplete:"
 """The start of a `cache_scope` that does not stand for all that sets its client apart."""

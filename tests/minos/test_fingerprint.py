@@ -1,6 +1,6 @@
 from minos_bridge._core.jsons import EncodedJson
 from minos_bridge.minos import Choice, Criterion, DecisionImage, Noul, QuestionSet, Score
-from minos_bridge.stages.fingerprint import fingerprint
+from minos_bridge.minos.fingerprint import fingerprint
 from tests.support.storage import QUESTIONS, ask
 
 A, B = DecisionImage("image/png", b"a"), DecisionImage("image/png", b"b")
