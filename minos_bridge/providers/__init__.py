@@ -3,5 +3,6 @@
 from .client import HttpDecisionClient
 from .factory import connect
 from .presets import PRESETS, PROVIDERS, Preset
+from .settings import DataPolicy, RequestSettings
 
-__all__ = ["PRESETS", "PROVIDERS", "HttpDecisionClient", "Preset", "connect"]
+__all__ = ["PRESETS", "PROVIDERS", "DataPolicy", "HttpDecisionClient", "Preset", "RequestSettings", "connect"]

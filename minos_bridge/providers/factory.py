@@ -11,10 +11,10 @@ from ..minos import DecisionCapabilities, DecisionClient, DecisionClientMetadata
 from ..minos.fingerprint import cache_scope
 from ..stages.retry import RetryingDecisionClient
 from ..wires import Wire
-from .address import base_address, is_loopback, relative_path, root
 from .client import HttpDecisionClient
+from .network import base_address, is_loopback, relative_path, root
 from .presets import PRESETS, PROVIDERS, Preset
-from .transport import Transport
+from .transport import create_transport
 
 DEFAULT_TIMEOUT = 60.0
 """The seconds that one attempt may take, from connecting to the last byte."""
@@ -133,7 +133,7 @@ def _http_client(name: str, preset: Preset, model: str | None, given: dict[str, 
     return HttpDecisionClient(
         preset,
         wire,
-        _transport(url, given.get("http_client"), timeout),
+        create_transport(url, given.get("http_client"), timeout),
         metadata=DecisionClientMetadata(name, wire.url(model), model or None, scope),
         capabilities=_capabilities(name, preset, given),
         models_url=models_url,
@@ -197,7 +197,11 @@ def _wire(name: str, preset: Preset, url: str, given: dict[str, Any]) -> tuple[W
     if preferences := dict(member for option, member in _PREFERENCES.items() if option in given):
         settings["members"] = {"provider": preferences}
     wire = preset.wire(url, key, headers={**{h: each for h, each in found.items() if each}, **extra}, **settings)
-    if wire.has_credentials and url.startswith("http:") and not (is_loopback(url) or "allow_insecure_http" in given):
+    if (
+        wire.has_credentials
+        and url.startswith("http:")
+        and not (is_loopback(urlsplit(url).hostname or "") or "allow_insecure_http" in given)
+    ):
         raise ValueError(
             f"A key is not sent over plain HTTP to {urlsplit(url).hostname}: use https, or set allow_insecure_http."
         )
@@ -221,13 +225,3 @@ def _capabilities(name: str, preset: Preset, given: dict[str, Any]) -> DecisionC
     if result.supports_model_listing and preset.models_route is None:
         raise ValueError(f"The provider {name} has no list of models.")
     return result
-
-
-def _transport(url: str, http_client: object, timeout: float) -> Transport:
-    if http_client is None:
-        from .network import DefaultTransport
-
-        return DefaultTransport(url)
-    from .over_httpx import HttpxTransport
-
-    return HttpxTransport(http_client, timeout)

@@ -1,21 +1,66 @@
 """The proxy and the certificates that the environment names, read once when a client is built."""
 
 import os
+import re
 import ssl
 from functools import cache
+from ipaddress import ip_address
 from urllib.parse import urlsplit
-from urllib.request import getproxies, proxy_bypass
 
-from .address import is_loopback
+from .._core.checks import check_text
 from .transport import Connections
 
+_NOT_IN_A_URL = re.compile(r"[\s\x00-\x1f\x7f\\?#]")
 _BUNDLE_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_DIR")
+
+
+def base_address(given: object, name: str) -> str:
+    """The URL without a trailing slash. An error does not quote it, since a password may be why it is refused."""
+    url = check_text(given, name).strip()
+    try:
+        parts = urlsplit(url)
+        usable = parts.scheme in ("http", "https") and (parts.hostname or "").encode("idna") and parts.port != 0
+    except ValueError:
+        usable = False
+    if not usable:
+        raise ValueError(f"{name} must be an absolute http or https URL, such as http://localhost:8000.")
+    if _NOT_IN_A_URL.search(url):
+        raise ValueError(f"{name} must have no query, fragment, backslash or white space.")
+    if "@" in parts.netloc:
+        raise ValueError(f"{name} must have no user name or password; give an api_key or an Authorization header.")
+    return parts.geturl().rstrip("/")
+
+
+def root(base: str, route: str) -> str:
+    """The base without whatever start of the route it already has, or without a `/v1` added out of habit."""
+    path, segments = urlsplit(base).path, route.split("/")
+    starts = ["/" + "/".join(segments[:count]) for count in range(len(segments), 0, -1)]
+    return base.removesuffix(next(filter(path.endswith, [*starts, "/v1"]), ""))
+
+
+def relative_path(given: object) -> str:
+    """A route of the caller's own, which stays under the base URL."""
+    path = check_text(given, "path").strip()
+    if not path or path.startswith("/") or _NOT_IN_A_URL.search(path) or ".." in path.split("/"):
+        raise ValueError("path must be relative, such as v1/systemone, with no query, fragment or '..'.")
+    return path
+
+
+def is_loopback(host: str) -> bool:
+    """Whether a host name or an IP address means this machine, whatever DNS says."""
+    try:
+        address = ip_address(host)
+    except ValueError:
+        return host.lower() == "localhost"
+    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
 
 
 def proxy_for(url: str) -> str | None:
     """The proxy in `HTTPS_PROXY`, `HTTP_PROXY` or `ALL_PROXY`, unless `NO_PROXY` has the host."""
+    from urllib.request import getproxies, proxy_bypass
+
     parts = urlsplit(url)
-    if is_loopback(url):  # a proxy has a loopback of its own, and would see a key that is sent in the clear
+    if is_loopback(parts.hostname or ""):  # a proxy has its own loopback, and would see a key sent in the clear
         return None
     proxies = getproxies()
     proxy = proxies.get(parts.scheme) or proxies.get("all")

@@ -1,11 +1,12 @@
 """What the HTTP client needs of a transport, and the rules that both transports follow."""
 
-import zlib
 from collections.abc import Mapping
+from math import inf
 from time import monotonic
 from typing import Any, Protocol, TypeAlias
 
 from ..minos import DecisionError
+from .compression import BodyTooLarge, CorruptBody, decompress
 
 MAX_RESPONSE_BYTES = 32 * 1024 * 1024
 """The largest response body, before and after decompression. A thousand answers of 255 options take about 10 MiB."""
@@ -69,6 +70,17 @@ class Transport(Protocol):
         """A pool for the running loop."""
 
 
+def create_transport(url: str, http_client: object = None, timeout: float = inf) -> Transport:
+    """The transport to a server: aiohttp, or the caller's httpx client with `timeout` in place of its own."""
+    if http_client is None:
+        from .network import DefaultTransport
+
+        return DefaultTransport(url)
+    from .over_httpx import HttpxTransport
+
+    return HttpxTransport(http_client, timeout)
+
+
 class Body:
     """Collects a response's chunks, and stops at the limit."""
 
@@ -89,14 +101,12 @@ class Body:
     def reply(self, decompressed: bool = False) -> Reply:
         """The whole response. It is decompressed here because httpx puts no bound on that."""
         data = b"".join(self._chunks)
-        encoding = self._headers.get("content-encoding")
-        if encoding and data and not decompressed and encoding.lower() != "identity":
+        encoding = self._headers.get("content-encoding", "").strip().lower()
+        if data and not decompressed and encoding not in ("", "identity"):
             try:
-                data = zlib.decompressobj(zlib.MAX_WBITS | 32).decompress(data, MAX_RESPONSE_BYTES + 1)
-            except zlib.error:
-                message = "The response's body is not gzip, the only encoding that was asked for."
-                raise UnreadableBody(message, self._status, self._headers) from None
-            self._check(len(data))
+                data = decompress(data, "deflate" if encoding == "deflate" else "gzip", MAX_RESPONSE_BYTES)
+            except (BodyTooLarge, CorruptBody) as error:
+                raise UnreadableBody(str(error), self._status, self._headers) from None
         return self._status, self._headers, data
 
     def _check(self, size: int) -> None:

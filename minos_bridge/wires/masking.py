@@ -19,12 +19,17 @@ _DISTINCTIVE = 8
 _WINDOW, _STRIDE = 24, 8
 # How pydantic, and so most Python servers, quote the input inside a message.
 _QUOTED_INPUT = re.compile(r"""(?:['"]input['"]: ?|input_value=).*""", re.DOTALL)
-_CREDENTIAL_HEADER = re.compile("auth|key|token|secret|cookie|passw|credential|signature", re.IGNORECASE)
+_CREDENTIAL_NAME = re.compile("auth|key|token|secret|cookie|passw|credential|signature", re.IGNORECASE)
+
+
+def is_credential(name: str) -> bool:
+    """Whether the name of a header or a query parameter suggests that its value is a credential."""
+    return _CREDENTIAL_NAME.search(name) is not None
 
 
 def credentials(headers: Mapping[str, object]) -> list[str]:
     """The values of the headers whose names suggest a credential, each without a scheme such as `Bearer`."""
-    found = [each for name, each in headers.items() if isinstance(each, str) and _CREDENTIAL_HEADER.search(name)]
+    found = [each for name, each in headers.items() if isinstance(each, str) and is_credential(name)]
     return [(each.partition(" ")[2] or each).strip() for each in found]
 
 

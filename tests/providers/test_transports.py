@@ -187,10 +187,24 @@ async def test_a_request_that_a_live_server_took_is_not_sent_again(client_for, s
     assert ((await client.evaluate(REQUEST)).kind, len(stub.requests)) == ("network", 1)
 
 
-@pytest.mark.parametrize("step", [compressed(gzip.compress, "gzip"), compressed(zlib.compress, "deflate")])
-async def test_a_compressed_answer_is_read(client_for, stub, step):
-    stub.script(step)
+def in_two_members(body):
+    return gzip.compress(body[:20]) + gzip.compress(body[20:])
+
+
+@pytest.mark.parametrize("form", [(gzip.compress, "gzip"), (in_two_members, "GZIP"), (zlib.compress, "deflate")])
+async def test_a_compressed_answer_is_read(client_for, stub, form):
+    stub.script(compressed(*form))
     assert (await client_for().ask("zipped", QUESTIONS)).id == "zipped"
+
+
+@pytest.mark.parametrize(
+    ("compress", "cause"),
+    [(lambda body: gzip.compress(body)[:-8], "cut short"), (lambda body: gzip.compress(body) + b"junk", "not valid")],
+)
+async def test_a_damaged_gzip_answer_is_refused(client_for, stub, compress, cause):
+    stub.script(compressed(compress, "gzip"))
+    error = await client_for().evaluate(REQUEST)
+    assert (error.kind, cause in error.message) == ("invalidResponse", True)
 
 
 @pytest.mark.parametrize(("status", "kind"), [(200, "invalidResponse"), (503, "overloaded")])

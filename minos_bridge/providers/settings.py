@@ -1,0 +1,21 @@
+"""What a provider's client says, through `get_service`, about the options that it adds to every request."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class RequestSettings:
+    """Stands for a client's `extra_body`, which may change its answers. A client that has none has no such service.
+
+    `digest` is the same in every process that is given the same settings, and does not depend on `api_key`.
+    """
+
+    digest: str
+
+
+@dataclass(frozen=True, slots=True)
+class DataPolicy:
+    """What a client asks of its vendor about the data that it sends. A client that asks nothing has no such service."""
+
+    zero_data_retention: bool = False
+    deny_data_collection: bool = False
