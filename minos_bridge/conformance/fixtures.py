@@ -13,9 +13,8 @@ from .._core.documents import read_document
 from .._core.jsons import is_json
 from .._core.validation import validated
 from ..wires import Secrets
-from .observation import Exchange
 from .probes import PROBES
-from .raw import NOT_JSON, Dialect, Members, WireFormat, parse
+from .raw import NOT_JSON, Dialect, Exchange, Members, WireFormat, parse
 
 VERSION = 1
 """The version of the format. A file that names none, as Minos.NET's do not, has this one."""
@@ -73,7 +72,7 @@ class StoredExchange(_Stored):
 
 
 class Fixture(_Stored):
-    """A fixture. `provider`, `wire` and `requested_model` are our additions, which make a replay need nothing else."""
+    """A fixture. `provider`, `wire` and `requested_model` are our additions: a replay needs no other settings."""
 
     version: int = VERSION
     target: str
@@ -88,10 +87,10 @@ class Fixture(_Stored):
 
     @model_validator(mode="before")
     @classmethod
-    def _of_this_version(cls, given: Any) -> Any:
-        if isinstance(given, dict) and given.get("version", VERSION) != VERSION:
+    def _of_this_version(cls, document: Any) -> Any:
+        if isinstance(document, dict) and document.get("version", VERSION) != VERSION:
             raise ValueError(f"This release reads only version {VERSION} of the fixture format.")
-        return given
+        return document
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
@@ -120,7 +119,7 @@ class Fixture(_Stored):
 
 
 def _scrubbed_body(body: bytes, secrets: Secrets) -> Any:
-    """The body's JSON; or its text, when a JSON member would lose what a check has to find again."""
+    """The body without secrets, as JSON; or as text, if parsing would hide a fault such as a repeated name."""
     parsed = parse(body)
     if parsed is not NOT_JSON:
         try:

@@ -14,7 +14,7 @@ from ..minos import Answer, ChoiceAnswer, NoulAnswer
 
 
 class WireFormat(StrEnum):
-    """How an endpoint spells its answers. `NO_HTTP` is a client whose answers can be seen only as Minos read them."""
+    """How an endpoint spells its answers. `NO_HTTP` is any client that speaks none of the other formats."""
 
     SYSTEM_ONE = "SystemOne"
     DECISIONS = "Decisions"
@@ -22,6 +22,16 @@ class WireFormat(StrEnum):
     CLOUDFLARE = "Cloudflare"
     GOOGLE = "Google"
     NO_HTTP = "NoHttp"
+
+
+class Exchange(NamedTuple):
+    """One HTTP request's body and its response. Header names are in lower case, and `received` is Unix time."""
+
+    request: bytes
+    status: int
+    headers: Mapping[str, str]
+    body: bytes
+    received: float
 
 
 class Members(dict[str, Any]):
@@ -71,7 +81,7 @@ def _at(item: Any, *names: str) -> Any:
 
 
 def is_stand_in(body: Any, part: str, name: str) -> bool:
-    """Whether a minos-bridge gateway says that its pipeline gave no such member, so that the wire's is made up."""
+    """Whether a minos-bridge gateway filled the member in: its exact copy, under `minos`, lacks it."""
     exact = _at(body, "minos", part)
     return isinstance(exact, dict) and name not in exact
 

@@ -1,5 +1,7 @@
 """Runs the probes on a target, checks what comes back, and records or replays the exchanges."""
 
+import re
+import time
 from collections.abc import Callable
 from datetime import UTC, datetime
 from os import PathLike
@@ -11,25 +13,96 @@ import httpx
 from .. import upstream
 from .._core import loops
 from ..minos import DecisionCapabilities, DecisionClient, DecisionError, DecisionRequest, DecisionResponse
+from ..providers.transport import NoResponse, UnreadableBody, create_transport
 from ..wires import Secrets
-from .answer_checks import ANSWER_CHECKS
-from .error_checks import ERROR_CHECKS, rate_limits_are_read
+from ..wires.masking import is_credential
+from .checks import CHECKS, CheckFailed, CheckSkipped, Observation, rate_limits_are_read
 from .fixtures import Fixture, StoredExchange
-from .observation import Failed, Observation, Skipped
 from .probes import BAD_KEY, PROBES, STATE, Probe
-from .raw import WireFormat
+from .raw import Exchange, WireFormat
 from .report import CheckResult, Mode, Outcome, ProbeResult, Report
-from .tap import Tap
 from .targets import Target
 
 T = TypeVar("T")
 
-_CHECKS = ANSWER_CHECKS | ERROR_CHECKS
+MAX_PROBE_RESPONSE_BYTES = 2**20
+"""The largest response to a probe. A real one is under a kilobyte."""
+
+INVALID_KEY = "invalid-key-from-minos-bridge-conformance"
+
+_KEY_HEADER = re.compile(r"(?<!^proxy-)authorization$|(?<!^idempotency-)key$|(token|secret|auth|password)$")
+_SET_BY_TRANSPORT = ("host", "connection", "content-length", "content-encoding", "transfer-encoding")
 _DETAIL_CHARS = 500
 
 _File: TypeAlias = str | PathLike[str]
 _Run: TypeAlias = dict[str, Observation | str]
 """For each probe, what it brought back or why it was skipped."""
+
+
+class Tap(httpx.AsyncBaseTransport):
+    """An httpx transport that notes each exchange of the target's client. It sends, or answers from a fixture."""
+
+    def __init__(self, fixture: Fixture | None, http_client: object) -> None:
+        self._fixture, self._http_client = fixture, http_client
+        self._credentials: set[str] = set()
+        self.saw_a_key = False
+        self.start("")
+
+    def start(self, probe: str) -> None:
+        """Begin a probe."""
+        self._probe = probe
+        self.exchanges: list[Exchange] = []
+        self.requests = 0
+        self.unanswered = False
+
+    @property
+    def secrets(self) -> Secrets:
+        """Every credential that the client has sent."""
+        return Secrets(self._credentials)
+
+    async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
+        """Send the request, with an invalid key for `bad-key`, and note the exchange."""
+        headers = {name: text for name, text in request.headers.items() if name not in _SET_BY_TRANSPORT}
+        self._credentials.update(text for name, text in request.url.params.items() if is_credential(name))
+        for name, text in headers.items():
+            scheme = text[: text.find(" ") + 1] if name.endswith("authorization") else ""
+            secret = text.removeprefix(scheme)
+            if is_credential(name):
+                self._credentials.add(secret)
+            if _KEY_HEADER.search(name) and secret:
+                self.saw_a_key = True
+                if self._probe == BAD_KEY.id:
+                    headers[name] = scheme + INVALID_KEY
+        self.requests += 1
+        self.unanswered = True
+        body = await request.aread()
+        if self._fixture is None:
+            exchange = await self._send(str(request.url), headers | {"accept-encoding": "gzip"}, body)
+        else:
+            exchange = self._fixture.exchange(self._probe).to_exchange(body)
+        self.unanswered = False
+        self.exchanges.append(exchange)
+        kept = [(k.encode(), v.encode()) for k, v in exchange.headers.items() if k not in _SET_BY_TRANSPORT]
+        return httpx.Response(exchange.status, headers=kept, content=exchange.body)
+
+    async def _send(self, url: str, headers: dict[str, str], body: bytes) -> Exchange:
+        transport = create_transport(url, self._http_client)
+        connections = transport.open()
+        try:
+            status, received, data = await connections.send(transport.target(url, headers), body)
+        except (NoResponse, UnreadableBody) as error:
+            raise httpx.TransportError(str(error)) from None
+        finally:
+            await connections.aclose()
+        if len(data) > MAX_PROBE_RESPONSE_BYTES:
+            raise httpx.TransportError(f"The response is larger than {MAX_PROBE_RESPONSE_BYTES // 2**20} MiB")
+        # A header's bytes that are not UTF-8 arrive as lone surrogates.
+        texts = {_without_surrogates(name).lower(): _without_surrogates(received[name]) for name in received}
+        return Exchange(body, status, texts, data, time.time())
+
+
+def _without_surrogates(text: str) -> str:
+    return text.encode(errors="replace").decode()
 
 
 async def run_conformance(
@@ -108,21 +181,23 @@ async def _ask(probe: Probe, target: Target, client: DecisionClient, tap: Tap, m
         raise ValueError(f"The probe {probe.id!r} was sent {tap.requests} times. A replay needs max_retries=0.")
     if tap.unanswered and isinstance(result, DecisionError):
         raise result.replace(message=f"The probe {probe.id!r} failed. {result.message}")
-    return Observation(probe.questions, target.wire, target.model, target.model_rule, tuple(tap.exchanges), result)
+    # The bodies of an unknown wire, such as a chat model's, cannot be checked. The status of `bad-key` can.
+    exchanges = tuple(tap.exchanges) if target.wire is not WireFormat.NO_HTTP or probe is BAD_KEY else ()
+    return Observation(probe.questions, target.wire, target.model, target.model_rule, exchanges, result)
 
 
 def _checked_probe(probe: Probe, seen: Observation | str, secrets: Secrets) -> ProbeResult:
     if isinstance(seen, str):
         return ProbeResult(probe.id, tuple(CheckResult(id, Outcome.SKIPPED, seen) for id in probe.checks), seen)
-    return ProbeResult(probe.id, tuple(_checked(id, _CHECKS[id], seen, secrets) for id in probe.checks))
+    return ProbeResult(probe.id, tuple(_checked(id, CHECKS[id], seen, secrets) for id in probe.checks))
 
 
 def _checked(id: str, check: Callable[[T], None], subject: T, secrets: Secrets) -> CheckResult:
     try:
         check(subject)
-    except Skipped as reason:
+    except CheckSkipped as reason:
         return CheckResult(id, Outcome.SKIPPED, str(reason))
-    except Failed as reason:
+    except CheckFailed as reason:
         return CheckResult(id, Outcome.FAIL, secrets.mask(str(reason))[:_DETAIL_CHARS])
     return CheckResult(id, Outcome.PASS)
 

@@ -1,9 +1,11 @@
-"""What the suite runs on."""
+"""What the suite runs on, and the rules for which model a target may report."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from os import PathLike, environ
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
+from urllib.parse import urlsplit
 
 import httpx
 
@@ -11,31 +13,75 @@ from .. import upstream
 from ..bridge import OverUpstream
 from ..minos import DecisionClient, DecisionClientMetadata
 from ..providers import PRESETS, connect
-from ..providers.address import base_address, is_loopback
+from ..providers.network import base_address, is_loopback
 from ..stages import DelegatingDecisionClient
 from ..wires import CloudflareWire, GoogleWire, OpenAIWire, SystemOneWire, VercelWire, Wire
 from ..wires.errors import member
 from .fixtures import Fixture
 from .probes import BAD_KEY
 from .raw import WireFormat
-from .rules import ModelRule, rule_for
 
-_FORMATS: dict[type[Wire], WireFormat] = {
+_FORMATS: dict[type, WireFormat] = {
     SystemOneWire: WireFormat.SYSTEM_ONE,
     OpenAIWire: WireFormat.DECISIONS,
     VercelWire: WireFormat.VERCEL,
     CloudflareWire: WireFormat.CLOUDFLARE,
     GoogleWire: WireFormat.GOOGLE,
 }
-# For a server of the user's own on each wire. The last row with the wire wins, and for System One that is `systemone`.
-_SPEAKERS = {_FORMATS[preset.wire]: name for name, preset in PRESETS.items()}
+# The provider whose client replays a fixture that names only its wire.
+_REPLAY_PROVIDERS = {
+    WireFormat.SYSTEM_ONE: "systemone",
+    WireFormat.DECISIONS: "openai",
+    WireFormat.VERCEL: "vercel",
+    WireFormat.CLOUDFLARE: "cloudflare",
+    WireFormat.GOOGLE: "google",
+}
 _NEVER_REACHED = "http://127.0.0.1/accounts/replay"  # Cloudflare takes its account from the path
 _REPLAY_KEY = "a-key-for-the-replay"
 
 
-class _Borrowed(DelegatingDecisionClient):
+class ModelRule(NamedTuple):
+    """A sentence for the report, and the test of `(requested, reported)` that it describes."""
+
+    description: str
+    matches: Callable[[str, str], bool]
+
+
+_ALIAS = re.compile(r"(.*-)[A-Za-z]+")
+_VENDOR = re.compile("^~?typesafe/")
+
+
+def _same_family(requested: str, reported: str) -> bool:
+    alias = _ALIAS.fullmatch(requested)
+    return reported == requested or bool(alias and re.match(f"{re.escape(alias[1])}[0-9]", reported))
+
+
+def _same_family_with_vendor(requested: str, reported: str) -> bool:
+    return bool(_VENDOR.match(reported)) and _same_family(_VENDOR.sub("", requested), _VENDOR.sub("", reported))
+
+
+TYPESAFE_RULE = ModelRule(
+    "The model asked for, or for an alias such as jev-latest a version of the same family.", _same_family
+)
+"""How TypeSafe names the model that answered."""
+
+OPENROUTER_RULE = ModelRule(
+    "typesafe/ or ~typesafe/, then the model asked for, or for an alias a version of the same family.",
+    _same_family_with_vendor,
+)
+"""How OpenRouter names the TypeSafe model that answered."""
+
+
+def rule_for(provider: str, model: str | None) -> ModelRule | None:
+    """The provider's rule. OpenRouter's is known only for TypeSafe's models."""
+    if provider == "openrouter" and "/" not in _VENDOR.sub("", model or ""):
+        return OPENROUTER_RULE
+    return TYPESAFE_RULE if provider == "typesafe" else None
+
+
+class _LeftOpen(DelegatingDecisionClient):
     async def _release(self) -> None:
-        """Its owner closes it."""
+        """Leave the inner client open for its owner."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,19 +102,18 @@ class Target:
     def for_provider(cls, provider: str, *, name: str | None = None, **options: Any) -> Self:
         """One of the providers of `connect`, with its wire and its model rule. `options` go to `connect`."""
         if "http_client" in options:
-            raise ValueError("Give http_client to run_conformance, which lends the target a client of its own.")
+            raise ValueError("Give http_client to run_conformance, which sends the target's requests.")
         options |= _keyless(provider, options)
         with connect(provider, **options) as trial:
-            wire, model = trial.get_service(Wire), _metadata(trial).default_model  # type: ignore[type-abstract]
+            wire = _FORMATS.get(type(trial.get_service(Wire)), WireFormat.NO_HTTP)  # type: ignore[type-abstract]
+            model = _metadata(trial).default_model
         provider = provider.lower()
-        if wire is None:
-            return cls(name or provider, lambda _: connect(provider, **options), WireFormat.NO_HTTP, model)
         return cls(
             name or provider,
-            lambda http: connect(provider, http_client=http, **options),
-            _FORMATS[type(wire)],
+            lambda http: connect(provider, http_client=None if provider == "local" else http, **options),
+            wire,
             model,
-            rule_for(provider, model),
+            None if wire is WireFormat.NO_HTTP else rule_for(provider, model),
             provider,
         )
 
@@ -78,7 +123,7 @@ class Target:
         ours = OverUpstream(client) if isinstance(client, upstream.DecisionClient) else client
         metadata = _metadata(ours)
         return cls(
-            name or metadata.provider_name, lambda _: _Borrowed(ours), WireFormat.NO_HTTP, metadata.default_model
+            name or metadata.provider_name, lambda _: _LeftOpen(ours), WireFormat.NO_HTTP, metadata.default_model
         )
 
     @classmethod
@@ -88,31 +133,32 @@ class Target:
         if provider and provider.lower() == fixture.target.lower():  # the name that it was recorded under
             provider = None
         named = provider or fixture.provider or (fixture.target if fixture.target.lower() in PRESETS else None)
-        speaker = (named or _SPEAKERS.get(fixture.wire or _evident_wire(fixture), "")).lower()
-        if speaker not in PRESETS:
-            raise ValueError(f"{path} cannot be replayed as {speaker[:40]!r}; choose one of {', '.join(PRESETS)}.")
+        preset = (named or _REPLAY_PROVIDERS.get(fixture.wire or _evident_wire(fixture), "")).lower()
+        if preset not in PRESETS:
+            raise ValueError(f"{path} cannot be replayed as {preset[:40]!r}; choose one of {', '.join(PRESETS)}.")
         asked = [model, fixture.requested_model, *(member(each.request, "model") for each in fixture.exchanges)]
-        asked += [PRESETS[speaker].default_model, fixture.model, "unknown"]
+        asked += [PRESETS[preset].default_model, fixture.model, "unknown"]
         # Minos.NET sends bad-key to a server that has no keys too, and stores the answer.
         keyless = not (named or fixture.wire) and (fixture.exchange(BAD_KEY.id).status or 400) < 300
         target = cls.for_provider(
-            speaker,
+            preset,
             model=next(each for each in asked if isinstance(each, str) and each.strip()),
             base_url=_NEVER_REACHED,
-            api_key=None if keyless and speaker == "systemone" else _REPLAY_KEY,
+            api_key=None if keyless and preset == "systemone" else _REPLAY_KEY,
             max_retries=0,
         )
         return replace(target, name=fixture.target, model_rule=target.model_rule if named else None)
 
 
 def _keyless(provider: str, options: dict[str, Any]) -> dict[str, Any]:
-    """What lets a vendor's client go without a key, when none is configured and its server is on this machine."""
+    """Options that let a vendor's client send no key, if none is configured and the server is on this machine."""
     preset, url = PRESETS.get(str(provider).lower()), options.get("base_url")
     if not (preset and preset.key_variables and url) or options.get("api_key") or options.get("headers"):
         return {}
     if any(environ.get(name, "").strip() for name in preset.key_variables):
         return {}
-    return {"headers": {preset.wire.key_header[0]: ""}} if is_loopback(base_address(url, "base_url")) else {}
+    host = urlsplit(base_address(url, "base_url")).hostname or ""
+    return {"headers": {preset.wire.key_header[0]: ""}} if is_loopback(host) else {}
 
 
 def _metadata(client: DecisionClient) -> DecisionClientMetadata:

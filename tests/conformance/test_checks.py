@@ -9,7 +9,7 @@ import pytest
 from minos_bridge import connect
 from minos_bridge.conformance import OPENROUTER_RULE, TYPESAFE_RULE, Target, run_conformance
 from minos_bridge.conformance.probes import PROBES
-from minos_bridge.conformance.rules import rule_for
+from minos_bridge.conformance.targets import rule_for
 from minos_bridge.minos import DecisionError
 from minos_bridge.stages import DecisionClientBuilder
 from tests.support.conforming import KEY, endpoint, instead, on

@@ -2,6 +2,8 @@
 
 import gzip
 import json
+import subprocess
+import sys
 from pathlib import Path
 from urllib.parse import quote
 
@@ -11,13 +13,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from minos_bridge import OverMinos, connect
-from minos_bridge.conformance import Target, WireFormat, run_conformance, run_conformance_sync
-from minos_bridge.conformance.tap import INVALID_KEY
+from minos_bridge.conformance import Target, WireFormat, run_conformance, run_conformance_sync, targets
+from minos_bridge.conformance.runner import INVALID_KEY
 from minos_bridge.minos import DecisionError, ScoreAnswer
 from minos_bridge.providers import PRESETS
 from minos_bridge.providers.local.names import SMALL_MODEL
 from minos_bridge.server import create_app
 from minos_bridge.testing import ScriptedClient, ScriptedUpstreamClient, respond
+from minos_bridge.wires import OpenAIWire
 from tests.support.conforming import BODIES, KEY, endpoint, instead, on
 from tests.support.gateway import serving
 
@@ -90,6 +93,25 @@ async def test_a_faulty_client_without_http_fails():
         await run_conformance(client, record="unused.json")
 
 
+async def test_a_provider_on_a_wire_that_the_suite_does_not_know_is_checked_by_its_answers(monkeypatch):
+    monkeypatch.delitem(targets._FORMATS, OpenAIWire)
+    with endpoint("openai") as stub:
+        report = await run_conformance(target(stub, "openai"))
+    assert (report.wire, report.failed) == (WireFormat.NO_HTTP, [])
+    assert set(report.skipped) == NO_HTTP_SKIPS - {"bad-key:E2", "bad-key:E3"}
+
+
+@pytest.mark.slow
+def test_a_new_preset_on_a_new_wire_does_not_break_the_import():
+    program = (
+        "import dataclasses, minos_bridge.providers as p, minos_bridge.wires as w\n"
+        "p.PRESETS = {**p.PRESETS, 'new': dataclasses.replace(p.PRESETS['vllm'], wire=type('New', (w.Wire,), {}))}\n"
+        "import minos_bridge.conformance"
+    )
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
+@pytest.mark.slow
 async def test_the_local_model_conforms():
     report = await run_conformance(Target.for_provider("local", model=SMALL_MODEL))
     assert (report.failed, set(report.skipped)) == ([], NO_HTTP_SKIPS)
@@ -226,6 +248,7 @@ def places(holder):
             yield from places(item)
 
 
+@pytest.mark.slow
 @settings(max_examples=30)
 @given(st.sampled_from(["cloudflare", "openai", "vercel"]), st.integers(0, 999), _JUNK)
 def test_no_body_crashes_the_suite_or_replays_differently(tmp_path_factory, provider, position, junk):
