@@ -1,6 +1,6 @@
 """Read-only dicts and lists, and the equality in which `True` is not `1`."""
 
-from collections.abc import Mapping
+from numbers import Number
 from typing import Any, NoReturn, TypeVar
 
 V = TypeVar("V")
@@ -17,6 +17,19 @@ def same(a: object, b: object) -> bool:
     if isinstance(a, bool) or isinstance(b, bool):
         return False
     return bool(a == b) or (a != a and b != b)
+
+
+def deep_hash(item: object) -> int:
+    """A hash that agrees with `same`. What cannot be hashed, and NaN, count as 0."""
+    if isinstance(item, dict):
+        return hash(frozenset(zip(item, map(deep_hash, item.values()), strict=True)))
+    if isinstance(item, list):
+        return hash((*map(deep_hash, item),))
+    try:
+        hashed = hash(item)
+    except TypeError:
+        return 0
+    return 0 if isinstance(item, Number) and item != item else hashed
 
 
 def _read_only(self: object, *args: object, **kwargs: object) -> NoReturn:
@@ -38,7 +51,7 @@ class FrozenDict(dict[str, V]):
         return same(self, other) if isinstance(other, dict) else NotImplemented
 
     def __hash__(self) -> int:  # type: ignore[override]
-        return hash(frozenset(self))
+        return deep_hash(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (dict(self),)
@@ -56,19 +69,10 @@ class FrozenList(list[V]):
         return same(self, other) if isinstance(other, list) else NotImplemented
 
     def __hash__(self) -> int:  # type: ignore[override]
-        return len(self)
+        return deep_hash(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (list(self),)
 
 
 EMPTY: FrozenDict[Any] = FrozenDict()
-
-
-def properties(given: Mapping[str, Any], name: str) -> FrozenDict[Any]:
-    """A shallow read-only copy of a mapping from names to any values."""
-    if type(given) is FrozenDict:
-        return given
-    if not isinstance(given, Mapping) or not all(isinstance(key, str) for key in given):
-        raise TypeError(f"{name} must be a mapping with str keys.")
-    return FrozenDict(given)

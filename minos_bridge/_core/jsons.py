@@ -1,34 +1,25 @@
-"""JSON values: checked once, frozen or serialised, and never rewritten in silence."""
+"""JSON text: parsing and writing it, splitting it into its members' own text, and keeping one value as bytes."""
 
-import dataclasses
 import gc
 import io
 import json
 import re
-from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator
 from decimal import Decimal, InvalidOperation
-from enum import Enum
 from math import isfinite
-from numbers import Integral, Real
 from operator import itemgetter
 from typing import Any, Self
 
 import orjson
-from pydantic_core import PydanticSerializationError, from_json, to_json, to_jsonable_python
+from pydantic_core import from_json, to_json
 
-from .checks import check_text
+from .conversion import INTEGER_BOUND, MAX_DEPTH, freeze
 from .frozen import FrozenDict, FrozenList
 
-MAX_DEPTH = 128
-"""The deepest nesting of a state or an extension value. The parser stops at 200, and envelopes add a few levels."""
+__all__ = ["MAX_DEPTH", "EncodedJson", "dumps", "freeze", "is_json", "loads", "raw_items", "raw_members"]
 
 _PIECE = 2**16
 _SLICE = 512
-MAX_DIGITS = 4300
-"""The most digits of an integer, which is the most that the parser, or Python's own, reads back."""
-
-_TOO_LONG: int = 10**MAX_DIGITS
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _SCALARS = frozenset({str, int, float, bool, type(None)})
 _PLAIN = _SCALARS | {dict, list}
@@ -39,95 +30,71 @@ def loads(data: bytes | str) -> Any:
     return from_json(data, allow_inf_nan=False, cache_strings="keys")
 
 
-def dumps(checked: object) -> bytes:
-    """Compact UTF-8 JSON for a value that is already known to be JSON."""
-    return to_json(checked)
+def _with_signed_exponents(write: Callable[[object], bytes]) -> Callable[[object], bytes]:
+    """The writer, made to spell 1e16 as `1e+16`. Older releases leave the sign out, which would change fingerprints."""
+    if write(1e16) == b"1e+16":
+        return write
+    might_have = re.compile(rb"e\d\d\d?(?:[,\]}]|\Z)").search
+    strings_and_exponents = re.compile(rb'("(?:[^"\\]++|\\.)*+")|e(?=\d)')
+
+    def corrected(value: object) -> bytes:
+        data = write(value)
+        return strings_and_exponents.sub(lambda found: found[1] or b"e+", data) if might_have(data) else data
+
+    return corrected
 
 
-def freeze(given: Any, name: str, max_depth: int = MAX_DEPTH) -> Any:
-    """A read-only JSON copy of plain values, pydantic models and dataclasses.
+dumps = _with_signed_exponents(to_json)
+"""Compact UTF-8 JSON for a value that is already known to be JSON."""
 
-    What JSON cannot hold is a `ValueError` or `TypeError` that starts with `name`.
+_orjson_dumps = _with_signed_exponents(orjson.dumps)
+
+
+def _refuse_constant(name: str) -> None:
+    raise ValueError(f"it holds {name}")
+
+
+# Latin-1 maps bytes to characters one to one, so the scanner's offsets are byte offsets. It only finds where
+# a value ends; whoever takes a member parses it as UTF-8.
+_scan = json.JSONDecoder(parse_int=len, parse_float=len, parse_constant=_refuse_constant).raw_decode
+_SPACE = "[ \t\r\n]*"
+_NAME = re.compile(rf'{_SPACE}([{{,]){_SPACE}"((?:[^"\\]++|\\.)*+)"{_SPACE}:{_SPACE}').match
+_END = re.compile(rf"{_SPACE}}}{_SPACE}").fullmatch
+_EMPTY = re.compile(rf"{_SPACE}{{{_SPACE}}}{_SPACE}").fullmatch
+_ITEM = re.compile(rf"{_SPACE}[\[,]{_SPACE}").match
+
+
+def raw_members(data: bytes, name: str) -> Iterator[tuple[str, bytes]]:
+    """The name and the JSON text of each member of an object, in order and with any repeated names.
+
+    A parse and a rewrite would respell numbers and drop repeated names. Anything but a JSON object is a
+    `ValueError` that starts with `name`, raised when the scan reaches the fault.
     """
-
-    def convert(item: Any, room: int) -> Any:
-        if isinstance(item, Enum):
-            return convert(item.value, room)
-        if isinstance(item, str):
-            return check_text(item, name)
-        if item is None or isinstance(item, bool):
-            return item
-        if isinstance(item, int | Integral):
-            return _readable(int(item), name)
-        if isinstance(item, float | Real):
-            return _finite(float(item), name)
-        if hasattr(type(item), "model_dump"):
-            return convert(_dump_model(item, name), room)
-        if dataclasses.is_dataclass(type(item)):
-            return convert({field.name: getattr(item, field.name) for field in dataclasses.fields(item)}, room)
-        if isinstance(item, bytes | bytearray | memoryview | set | frozenset) or hasattr(item, "__next__"):
-            raise TypeError(f"{name} holds a {type(item).__name__}, which has no one JSON form.")
-        if not isinstance(item, Mapping | Sequence):
-            return _leaf(item, name)
-        if not room:
-            raise ValueError(f"{name} is nested more than {max_depth} levels deep.")
-        if isinstance(item, Sequence):
-            return FrozenList([convert(each, room - 1) for each in item])
-        members = FrozenDict({_member_name(key, name): convert(each, room - 1) for key, each in item.items()})
-        if len(members) != len(item):
-            raise ValueError(f"{name} has two keys that JSON spells alike, such as 1 and '1'.")
-        return members
-
-    return convert(given, max_depth)
-
-
-def _finite(item: float, name: str) -> float:
-    if isfinite(item):
-        return item
-    raise ValueError(f"{name} holds {'NaN' if item != item else 'infinity'}, which JSON cannot hold.")
-
-
-def _readable(item: int, name: str) -> int:
-    if abs(item) < _TOO_LONG:
-        return item
-    raise ValueError(f"{name} holds an integer of more than {MAX_DIGITS} digits.")
-
-
-def _member_name(key: object, name: str) -> str:
-    if isinstance(key, str):
-        return check_text(key, name)
-    scalar = freeze(key, name, 1)
-    if isinstance(scalar, dict | list):
-        raise TypeError(f"{name} has a key of type {type(key).__name__}, which JSON cannot hold.")
-    return scalar if isinstance(scalar, str) else json.dumps(scalar)
-
-
-def _leaf(item: object, name: str) -> Any:
-    """A date, UUID, decimal or the like, as pydantic writes it."""
-    if isinstance(item, Decimal) and not item.is_finite():
-        _finite(float("nan" if item.is_nan() else "inf"), name)
+    text, end = data.decode("latin-1"), 0
     try:
-        return freeze(to_jsonable_python(item), name)
-    except PydanticSerializationError:
-        raise TypeError(f"{name} holds a {type(item).__name__}, which is not a JSON value.") from None
+        if not text.isascii():
+            data.decode()  # or a member that nobody parses could hold any bytes
+        while (head := _NAME(text, end)) and (head[1] == "{") == (end == 0):
+            key, start = head[2], head.end()
+            if not key.isidentifier() or not key.isascii():
+                key = loads(f'"{key}"'.encode("latin-1"))
+            end = _scan(text, start)[1]
+            yield key, data[start:end]
+    except RecursionError:
+        raise ValueError(f"{name} is nested too deeply.") from None
+    except ValueError as error:
+        raise ValueError(f"{name} is not valid JSON: {error}.") from None
+    if not (_END(text, end) if end else _EMPTY(text)):
+        raise ValueError(f"{name} is not valid JSON after byte {end}." if end else f"{name} must be a JSON object.")
 
 
-def _dump_model(model: Any, name: str) -> Any:
-    # In JSON mode pydantic turns some NaNs into null, so they are looked for in the Python dump.
-    pending = [model.model_dump()]
-    while pending:
-        item = pending.pop()
-        if isinstance(item, float):
-            _finite(item, name)
-        elif isinstance(item, str):
-            check_text(item, name)
-        elif isinstance(item, dict):
-            if None in item:
-                raise ValueError(f"{name} holds a model with None as a key, which pydantic would write as 'None'.")
-            pending += [*item, *item.values()]
-        elif isinstance(item, list | tuple | set | frozenset | deque):
-            pending += item
-    return model.model_dump(mode="json")
+def raw_items(array: bytes) -> list[bytes]:
+    """The JSON text of each item of an array that `raw_members` gave."""
+    text, items, end = array.decode("latin-1"), [], 0
+    while (head := _ITEM(text, end)) and text[head.end()] != "]":
+        end = _scan(text, head.end())[1]
+        items.append(array[head.end() : end])
+    return items
 
 
 def is_json(item: object, room: int = MAX_DEPTH) -> bool:
@@ -137,36 +104,36 @@ def is_json(item: object, room: int = MAX_DEPTH) -> bool:
     if type(item) is str:
         return item.isascii() or not _SURROGATE.search(item)
     if type(item) is int:
-        return abs(item) < _TOO_LONG
+        return abs(item) < INTEGER_BOUND
     if type(item) in (dict, FrozenDict) and isinstance(item, dict):
         return room > 0 and all(type(k) is str and is_json(k) and is_json(v, room - 1) for k, v in item.items())
     if type(item) in (list, FrozenList) and isinstance(item, list):
-        return room > 0 and all(is_json(each, room - 1) for each in item)
+        return room > 0 and all(is_json(child, room - 1) for child in item)
     return type(item) in _SCALARS
 
 
-def _write_state(given: object) -> bytes:
+def _write_state(value: object) -> bytes:
     """As `dumps`, in a third of the time, which counts for a large state. Keys that are not text are refused.
 
     orjson reserves eight times a string's length, and 4 kB at the least. So long text goes in pieces, and only a
     copy of the result is kept.
     """
-    if type(given) is not str or len(given) <= _PIECE:
-        return bytes(memoryview(orjson.dumps(given)))
+    if type(value) is not str or len(value) <= _PIECE:
+        return bytes(memoryview(_orjson_dumps(value)))
     written = io.BytesIO()
     written.write(b'"')
-    for start in range(0, len(given), _PIECE):
-        written.write(memoryview(orjson.dumps(given[start : start + _PIECE]))[1:-1])
+    for start in range(0, len(value), _PIECE):
+        written.write(memoryview(orjson.dumps(value[start : start + _PIECE]))[1:-1])
     written.write(b'"')
     return written.getvalue()
 
 
-def _needs_no_conversion(given: object, check_floats: bool) -> bool:
+def _needs_no_conversion(value: object, check_floats: bool) -> bool:
     """Whether `freeze` would give back an equal value, for one that has no cycle and only text keys.
 
     This spares a large state a walk in Python: `gc.get_referents` lists a whole level's children in one call.
     """
-    pending: list[tuple[list[Any], int]] = [([given], 0)]
+    pending: list[tuple[list[Any], int]] = [([value], 0)]
     while pending:
         level, depth = pending.pop()
         if len(level) > 8 * _SLICE:  # a slice and its children stay in the processor's cache between the passes
@@ -175,7 +142,7 @@ def _needs_no_conversion(given: object, check_floats: bool) -> bool:
         kinds = set(map(type, level))
         if not kinds <= _PLAIN:
             return False
-        if check_floats and float in kinds and not isfinite(sum([each for each in level if type(each) is float])):
+        if check_floats and float in kinds and not isfinite(sum([child for child in level if type(child) is float])):
             return False
         if not kinds <= _SCALARS:
             if depth == MAX_DEPTH:
@@ -187,22 +154,24 @@ def _needs_no_conversion(given: object, check_floats: bool) -> bool:
 class EncodedJson:
     """One JSON value as UTF-8 bytes, which requests, wires, adapters and the cache share."""
 
-    __slots__ = ("_text", "data")
+    __slots__ = ("_hash", "_text", "data")
     data: bytes
     _text: str | None
+    _hash: int | None
 
-    def __init__(self, given: object, name: str = "The value") -> None:
-        self._text = given if type(given) is str else None
-        if type(given) in _PLAIN:
+    def __init__(self, value: object, name: str = "The value") -> None:
+        self._hash = None
+        self._text = value if type(value) is str else None
+        if type(value) in _PLAIN:
             try:
-                self.data = _write_state(given)
+                self.data = _write_state(value)
             except orjson.JSONEncodeError:
                 pass  # `freeze` converts it, or says why not without quoting it
             else:
                 # orjson writes NaN and infinity as null.
-                if self._text is not None or _needs_no_conversion(given, check_floats=b"null" in self.data):
+                if self._text is not None or _needs_no_conversion(value, check_floats=b"null" in self.data):
                     return
-        self.data = dumps(freeze(given, name))
+        self.data = dumps(freeze(value, name))
 
     @classmethod
     def parse(cls, data: bytes, name: str = "The value") -> Self:
@@ -242,7 +211,10 @@ class EncodedJson:
         return self.data == other.data or _exact(self.data) == _exact(other.data)
 
     def __hash__(self) -> int:
-        return hash(self.value) if self.is_text else 0
+        if self._hash is None:
+            # Equal decimals hash alike however they are spelled, so this text is the same for equal values.
+            self._hash = hash(self.value if self.is_text else json.dumps(_exact(self.data), default=hash))
+        return self._hash
 
     def __reduce__(self) -> tuple[Any, ...]:
         return EncodedJson.parse, (self.data,)

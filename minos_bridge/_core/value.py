@@ -35,7 +35,8 @@ class Value:
                 changes[argument] = getattr(self, slot)
         return type(self)(**changes)
 
-    __replace__ = replace
+    def __replace__(self, **changes: Any) -> Self:
+        return self.replace(**changes)
 
     def _key(self) -> object:
         return type(self)._compared(self)

@@ -8,7 +8,8 @@ rebuild, and is removed on arrival. And a slot always wins: a stash that no long
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
-from .._core.frozen import EMPTY, FrozenDict, properties
+from .._core.checks import check_properties
+from .._core.frozen import EMPTY, FrozenDict
 
 T = TypeVar("T")
 
@@ -70,7 +71,7 @@ def into_extensions(rest: dict[str, Any], stash: Mapping[str, Any] | None) -> Ma
     """Minos extensions: the user's own, what is left of the upstream properties, and the stash."""
     if not rest:
         return stash
-    extensions = {**(take(rest, EXTENSIONS, properties) or EMPTY), **(stash or EMPTY)}
+    extensions = {**(take(rest, EXTENSIONS, check_properties) or EMPTY), **(stash or EMPTY)}
     if rest:
         extensions[PROPERTIES] = FrozenDict(rest)
     return FrozenDict(extensions)

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import Any, final
 
 from .. import minos, upstream
-from .._core.checks import check_integer, check_number, check_sequence
+from .._core.checks import check_integer, check_sequence
 from .._core.frozen import EMPTY, FrozenDict, FrozenList
+from ..minos.request import check_deadline
 from . import keys
 from .marks import MARKS, MarkReader
 from .questions import questions_to_minos, questions_to_upstream
@@ -124,7 +125,7 @@ class ToMinos:
         if rest:
             images = keys.take(rest, keys.IMAGES, _images)
             attempt = keys.take(rest, keys.RETRY_ATTEMPT, _attempt)
-            deadline = keys.take(rest, keys.DEADLINE, _deadline)
+            deadline = keys.take(rest, keys.DEADLINE, check_deadline)
         identity = (*map(id, request.questions), *map(id, marks)) if read else (*map(id, request.questions),)
         questions, stash, _ = self._kept.get(identity) or self._questions(request, marks, identity)
         if options is not None and options.raw_representation_factory is not None:
@@ -160,9 +161,3 @@ def _attempt(given: Any, name: str) -> int:
     if check_integer(given, name) < 0:
         raise ValueError(name)
     return int(given)
-
-
-def _deadline(given: Any, name: str) -> float:
-    if given != given:
-        raise ValueError(name)
-    return check_number(given, name)

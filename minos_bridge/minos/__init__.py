@@ -1,9 +1,17 @@
 """The Minos types: questions, requests, answers, errors, and the client that every provider and stage is."""
 
-from .answers import Answer, ChoiceAnswer, NoulAnswer, ProbabilitySource, ScoreAnswer
+from .answers import (
+    Answer,
+    ChoiceAnswer,
+    ConfidenceThresholds,
+    ConfidenceTier,
+    NoulAnswer,
+    ProbabilitySource,
+    ScoreAnswer,
+    answer_from_probabilities,
+)
 from .batches import read_in_thread
 from .client import DecisionClient
-from .confidence import ConfidenceThresholds, ConfidenceTier
 from .content import Content, Criterion, DecisionImage
 from .errors import DecisionError, DecisionErrorKind, QuestionFailure
 from .metadata import DecisionCapabilities, DecisionClientMetadata, ModelInfo
@@ -51,6 +59,7 @@ __all__ = [
     "TypedNoul",
     "TypedQuestions",
     "TypedScore",
+    "answer_from_probabilities",
     "bind",
     "question",
     "question_warnings",

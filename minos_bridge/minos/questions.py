@@ -4,7 +4,7 @@ from collections.abc import Callable, ItemsView, Iterable, Iterator, KeysView, M
 from enum import StrEnum
 from typing import Any, ClassVar, TypeAlias, TypeVar, final
 
-from .._core.checks import check_sequence, check_text, wrong_type
+from .._core.checks import check_sequence, check_text, unknown_key, wrong_type
 from .._core.frozen import FrozenDict
 from .._core.value import Value, set_field, value
 from .content import Content, Criterion, content
@@ -66,16 +66,10 @@ class Choice(QuestionBase):
         if not options:
             raise ValueError("A Choice needs at least one option (MIN001).")
         set_field(self, "instructions", content(instructions, "instructions"))
-        set_field(
-            self,
-            "options",
-            FrozenDict(
-                {
-                    _key(key, "An option key"): given if given is None or type(given) is Criterion else Criterion(given)
-                    for key, given in options.items()
-                }
-            ),
-        )
+        criteria = {
+            _key(key, "An option key"): None if item is None else _criterion(item) for key, item in options.items()
+        }
+        set_field(self, "options", FrozenDict(criteria))
 
     def _key(self) -> object:
         return self.instructions, *self.options.items()
@@ -92,11 +86,7 @@ class Score(QuestionBase):
 
     def __init__(self, instructions: Content, levels: Iterable[Criterion | Content]) -> None:
         set_field(self, "instructions", content(instructions, "instructions"))
-        set_field(
-            self,
-            "levels",
-            tuple([each if type(each) is Criterion else Criterion(each) for each in check_sequence(levels, "levels")]),
-        )
+        set_field(self, "levels", tuple(map(_criterion, check_sequence(levels, "levels"))))
         if not self.levels:
             raise ValueError("A Score needs at least one level (MIN002).")
 
@@ -105,8 +95,12 @@ Question: TypeAlias = Noul | Choice | Score
 """Any question."""
 
 
-def _key(given: object, name: str) -> str:
-    key = check_text(given, name)
+def _criterion(meaning: Criterion | Content) -> Criterion:
+    return meaning if isinstance(meaning, Criterion) else Criterion(meaning)
+
+
+def _key(key: object, name: str) -> str:
+    key = check_text(key, name)
     if not key:
         raise ValueError(f"{name} is empty (MIN106).")
     return key
@@ -140,7 +134,12 @@ class QuestionSet(Mapping[str, Question]):
         return result
 
     def __getitem__(self, key: str) -> Question:
+        if key not in self._questions:
+            raise unknown_key(key, self._questions)
         return self._questions[key]
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._questions
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._questions)
@@ -166,7 +165,7 @@ class QuestionSet(Mapping[str, Question]):
         return self is other or list(self.items()) == list(other.items())
 
     def __hash__(self) -> int:
-        return hash(tuple(self._questions))
+        return self.derived(_hash)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return QuestionSet, (self._questions,)
@@ -176,3 +175,7 @@ class QuestionSet(Mapping[str, Question]):
         if len(self) > len(shown):
             shown.append(f"and {len(self) - len(shown)} more")
         return f"<QuestionSet {', '.join(shown) or 'of none'}>"
+
+
+def _hash(questions: QuestionSet) -> int:
+    return hash((*questions.items(),))

@@ -1,14 +1,54 @@
 """A request: the state to decide on, and the questions about it."""
 
+import time
 from collections.abc import Iterable, Mapping
+from datetime import date, timedelta
 from typing import Any, final
 
-from .._core.checks import check_integer, check_number, check_sequence_of, check_text, wrong_type
-from .._core.frozen import EMPTY, properties
+from .._core.checks import (
+    check_integer,
+    check_number,
+    check_optional_text,
+    check_properties,
+    check_sequence_of,
+    wrong_type,
+)
+from .._core.frozen import EMPTY
 from .._core.jsons import EncodedJson
 from .._core.value import Value, names_only, set_field, stands_for, value
 from .content import DecisionImage
 from .questions import QuestionBase, QuestionSet
+
+_DAY = 86_400.0
+_YEAR = 365 * _DAY
+# The monotonic clock counts from about when the machine started, so soon after that a real deadline is a small
+# number too. The bound is fixed at import, so that a deadline that was accepted stays so however much time passes.
+_LONGEST_DURATION = min(_DAY, time.monotonic() / 2)
+
+
+def check_deadline(deadline: object, name: str) -> float:
+    """A `time.monotonic()` value, whether or not it has passed. What is plainly something else is refused.
+
+    A duration is a round number far below any reading that the clock has given this process. A wall-clock time is
+    near `time.time()` while the monotonic clock is not.
+    """
+    if type(deadline) is not float and isinstance(deadline, date | timedelta):
+        raise TypeError(_not_monotonic(name, "a duration" if isinstance(deadline, timedelta) else "a wall-clock time"))
+    seconds = check_number(deadline, name)
+    if seconds != seconds:
+        raise ValueError(f"{name} must not be NaN.")
+    if 0 < seconds <= _LONGEST_DURATION and round(seconds, 2) == seconds:
+        raise ValueError(_not_monotonic(name, "a duration"))
+    if abs(seconds - time.time()) < _YEAR < abs(seconds - time.monotonic()):
+        raise ValueError(_not_monotonic(name, "a wall-clock time"))
+    return seconds
+
+
+def _not_monotonic(name: str, found: str) -> str:
+    return (
+        f"{name} must be a time.monotonic() value, and this is {found}. "
+        "Use ask(..., timeout=seconds), or deadline=time.monotonic() + seconds."
+    )
 
 
 @final
@@ -41,23 +81,17 @@ class DecisionRequest(Value):
         extensions: Mapping[str, Any] | None = None,
     ) -> None:
         encoded = state if type(state) is EncodedJson else EncodedJson(state, "The state")
-        set_field(self, "encoded_state", encoded)
         if type(state) is not str and not encoded.is_content:
             raise wrong_type(encoded.value, "The state", "text, a JSON object or a JSON array")
-        set_field(self, "questions", questions if type(questions) is QuestionSet else QuestionSet(questions))
-        set_field(self, "model", None if model is None else check_text(model, "model"))
-        set_field(self, "images", () if images == () else check_sequence_of(DecisionImage, images, "images"))
-        set_field(
-            self,
-            "retry_attempt",
-            retry_attempt if type(retry_attempt) is int else check_integer(retry_attempt, "retry_attempt"),
-        )
-        if retry_attempt < 0:
+        if (retry_attempt := check_integer(retry_attempt, "retry_attempt")) < 0:
             raise ValueError("retry_attempt must not be negative.")
-        set_field(self, "deadline", None if deadline is None else check_number(deadline, "deadline"))
-        if deadline != deadline:
-            raise ValueError("deadline must not be NaN.")
-        set_field(self, "extensions", EMPTY if extensions is None else properties(extensions, "extensions"))
+        set_field(self, "encoded_state", encoded)
+        set_field(self, "questions", questions if type(questions) is QuestionSet else QuestionSet(questions))
+        set_field(self, "model", check_optional_text(model, "model"))
+        set_field(self, "images", () if images == () else check_sequence_of(DecisionImage, images, "images"))
+        set_field(self, "retry_attempt", retry_attempt)
+        set_field(self, "deadline", None if deadline is None else check_deadline(deadline, "deadline"))
+        set_field(self, "extensions", EMPTY if extensions is None else check_properties(extensions, "extensions"))
 
     @property
     def state(self) -> Any:

@@ -1,17 +1,26 @@
 """A response: one answer for each question, and what the provider said about the call."""
 
 from collections.abc import Mapping
-from typing import Any, TypeVar, final
+from typing import Any, NoReturn, TypeVar, final
 
-from .._core.checks import check_flag, check_text, wrong_type
-from .._core.frozen import EMPTY, FrozenDict, properties
+from .._core.checks import check_flag, check_optional_text, check_properties, unknown_key, wrong_type
+from .._core.frozen import EMPTY, FrozenDict
 from .._core.value import Value, names_only, set_field, value
 from .answers import Answer, ChoiceAnswer, NoulAnswer, ProbabilitySource, ScoreAnswer
 from .path import DecisionPath
 from .questions import Choice, Noul, QuestionBase, QuestionSet, Score
 from .usage import DecisionUsage, reported
 
-A = TypeVar("A", NoulAnswer, ChoiceAnswer, ScoreAnswer)
+A = TypeVar("A", bound=Answer)
+
+
+class _Answers(FrozenDict[A]):
+    """Answers by key. The error for an unknown key names the keys that exist."""
+
+    __slots__ = ()
+
+    def __missing__(self, key: object) -> NoReturn:
+        raise unknown_key(key, self)
 
 
 @final
@@ -48,23 +57,19 @@ class DecisionResponse(Value):
     ) -> None:
         questions = questions if type(questions) is QuestionSet else QuestionSet(questions)
         set_field(self, "questions", questions)
-        set_field(self, "answers", _fitted(questions, answers))
-        set_field(self, "model", None if model is None else check_text(model, "model"))
-        set_field(self, "id", None if id is None else check_text(id, "id"))
-        set_field(self, "usage", None if usage is None else reported(usage))
-        set_field(
-            self,
-            "upstream_provider",
-            None if upstream_provider is None else check_text(upstream_provider, "upstream_provider"),
-        )
-        set_field(self, "is_cached", is_cached is not False and check_flag(is_cached, "is_cached"))
+        set_field(self, "answers", _in_question_order(questions, answers))
         if path is not None:
             if type(path) is not DecisionPath:
                 raise wrong_type(path, "path", "a DecisionPath")
             if [route.key for route in path.routes] != [*self.answers]:
                 raise ValueError("A path needs one route for each question, in question order.")
+        set_field(self, "model", check_optional_text(model, "model"))
+        set_field(self, "id", check_optional_text(id, "id"))
+        set_field(self, "usage", None if usage is None else reported(usage))
+        set_field(self, "upstream_provider", check_optional_text(upstream_provider, "upstream_provider"))
+        set_field(self, "is_cached", check_flag(is_cached, "is_cached"))
         set_field(self, "path", path)
-        set_field(self, "extensions", EMPTY if extensions is None else properties(extensions, "extensions"))
+        set_field(self, "extensions", EMPTY if extensions is None else check_properties(extensions, "extensions"))
 
     def __getitem__(self, key: str) -> Any:
         """The answer to one question. `nouls`, `choices` and `scores` give the same with its type."""
@@ -75,8 +80,8 @@ class DecisionResponse(Value):
     def __contains__(self, key: object) -> bool:
         return key in self.answers
 
-    def _of(self, kind: type[A]) -> dict[str, A]:
-        return {key: answer for key, answer in self.answers.items() if isinstance(answer, kind)}
+    def _of(self, kind: type[A]) -> Mapping[str, A]:
+        return _Answers({key: answer for key, answer in self.answers.items() if isinstance(answer, kind)})
 
     @property
     def nouls(self) -> Mapping[str, NoulAnswer]:
@@ -97,10 +102,10 @@ class DecisionResponse(Value):
     def source(self) -> ProbabilitySource:
         """The weakest source among the answers."""
         sources = {answer.source for answer in self.answers.values()}
-        return next((each for each in reversed(ProbabilitySource) if each in sources), ProbabilitySource.MODEL)
+        return max(sources, key=[*ProbabilitySource].index, default=ProbabilitySource.MODEL)
 
 
-def _fitted(questions: QuestionSet, answers: Mapping[str, Answer]) -> FrozenDict[Answer]:
+def _in_question_order(questions: QuestionSet, answers: Mapping[str, Answer]) -> _Answers[Answer]:
     """The answers in question order, each checked against its question."""
     if not isinstance(answers, (dict, Mapping)):
         raise wrong_type(answers, "answers", "a mapping from key to answer")
@@ -124,4 +129,4 @@ def _fitted(questions: QuestionSet, answers: Mapping[str, Answer]) -> FrozenDict
         ordered[key] = answer
     if len(ordered) != len(answers):
         raise ValueError("There is an answer to a question that is not in the set.")
-    return FrozenDict(ordered)
+    return _Answers(ordered)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from .. import minos, upstream
+from .._core.checks import listed_keys
 from ..bridge import OverMinos
 
 
@@ -16,28 +17,40 @@ def answer(question: minos.Question, given: object = None) -> minos.Answer:
     """
     if isinstance(given, minos.Answer):
         return given
-    wanted: Any = given
+    scripted: Any = given
     if isinstance(question, minos.Noul):
-        return minos.NoulAnswer(0.5 if wanted is None else float(wanted))
+        return minos.answer_from_probabilities(question, 0.5 if scripted is None else float(scripted))
     names: list[Any] = list(question.options if isinstance(question, minos.Choice) else range(len(question.levels)))
-    if wanted is None:
-        wanted = dict.fromkeys(names, 1 / len(names))
-    elif not isinstance(wanted, Mapping):
-        wanted = dict(enumerate(wanted)) if isinstance(wanted, list | tuple) else {wanted: 1.0}
-    if unknown := [name for name in wanted if name not in names]:
-        raise ValueError(f"The script names {unknown[0]!r}, which is not among {names}.")
-    values = [wanted.get(name, 0.0) for name in names]
-    if isinstance(question, minos.Choice):
-        return minos.ChoiceAnswer(names[values.index(max(values))], dict(zip(names, values, strict=True)), max(values))
-    return minos.ScoreAnswer(sum(level * p for level, p in enumerate(values)), values, max(values))
+    if scripted is None:
+        scripted = dict.fromkeys(names, 1 / len(names))
+    elif not isinstance(scripted, Mapping):
+        scripted = dict(enumerate(scripted)) if isinstance(scripted, list | tuple) else {scripted: 1.0}
+    if unknown := [name for name in scripted if name not in names]:
+        raise ValueError(f"The script names {unknown[0]!r}, which is not among {listed_keys(names, unknown[0])}.")
+    by_name = {name: scripted.get(name, 0.0) for name in names}
+    built = minos.answer_from_probabilities(
+        question, by_name if isinstance(question, minos.Choice) else by_name.values()
+    )
+    return built.replace(confidence_assumed=False)
 
 
 def respond(
     request: minos.DecisionRequest, answers: Mapping[str, object] | None = None, **members: Any
 ) -> minos.DecisionResponse:
-    """A `DecisionResponse` to the request. `answers` is by key, as `answer` takes them; other keys are skipped."""
-    built = {key: answer(question, (answers or {}).get(key)) for key, question in request.questions.items()}
-    return minos.DecisionResponse(request.questions, built, **members)
+    """A `DecisionResponse` to the request. `answers` is by key, as `answer` takes them.
+
+    It may have keys that were not asked, or leave questions out. Both at once is a `ValueError`: a misspelt key.
+    """
+    questions, answers = request.questions, answers or {}
+    not_asked = [key for key in answers if key not in questions]
+    unanswered = [key for key in questions if key not in answers]
+    if not_asked and unanswered:
+        raise ValueError(
+            f"The script answers {listed_keys(not_asked)}, which was not asked, and not {listed_keys(unanswered)}. "
+            "Correct the key, or answer every question; None spreads the probability evenly."
+        )
+    built = {key: answer(question, answers.get(key)) for key, question in questions.items()}
+    return minos.DecisionResponse(questions, built, **members)
 
 
 class _Script:

@@ -143,7 +143,7 @@ def requests(*, crossable: bool = True, deadlines: bool = True) -> SearchStrateg
         model=optional(_any_texts),
         images=st.one_of(st.just(()), st.lists(images(), max_size=2)),
         retry_attempt=st.sampled_from([0, 0, 1, 7]),
-        deadline=optional(st.floats(1e9, 1e10)) if deadlines else st.none(),
+        deadline=optional(st.floats(1e10, 1e11)) if deadlines else st.none(),
         extensions=_extensions,
     )
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar, TypeAlias, final
 
-from .._core.checks import Distribution, check_distribution, check_number, check_sequence, wrong_type
-from .._core.frozen import EMPTY, properties
+from .._core.checks import Distribution, check_distribution, check_number, check_properties, check_sequence, wrong_type
+from .._core.frozen import EMPTY
 from .._core.value import Value, derived, diagnostic, names_only, set_field, stands_for, value
 from .errors import DecisionProtocolException
 from .precision import DecisionPrecision, check_score, check_sum
@@ -55,7 +55,7 @@ class DecisionAnswer(Value):
         set_field(
             self,
             "additional_properties",
-            None if additional is None else properties(additional, "additional_properties"),
+            None if additional is None else check_properties(additional, "additional_properties"),
         )
 
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, final
 
-from .._core.checks import check_sequence, check_text, wrong_type
-from .._core.frozen import EMPTY, properties
+from .._core.checks import check_properties, check_sequence, check_text, wrong_type
+from .._core.frozen import EMPTY
 from .._core.value import Value, diagnostic, names_only, set_field, value
 from .answers import BinaryDecisionAnswer, DecisionAnswer
 from .errors import DecisionProtocolException
@@ -79,7 +79,7 @@ class DecisionResponse(Value):
         set_field(
             self,
             "additional_properties",
-            None if additional_properties is None else properties(additional_properties, "additional_properties"),
+            None if additional_properties is None else check_properties(additional_properties, "additional_properties"),
         )
 
     def get_answer(self, question_id: str) -> Any:

@@ -294,7 +294,7 @@ class TestAnswers:
         shown = await shown_upstream(CANDIDATES, {"b": 0.5, "a": 0.49})
         assert shown.answers[0].distribution == {"b": 0.5, "a": 0.49}
         with pytest.raises(DecisionProtocolException, match="sum to 1"):
-            await shown_upstream(CANDIDATES, {"b": 0.5, "a": 0.48})
+            await shown_upstream(CANDIDATES, minos.ChoiceAnswer("b", {"b": 0.5, "a": 0.48}))
 
     async def test_the_score_is_the_providers_or_else_the_mean(self):
         assert (await read_by_minos(SCORE, score(1.97, [0, 0.02, 0.98], TWO)))["q"].expected == 1.97

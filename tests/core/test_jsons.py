@@ -16,8 +16,18 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from minos_bridge._core.conversion import MAX_DIGITS
 from minos_bridge._core.frozen import same
-from minos_bridge._core.jsons import MAX_DEPTH, MAX_DIGITS, EncodedJson, dumps, freeze, is_json
+from minos_bridge._core.jsons import (
+    MAX_DEPTH,
+    EncodedJson,
+    _with_signed_exponents,
+    dumps,
+    freeze,
+    is_json,
+    raw_items,
+    raw_members,
+)
 
 
 class Ticket(pydantic.BaseModel):
@@ -168,3 +178,37 @@ def test_no_item_of_a_long_list_escapes_the_check(place):
     items[place]["n"].append(math.nan)
     with pytest.raises(ValueError, match="NaN"):
         EncodedJson(items)
+
+
+def test_different_values_hash_apart():
+    states = [shape for n in range(100) for shape in ({"id": 10**18 + n}, [[n / 8]], {"a": [str(n)]})]
+    assert len({hash(EncodedJson(state)) for state in states}) == len(states)
+    assert len({hash(freeze(state, "value")) for state in states}) == len(states)
+
+
+def test_floats_are_spelled_alike_by_every_release_of_the_writers():
+    value = {"1e16": [1e15, 1e16, -1.5e300, 1e-5, 1e-7, 'a"2e22]'], "x": 1e22}
+    text = b'{"1e16":[1000000000000000.0,1e+16,-1.5e+300,0.00001,1e-7,"a\\"2e22]"],"x":1e+22}'
+    assert EncodedJson(value).data == dumps(value) == text
+    as_older_releases = _with_signed_exponents(lambda value: dumps(value).replace(b"e+", b"e"))
+    assert (as_older_releases(value), as_older_releases(1e16)) == (text, b"1e+16")
+
+
+def test_members_and_items_keep_their_own_text():
+    members = [*raw_members('{ "é": 1.10, "a\\u0062" :[ 1e2 , {"x":"],"} ],"é":"é"}'.encode(), "It")]
+    assert members == [("é", b"1.10"), ("ab", b'[ 1e2 , {"x":"],"} ]'), ("é", '"é"'.encode())]
+    assert (raw_items(members[1][1]), raw_items(b"[ ]"), [*raw_members(b" {} ", "It")]) == (
+        [b"1e2", b'{"x":"],"}'],
+        [],
+        [],
+    )
+
+
+@pytest.mark.parametrize(
+    "text",
+    [b"", b"[]", b'{"a":1', b'{"a":1,}', b'{"a":1}{"b":2}', b'{"a":NaN}', b'{"a":"\xff"}', b'{"a":' + b"[" * 10**5],
+    ids=range(8),
+)
+def test_only_a_whole_object_has_members(text):
+    with pytest.raises(ValueError, match=r"^The body "):
+        [*raw_members(text, "The body")]

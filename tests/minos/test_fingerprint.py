@@ -38,7 +38,7 @@ def test_all_that_an_answer_may_depend_on_changes_the_fingerprint():
 
 def test_timing_and_the_order_of_extensions_do_not():
     first = ask(extensions={"a": 1, "b": {"c": 2}})
-    second = ask("state", QuestionSet(dict(QUESTIONS)), retry_attempt=2, deadline=5, extensions={"b": {"c": 2}, "a": 1})
+    second = ask("state", QuestionSet(dict(QUESTIONS)), retry_attempt=2, deadline=0, extensions={"b": {"c": 2}, "a": 1})
     assert fingerprint(first) == fingerprint(second)
 
 

@@ -222,3 +222,18 @@ def test_damaged_json_is_a_value_error_or_still_a_response(response, junk, data)
     except ValueError:
         return
     assert [*read.answers] == [*document[0]]
+
+
+def test_requests_and_responses_that_differ_in_one_member_hash_apart():
+    values = [
+        value
+        for n in range(50)
+        for value in (
+            REQUEST.replace(state={"ticket": n}),
+            REQUEST.replace(questions={"q": Noul({"ask": [n]})}),
+            REQUEST.replace(extensions={"row": n}),
+            respond(REQUEST, {"n": n / 100}),
+        )
+    ]
+    assert len({*map(hash, values)}) == len(values)
+    assert REQUEST.replace(extensions={"a": bytearray()}) in {REQUEST.replace(extensions={"a": bytearray()})}

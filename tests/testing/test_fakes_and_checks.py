@@ -52,3 +52,17 @@ async def test_the_checks_fail_for_a_changed_request_a_new_error_and_a_client_th
             UPSTREAM_REQUEST.replace(state="s"),
             between=lambda inner: MinosMiddleware(inner, result=lambda _: minos.DecisionError("timeout", "")),
         )
+
+
+async def test_a_script_with_a_misspelt_key_is_a_mistake():
+    with pytest.raises(ValueError, match="answers 'nn', which was not asked, and not 'n'"):
+        await ScriptedClient({"nn": False, "c": "a", "s": 0}).evaluate(REQUEST)
+    with pytest.raises(ValueError, match="answers 'nn', which was not asked, and not 'n'"):
+        await ScriptedUpstreamClient({"nn": False}).get_response(UPSTREAM_REQUEST)
+    response = await ScriptedClient({"other": 1, "n": False, "c": None, "s": 0}).evaluate(REQUEST)
+    assert (response["n"].value, response["c"].confidence, response["c"].confidence_assumed) == (False, 0.5, False)
+
+
+async def test_a_script_whose_probabilities_are_impossible_is_a_mistake():
+    with pytest.raises(ValueError, match=r"sum to 0\.6"):
+        await ScriptedClient({"c": {"a": 0.6}}).evaluate(REQUEST)
