@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
+from minos_bridge.decision_log import erasure, lines
 from minos_bridge.minos import DecisionClientMetadata, DecisionRequest
 from minos_bridge.stages import ReplayDecisionClient, read_decisions
-from minos_bridge.stages.recording import erasure, lines
 from tests.support.scratch import file_with
 
 LOG = (Path(__file__).parents[1] / "fixtures/stored/decision-log-1.jsonl").read_bytes()
@@ -28,7 +28,7 @@ def check(data):
     records = read(path)
     ReplayDecisionClient(records)
     for record in records:
-        call = lines.Call(record.decision_id, None, 0.0, 0.0, DecisionClientMetadata("p"), False, False)
+        call = lines.CallDetails(record.decision_id, None, 0.0, 0.0, DecisionClientMetadata("p"), False, False, None)
         line = lines.record_line(call, DecisionRequest(record.encoded_state, record.questions), record.result)
         line += b"".join(lines.outcome_line(record.decision_id, each) for each in record.outcomes)
         (again,) = read(file_with(line, "again.jsonl"))

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 from contextlib import closing
 from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
-from ..._core.checks import check_text
-from ..._core.jsons import loads
+from .._core.checks import check_text
+from .._core.jsons import loads
 from . import log_file
 from .lines import VERSIONS, outcome_from, record_from
 from .records import DecisionRecord

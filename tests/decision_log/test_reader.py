@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 
 import pytest
 
+from minos_bridge.decision_log import log_file
 from minos_bridge.minos import (
     Choice,
     ChoiceAnswer,
@@ -18,7 +19,6 @@ from minos_bridge.minos import (
     QuestionRoute,
 )
 from minos_bridge.stages import DecisionRecorder, ReplayDecisionClient, read_decisions
-from minos_bridge.stages.recording import log_file
 
 QUESTIONS = {"spam": Noul("Is it spam?"), "tone": Choice("Tone?", {"warm": "kind", "cold": None})}
 

@@ -14,7 +14,7 @@ from typing import Any, BinaryIO, TypeAlias
 
 from pydantic_core import from_json
 
-from ..._core.jsons import dumps
+from .._core.jsons import dumps
 from . import log_file
 
 NOTE_SECONDS = 3600.0

@@ -5,9 +5,11 @@ from collections.abc import Iterable
 from itertools import chain, repeat
 from typing import TypeVar
 
-from ... import upstream
-from ..._core.checks import wrong_type
-from ...minos import (
+from .. import upstream
+from .._core.checks import wrong_type
+from ..decision_log import DecisionRecord, read_decisions
+from ..decision_log.lines import UNKNOWN, Redact, check_redact, redacted
+from ..minos import (
     DecisionCapabilities,
     DecisionClient,
     DecisionClientMetadata,
@@ -17,11 +19,7 @@ from ...minos import (
     QuestionFailure,
     QuestionSet,
 )
-from ...minos.fingerprint import fingerprint
-from .client import UNKNOWN
-from .reader import read_decisions
-from .records import DecisionRecord
-from .redaction import Redact, hook, redacted
+from ..minos.fingerprint import fingerprint
 
 S = TypeVar("S")
 
@@ -35,7 +33,7 @@ class ReplayDecisionClient(DecisionClient):
     """
 
     def __init__(self, log: str | os.PathLike[str] | Iterable[DecisionRecord], *, redact: Redact | None = None) -> None:
-        self._redact = hook(redact)
+        self._redact = check_redact(redact)
         recorded: dict[tuple[bytes | None, bool], list[DecisionResponse | DecisionError]] = {}
         self._question_sets: set[QuestionSet] = set()
         self._count = self._redacted_count = 0

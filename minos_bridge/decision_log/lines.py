@@ -1,14 +1,23 @@
 """The lines of a decision log, each writer beside its reader. They are Minos.NET's, with members that it skips."""
 
-from collections.abc import Mapping
+import inspect
+from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 from functools import lru_cache
 from hashlib import sha256
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
-from ..._core.checks import check_flag, check_integer, check_number, check_optional_text, check_sequence_of, check_text
-from ..._core.jsons import EncodedJson, dumps, loads
-from ...minos import (
+from .._core.checks import (
+    check_flag,
+    check_integer,
+    check_number,
+    check_optional_text,
+    check_sequence_of,
+    check_text,
+    wrong_type,
+)
+from .._core.jsons import EncodedJson, dumps, loads
+from ..minos import (
     CallStatus,
     DecisionCall,
     DecisionClientMetadata,
@@ -21,12 +30,12 @@ from ...minos import (
     QuestionSet,
     RouteReason,
 )
-from ...minos.extensions import extensions_of, not_json, stored_response
-from ...minos.fingerprint import fingerprint
-from ...minos.json_form import present, questions_from_json, questions_to_bytes, response_to_json, usage_from_json
-from ...wires.answers import refused
-from ...wires.served import raw
-from .records import ConfirmedOutcome, DecisionRecord, Outcome, SignalOutcome, name
+from ..minos.extensions import extensions_of, not_json, stored_response
+from ..minos.fingerprint import fingerprint
+from ..minos.json_form import present, questions_from_json, questions_to_bytes, response_to_json, usage_from_json
+from ..wires.answers import refused
+from ..wires.served import raw
+from .records import ConfirmedOutcome, DecisionRecord, Outcome, SignalOutcome, check_name
 
 VERSIONS = (1, 2, 3, 4)
 """The versions that are read. A line is written as 1, or as 2 when an answer has a `probabilitySource`.
@@ -34,13 +43,38 @@ VERSIONS = (1, 2, 3, 4)
 Minos.NET writes 3 for a response with a path, and 4 when a call on that path did not answer.
 """
 
+UNKNOWN = DecisionClientMetadata("unknown")
+"""What is recorded for a client that has no metadata."""
+
+Redact: TypeAlias = Callable[[Any], object]
+"""From a copy of a state to the state to record, or to None to record nothing of the call."""
+
 _KINDS = {kind.label: kind for kind in DecisionErrorKind}
 _REASONS = {reason[0].upper() + reason[1:]: reason for reason in RouteReason}
 _STATUSES = {None: CallStatus.ANSWERED, 1: CallStatus.FAILED, 2: CallStatus.NOT_CALLED_NO_TIME_LEFT}
 
 
-class Call(NamedTuple):
-    """What is known of a call besides its request and its result. `started` is a `time.time()` value."""
+def check_redact(redact: Redact | None) -> Redact | None:
+    """The `redact` argument, checked."""
+    if redact is not None and (not callable(redact) or inspect.iscoroutinefunction(redact)):
+        raise wrong_type(redact, "redact", "a plain function")
+    return redact
+
+
+def redacted(request: DecisionRequest, redact: Redact) -> DecisionRequest | None:
+    """The request to record: `request` itself if the hook changes nothing, None if the hook drops it.
+
+    A changed request loses its extensions. They may repeat the state, and their fingerprint would confirm a guess.
+    """
+    state = redact(request.state)
+    if state is None:
+        return None
+    changed = request.replace(state=state, extensions=None)
+    return request if changed.encoded_state == request.encoded_state else changed
+
+
+class CallDetails(NamedTuple):
+    """What a record holds besides the request and the result. `started` is a `time.time()` value."""
 
     decision_id: str
     erasure_key: str | None
@@ -49,11 +83,11 @@ class Call(NamedTuple):
     metadata: DecisionClientMetadata
     provider_unnamed: bool
     redacted: bool
+    fingerprint: bytes | None
 
 
-def record_line(call: Call, request: DecisionRequest, result: DecisionResponse | DecisionError) -> bytes:
+def record_line(call: CallDetails, request: DecisionRequest, result: DecisionResponse | DecisionError) -> bytes:
     """The line for one call. The ids come before the state, so that a line that was cut short can be erased."""
-    key = fingerprint(request)
     members = {
         "kind": "record",
         "version": 1,
@@ -68,7 +102,7 @@ def record_line(call: Call, request: DecisionRequest, result: DecisionResponse |
         "requestedModel": request.model,
         "retryAttempt": request.retry_attempt or None,
         "redacted": call.redacted or None,
-        "fingerprint": "" if key is None else key.hex(),
+        "fingerprint": "" if call.fingerprint is None else call.fingerprint.hex(),
         "imageCount": len(request.images),
         "imageHashes": [sha256(image.data).hexdigest() for image in request.images] or None,
     }
@@ -121,7 +155,7 @@ def record_from(line: bytes, members: Mapping[str, Any]) -> DecisionRecord:
     else:  # from Minos.NET, whose requests have no extensions, and which does not record an image's media type
         key = None if image_hashes or members.get("imageCount") else fingerprint(request)
     return DecisionRecord(
-        decision_id=name(members["decisionId"], "decisionId"),
+        decision_id=check_name(members["decisionId"], "decisionId"),
         erasure_key=check_optional_text(members.get("erasureKey"), "erasureKey"),
         started=datetime.fromisoformat(members["started"]),
         latency=check_number(members.get("latencyMs", 0), "latencyMs") / 1000,
@@ -195,7 +229,7 @@ def outcome_line(decision_id: str, outcome: Outcome) -> bytes:
         own = present(type="confirmed", confirmed=outcome.answers)
     else:
         own = present(type="signal", name=outcome.name, value=outcome.value, note=outcome.note)
-    head = {"kind": "outcome", "version": 1, "decisionId": name(decision_id, "decision_id")}
+    head = {"kind": "outcome", "version": 1, "decisionId": check_name(decision_id, "decision_id")}
     return dumps({**head, "source": outcome.source, "at": outcome.at, **own}) + b"\n"
 
 

@@ -9,9 +9,9 @@ import time
 
 import pytest
 
+from minos_bridge.decision_log import erasure, log_file, writer
 from minos_bridge.minos import DecisionErrorKind
 from minos_bridge.stages import DecisionRecorder, DecisionScope, RecordingDecisionClient, read_decisions
-from minos_bridge.stages.recording import erasure, log_file, writer
 from minos_bridge.testing import ScriptedClient, respond
 from tests.support.storage import ask, numbered, start_python, succeeds_in_fork
 
@@ -265,7 +265,7 @@ async def test_erasure_reaches_calls_in_flight_but_no_later_call(log):
 def test_erasure_reaches_what_another_process_has_queued(log):
     child = start_python(
         """
-        from minos_bridge.stages.recording import writer
+        from minos_bridge.decision_log import writer
         writer.BATCH_INTERVAL = 600
         with RecordingDecisionClient(numbered(), sys.argv[1]) as client:
             for state, key in (("written", "k"), ("queued", "k"), ("kept", None)):

@@ -5,12 +5,12 @@ import os
 from collections.abc import Mapping
 from datetime import UTC, datetime
 
-from ..._core import loops
-from ..._core.checks import check_integer
-from ..._core.closing import Closeable
+from .._core import loops
+from .._core.checks import check_integer
+from .._core.closing import Closeable
 from . import erasure, log_file
 from .lines import outcome_line
-from .records import ConfirmedOutcome, Outcome, SignalOutcome, name
+from .records import ConfirmedOutcome, Outcome, SignalOutcome, check_name
 from .writer import Writer
 
 
@@ -54,9 +54,9 @@ class DecisionRecorder(Closeable):
         if (erasure_key is None) == (decision_id is None):
             raise TypeError("erase takes either erasure_key or decision_id.")
         if erasure_key is None:
-            member, value = "decisionId", name(decision_id, "decision_id")
+            member, value = "decisionId", check_name(decision_id, "decision_id")
         else:
-            member, value = "erasureKey", name(erasure_key, "erasure_key")
+            member, value = "erasureKey", check_name(erasure_key, "erasure_key")
         await self.flush()
         return await asyncio.to_thread(erasure.erase, self.path, member, value)
 

@@ -1,14 +1,14 @@
 """The queue between callers and a log's file, and the thread that empties it."""
 
 import asyncio
+import contextlib
 import logging
 import sys
 import threading
 import time
 from collections import deque
 
-from ..._core.loops import reset_now_and_after_fork
-from ..waiting import wait, wake
+from .._core.loops import reset_now_and_after_fork
 from . import log_file
 from .erasure import Pending, still_wanted
 
@@ -121,7 +121,8 @@ class Writer:
                 self._written += len(batch)
             waiters, self._waiters = self._waiters, []
         for waiter in waiters:
-            wake(waiter)
+            with contextlib.suppress(RuntimeError):  # its loop is closed
+                waiter.get_loop().call_soon_threadsafe(_wake, waiter)
         return failure is None
 
     async def room(self, deadline: float | None) -> bool:
@@ -158,4 +159,8 @@ class Writer:
         if hurry:
             self._hurry.set()
         self._start()
-        await wait(waiter, deadline)
+        await asyncio.wait([waiter], timeout=None if deadline is None else deadline - time.monotonic())
+
+
+def _wake(waiter: asyncio.Future[None]) -> None:
+    waiter.set_result(None)

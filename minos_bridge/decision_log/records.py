@@ -5,17 +5,22 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, TypeAlias
 
-from ..._core.checks import check_integer, check_number, check_optional_text, check_text, wrong_type
-from ..._core.frozen import FrozenDict
-from ..._core.jsons import EncodedJson, freeze
-from ...minos import DecisionError, DecisionResponse, QuestionSet
+from .._core.checks import check_integer, check_number, check_optional_text, check_text, wrong_type
+from .._core.frozen import FrozenDict
+from .._core.jsons import EncodedJson, freeze
+from ..minos import DecisionError, DecisionResponse, QuestionSet
 
 
-def name(given: object, what: str) -> str:
+def check_name(value: object, name: str) -> str:
     """Text that is not empty."""
-    if not (result := check_text(given, what)):
-        raise ValueError(f"{what} must not be empty.")
-    return result
+    if not (text := check_text(value, name)):
+        raise ValueError(f"{name} must not be empty.")
+    return text
+
+
+def check_optional_name(value: object, name: str) -> str | None:
+    """As `check_name`, or None."""
+    return None if value is None else check_name(value, name)
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,7 +32,7 @@ class ConfirmedOutcome:
     answers: Mapping[str, bool | str | int] = field(repr=False)
 
     def __post_init__(self) -> None:
-        name(self.source, "source")
+        check_name(self.source, "source")
         if not isinstance(self.answers, Mapping):
             raise wrong_type(self.answers, "answers", "a mapping from question key to answer")
         if not self.answers:
@@ -50,8 +55,8 @@ class SignalOutcome:
     note: str | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
-        name(self.source, "source")
-        name(self.name, "name")
+        check_name(self.source, "source")
+        check_name(self.name, "name")
         check_optional_text(self.note, "note")
         if self.value is not None:
             object.__setattr__(self, "value", freeze(check_number(self.value, "value"), "value"))

@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 import pytest
 
 from minos_bridge._core.jsons import EncodedJson
+from minos_bridge.decision_log import log_file
 from minos_bridge.minos import (
     DecisionClientMetadata,
     DecisionError,
@@ -25,8 +26,7 @@ from minos_bridge.stages import (
     RecordingDecisionClient,
     read_decisions,
 )
-from minos_bridge.stages.recording import client as stage
-from minos_bridge.stages.recording import log_file
+from minos_bridge.stages import recording as stage
 from minos_bridge.testing import ScriptedClient, respond
 from tests.support.storage import QUESTIONS, ask, numbered
 
@@ -106,8 +106,6 @@ def test_a_scope_names_one_decision_and_outcomes_join_it(log):
     with DecisionClientBuilder(inner := numbered()).use_logging().use_recording(log).build() as client:
         with DecisionScope(erasure_key="customer") as scope:
             client.evaluate_sync(ask())
-            with pytest.raises(RuntimeError, match="one decision"):
-                client.evaluate_sync(ask())
             with pytest.raises(RuntimeError, match="nest"), DecisionScope():
                 pass
         client.evaluate_sync(ask())
@@ -121,6 +119,43 @@ def test_a_scope_names_one_decision_and_outcomes_join_it(log):
     assert (confirmed.source, confirmed.answers) == ("agent", {"urgent": True, "team": "billing", "mood": 2})
     assert (signal.source, signal.name, signal.value, signal.note) == ("mail", "complained", 1.0, "Twice.")
     assert (second.erasure_key, second.outcomes) == (None, ())
+
+
+async def test_a_primary_and_its_fallback_record_one_decision(log):
+    primary, spare = (RecordingDecisionClient(inner, log) for inner in (ScriptedClient(BUSY), numbered()))
+    async with DecisionClientBuilder(primary).use_fallback(spare).build() as client, spare:
+        with DecisionScope("d"):
+            assert (await client.evaluate(ask())).id == "1"
+    assert [(record.decision_id, record.result.id) for record in read_decisions(log)] == [("d", "1")]
+
+
+@pytest.mark.parametrize("late", [BUSY, respond(ask(), id="late")])
+async def test_of_two_calls_at_once_the_first_answer_is_the_decision(log, late):
+    async def held(request):
+        await release.wait()
+        return late
+
+    release = asyncio.Event()
+    async with RecordingDecisionClient(ScriptedClient(held), log) as slow:
+        with DecisionScope("d"):
+            slow_call = asyncio.create_task(slow.evaluate(ask()))
+            await asyncio.sleep(0)
+            async with RecordingDecisionClient(numbered(), log) as quick:
+                first = await quick.evaluate(ask())
+        release.set()
+        assert await slow_call is late
+    assert [record.result for record in read_decisions(log)] == [first]
+
+
+async def test_a_stage_around_another_on_one_log_records_what_the_caller_got(log):
+    async def rename(request, inner):
+        return (await inner.evaluate(request)).replace(id="outer")
+
+    async with DecisionRecorder(log) as recorder:
+        client = DecisionClientBuilder(numbered()).use_recording(recorder).use(rename).use_recording(recorder).build()
+        with DecisionScope("d"):
+            await client.evaluate(ask())
+    assert [record.result.id for record in read_decisions(log)] == ["outer"]
 
 
 async def test_tasks_have_scopes_of_their_own(log):

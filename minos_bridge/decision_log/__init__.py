@@ -1,0 +1,7 @@
+"""The decision log: its lines, and how they are written, read and erased. It knows nothing of stages."""
+
+from .reader import LogProblem, read_decisions
+from .recorder import DecisionRecorder
+from .records import ConfirmedOutcome, DecisionRecord, SignalOutcome
+
+__all__ = ["ConfirmedOutcome", "DecisionRecord", "DecisionRecorder", "LogProblem", "SignalOutcome", "read_decisions"]

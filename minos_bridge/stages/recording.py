@@ -1,0 +1,156 @@
+"""The stage that writes every decision to a log, and the scope that gives a decision its id."""
+
+import os
+import time
+from contextvars import ContextVar
+from typing import Self, TypeVar
+
+from ..bridge.metadata import metadata_to_upstream
+from ..decision_log import ConfirmedOutcome, DecisionRecord, DecisionRecorder, LogProblem, SignalOutcome, read_decisions
+from ..decision_log.lines import UNKNOWN, CallDetails, Redact, check_redact, record_line, redacted
+from ..decision_log.log_file import MAX_LINE_BYTES
+from ..decision_log.records import check_name, check_optional_name
+from ..decision_log.writer import LOGGER
+from ..minos import DecisionClient, DecisionError, DecisionErrorKind, DecisionRequest, DecisionResponse
+from ..minos.fingerprint import fingerprint
+from .delegating import DelegatingDecisionClient
+from .replay import ReplayDecisionClient
+
+__all__ = [
+    "ConfirmedOutcome",
+    "DecisionRecord",
+    "DecisionRecorder",
+    "DecisionScope",
+    "LogProblem",
+    "RecordingDecisionClient",
+    "ReplayDecisionClient",
+    "SignalOutcome",
+    "read_decisions",
+]
+
+S = TypeVar("S")
+
+_scope: ContextVar["DecisionScope | None"] = ContextVar("minos_decision_scope", default=None)
+# When each recorded call around this one began, by `time.perf_counter()`. The times also identify those calls.
+_outer_calls: ContextVar[tuple[float, ...]] = ContextVar("minos_recorded_calls", default=())
+
+
+def _new_decision_id() -> str:
+    """A version 7 UUID, which sorts by time."""
+    moment, random = f"{time.time_ns() // 1_000_000:012x}", os.urandom(10).hex()
+    variant = "89ab"[int(random[3], 16) & 3]
+    return f"{moment[:8]}-{moment[8:]}-7{random[:3]}-{variant}{random[4:7]}-{random[7:19]}"
+
+
+class DecisionScope:
+    """Calls made inside `with DecisionScope(...)` are recorded under this id and erasure key.
+
+    With no `decision_id`, the scope generates one. Scopes do not nest.
+    """
+
+    decision_id: str
+    """The id that outcomes and erasures refer to."""
+    erasure_key: str | None
+    """A key that erases this decision together with others, such as a customer's id."""
+
+    def __init__(self, decision_id: str | None = None, *, erasure_key: str | None = None) -> None:
+        self.decision_id = _new_decision_id() if decision_id is None else check_name(decision_id, "decision_id")
+        self.erasure_key = check_optional_name(erasure_key, "erasure_key")
+        # By log and request: when an answer was recorded, and the calls around the one that gave it.
+        self._answers: dict[object, tuple[float, tuple[float, ...]]] = {}
+
+    def __enter__(self) -> Self:
+        if _scope.get() is not None:
+            raise RuntimeError("A DecisionScope does not nest inside another.")
+        _scope.set(self)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        # Not `reset`, which raises when a generator that yields inside the scope is closed from another context.
+        if _scope.get() is self:
+            _scope.set(None)
+
+    def _should_record(self, request_key: object, began: float, failed: bool) -> bool:
+        """Whether a call that has just ended may write its record, which replaces any earlier one of its request.
+
+        Fallback and hedging send one request to several clients, and the caller gets the first answer. So that answer
+        is not replaced by a failure, nor by a call that ran beside it, but only by a later call or one around it.
+        """
+        if request_key in self._answers:
+            answered_at, outer_calls = self._answers[request_key]
+            if began not in outer_calls and (failed or began < answered_at):
+                return False
+        if not failed:
+            self._answers[request_key] = time.perf_counter(), _outer_calls.get()
+        return True
+
+
+class RecordingDecisionClient(DelegatingDecisionClient):
+    """Appends each call, with its state and its answers or its error's kind, to the decision log at `path`.
+
+    `redact` is given a copy of the state and returns the state to record, or None to record nothing of the
+    call. `path` may be a `DecisionRecorder`, which closing this stage then flushes and leaves open.
+    """
+
+    recorder: DecisionRecorder
+    """The log, for outcomes and erasure. `get_service(DecisionRecorder)` finds it from any stage further out."""
+
+    def __init__(
+        self, inner: DecisionClient, path: str | os.PathLike[str] | DecisionRecorder, *, redact: Redact | None = None
+    ) -> None:
+        super().__init__(inner)
+        self._redact = check_redact(redact)
+        self._provider = self.metadata or UNKNOWN, metadata_to_upstream(inner).provider_name is None
+        self.recorder = path if isinstance(path, DecisionRecorder) else DecisionRecorder(path)
+        self._owns_recorder = self.recorder is not path
+
+    async def evaluate(self, request: DecisionRequest) -> DecisionResponse | DecisionError:
+        """The inner client's result, as it is. While the log's queue is full, the call waits."""
+        self.check_open()
+        self.recorder.check_open()
+        if len(request.encoded_state.data) > MAX_LINE_BYTES // 2:
+            message = f"A state of more than {MAX_LINE_BYTES // 2} bytes cannot be recorded."
+            return DecisionError(DecisionErrorKind.UNSUPPORTED, message)
+        scope = _scope.get() or DecisionScope()
+        writer, started = self.recorder._writer, time.time()
+        # Callers who leave at their deadline would otherwise grow a stuck queue without end.
+        if writer.is_full:
+            if not await writer.room(request.deadline):
+                return DecisionError(DecisionErrorKind.TIMEOUT, "The deadline passed while the log's queue was full.")
+            if self.closed:
+                return DecisionError.disposed()
+        began = time.perf_counter()
+        token = _outer_calls.set((*_outer_calls.get(), began))
+        try:
+            result = await self.inner.evaluate(request)
+        finally:
+            _outer_calls.reset(token)
+        latency = time.perf_counter() - began
+        try:
+            shown = request if self._redact is None else redacted(request, self._redact)
+        except Exception as error:  # its message may quote the state
+            LOGGER.error("The redact hook failed with %s, so a decision was not recorded.", type(error).__name__)
+            return result
+        if shown is not None:
+            key = fingerprint(shown)
+            request_key = self.recorder.path, key or fingerprint(shown.replace(extensions=None))
+            if not scope._should_record(request_key, began, isinstance(result, DecisionError)):
+                return result
+            ids = scope.decision_id, scope.erasure_key
+            call = CallDetails(*ids, started, latency, *self._provider, shown is not request, key)
+            writer.add((record_line(call, shown, result), started, *ids))
+            if writer.is_full:
+                await writer.room(request.deadline)
+        return result
+
+    def get_service(self, service_type: type[S], key: object = None) -> S | None:
+        """As any stage, and the recorder."""
+        if key is None and service_type is DecisionRecorder and isinstance(self.recorder, service_type):
+            return self.recorder
+        return super().get_service(service_type, key)
+
+    async def _release(self) -> None:
+        try:
+            await super()._release()
+        finally:
+            await (self.recorder.aclose() if self._owns_recorder else self.recorder.flush())
