@@ -1,48 +1,89 @@
-"""Event loops, threads and `fork`."""
+"""Event loops, threads and `fork`: how blocking code runs coroutines, and what belongs to one loop or process.
 
+Invariants:
+
+1. Each loop of this module runs on a daemon thread of its own for the life of the process, so tasks, timers and idle
+   connections are served between blocking calls. It is an operating system thread even under gevent, because asyncio
+   allows one running loop for each such thread.
+2. A blocking call has a loop to itself, so its slow hook stalls no other call. Only beyond `MAX_LOOPS` calls at once,
+   or with a task that an earlier call left running, is a loop shared. Then a call that has not begun goes to another
+   loop than a stalled one, and a call that has begun logs where its loop is stalled.
+3. The calling thread only offers the call to a loop and waits. A signal handler may raise in it between any two
+   bytecodes, so it runs no asyncio callback, frees no task, and changes shared state only in single operations of
+   built-in types. (`concurrent.futures.Future` and `threading.Event` can be left locked by such an exception.)
+4. Whoever takes a call's coroutine from its one-item list owns it: a loop runs it, or the cancelling caller closes it.
+5. A forked child never runs, closes or finalises a loop or a resource of its parent's. It starts its own.
+6. While the interpreter exits there may be no thread to be had. A call then runs a new loop on the calling thread.
+"""
+
+import _thread
 import asyncio
 import atexit
 import contextlib
 import contextvars
+import logging
 import os
-import selectors
+import queue
 import sys
 import threading
+import time
+import traceback
 import weakref
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine
 from concurrent.futures import Executor, Future
+from functools import partial
 from typing import Any, Generic, Protocol, TypeVar
 
 T = TypeVar("T")
 
-# A blocking call borrows an idle loop and runs it on the calling thread. The loops outlive the calls, and so do
-# the connections opened on them; and since no loop belongs to a thread, a thread that ends leaves nothing behind.
-_idle: list[asyncio.AbstractEventLoop] = []
-_background: dict[int, asyncio.AbstractEventLoop] = {}
-_starting = threading.Lock()
-_exiting = False
-_SECONDS_TO_CLEAN_UP = 1.0
+MAX_LOOPS = 64
+"""How many blocking calls at once have an event loop each. Further calls share those loops."""
 
-if sys.platform == "win32":
-    _SystemLoop = asyncio.ProactorEventLoop
-else:
-
-    class _SystemLoop(asyncio.SelectorEventLoop):
-        def __init__(self) -> None:
-            # An epoll object is shared with a forked child, whose clean-up would unregister the parent's sockets.
-            super().__init__(selectors.PollSelector())
+_LOGGER = logging.getLogger("Minos.Blocking")
+_STALLED_SECONDS = 0.2  # a loop that has not polled for this long is given no call
+_WARNING_SECONDS = 1.0  # and after this long, a call that it holds up says so
+_CLEAN_UP_SECONDS = 1.0  # how long a close or the exit waits for another thread's loop
 
 
-class _Loop(_SystemLoop):
-    def run_in_executor(self, executor: Any, func: Callable[..., T], *args: Any) -> asyncio.Future[T]:  # type: ignore[override]
-        """Thread pools stop when the main thread ends, but other threads and exit handlers still look up hosts."""
-        try:
-            return super().run_in_executor(executor, func, *args)
-        except RuntimeError:
-            if executor is not None:
-                raise
-        settle(outcome := Future[T](), lambda: func(*args))
-        return asyncio.wrap_future(outcome, loop=self)
+# Threads
+
+
+def _gevent_is_active() -> bool:
+    monkey = sys.modules.get("gevent.monkey")
+    return monkey is not None and bool(monkey.is_module_patched("socket"))
+
+
+def _unpatched(module: Any, name: str) -> Any:
+    """A name of the standard library as it is without gevent's monkey patch."""
+    monkey = sys.modules.get("gevent.monkey")
+    return getattr(module, name) if monkey is None else monkey.get_original(module.__name__, name)
+
+
+def start_thread(name: str, work: Callable[[], object]) -> None:
+    """Run `work` on a new daemon thread, which under gevent is a real thread and not a greenlet."""
+
+    def main() -> None:
+        threading.current_thread().name = name
+        sys.settrace(threading.gettrace())  # as `threading` does, for debuggers and coverage
+        work()
+
+    _unpatched(_thread, "start_new_thread")(main, ())
+
+
+def thread_queue() -> "queue.SimpleQueue[Any]":
+    """A queue between real threads. Its `get` blocks the whole thread, even under gevent."""
+    return _unpatched(queue, "SimpleQueue")()  # type: ignore[no-any-return]
+
+
+def _wake_up_queue() -> tuple[Callable[..., object], Callable[[], object]]:
+    """The `get` of a queue for this thread or greenlet, and a function that puts to it from any thread."""
+    if _gevent_is_active():
+        import gevent.queue  # type: ignore[import-untyped]
+
+        cooperative = gevent.queue.Queue()
+        return cooperative.get, partial(gevent.get_hub().loop.run_callback_threadsafe, cooperative.put, None)
+    native = thread_queue()
+    return native.get, partial(native.put, None)
 
 
 def settle(future: Future[T], work: Callable[[], T], caught: type[BaseException] = BaseException) -> None:
@@ -55,7 +96,7 @@ def settle(future: Future[T], work: Callable[[], T], caught: type[BaseException]
 
 
 def submit(pool: Executor, work: Callable[[], T]) -> Future[T]:
-    """Hand work to a thread pool; or, since pools stop when the main thread ends, from then on do it here."""
+    """Hand work to a thread pool. Pools stop when the main thread ends, so from then on the work is done here."""
     try:
         return pool.submit(work)
     except RuntimeError:
@@ -63,61 +104,289 @@ def submit(pool: Executor, work: Callable[[], T]) -> Future[T]:
         return outcome
 
 
-def run(call: Coroutine[Any, Any, T]) -> T:
-    """Run a coroutine to its end, from any thread, even one whose own event loop is running."""
-    try:
-        loop = _idle.pop()
-    except IndexError:
-        loop = _Loop()
-    return _run_borrowed(loop, call)
+# Loops
+
+if sys.platform == "win32":
+    from asyncio import IocpProactor as _SystemSelector
+    from asyncio import ProactorEventLoop as _SystemLoop
+else:
+    # Not epoll: a forked child shares that object, and its clean-up would unregister the parent's sockets.
+    from asyncio import SelectorEventLoop as _SystemLoop
+    from selectors import PollSelector as _SystemSelector
 
 
-def run_if_idle(loop: asyncio.AbstractEventLoop, call: Coroutine[Any, Any, object]) -> bool:
-    """Run a coroutine on one of the blocking calls' loops. False, with nothing run, if that loop is not idle here."""
-    try:
-        _idle.remove(loop)
-    except ValueError:
-        return False
-    _run_borrowed(loop, call)
-    return True
+class _Selector(_SystemSelector):
+    """Notes when its loop last polled, which tells other threads whether the loop is stalled."""
+
+    busy_since: float | None = None
+
+    def select(self, timeout: float | None = None) -> Any:
+        self.busy_since = None
+        events = super().select(timeout)
+        self.busy_since = time.monotonic()
+        return events
 
 
-def _run_borrowed(loop: asyncio.AbstractEventLoop, call: Coroutine[Any, Any, T]) -> T:
-    task = loop.create_task(call)
-    if asyncio._get_running_loop() is None:
-        return _drive(loop, task)
-    outcome: Future[T] = Future()
-    beside = settle, outcome, lambda: _drive(loop, task)
-    threading.Thread(target=contextvars.copy_context().run, args=beside, daemon=True).start()
-    try:
-        return outcome.result()
-    finally:
-        if not outcome.done():  # Ctrl-C reached the waiting thread
-            loop.call_soon_threadsafe(task.cancel)
+class _Loop(_SystemLoop):
+    """An event loop for blocking calls or background work."""
+
+    def __init__(self) -> None:
+        self.selector = _Selector()
+        super().__init__(self.selector)
+        self.calls: set[BlockingCall[Any]] = set()
+        self.process = os.getpid()
+        self.thread: int | None = None
+        # Threads that a loop starts under gevent are greenlets, which run only if its selector is gevent's too.
+        self.under_gevent = _gevent_is_active()
+
+    def busy_seconds(self) -> float:
+        """How long the loop has been running callbacks without polling."""
+        since = self.selector.busy_since
+        return 0.0 if since is None else time.monotonic() - since
+
+    def is_stalled(self) -> bool:
+        return self.busy_seconds() >= _STALLED_SECONDS
+
+    def warn_if_stalled(self) -> None:
+        """Log the code that has long kept the loop from polling, once for each such line."""
+        seconds = self.busy_seconds()
+        frame = sys._current_frames().get(self.thread or 0) if seconds >= _WARNING_SECONDS else None
+        if frame is not None and (place := (frame.f_code.co_filename, frame.f_lineno)) not in _warned_of:
+            _warned_of.add(place)
+            _LOGGER.warning(
+                "Synchronous code has blocked an event loop for %.1f s, and other calls wait for it. "
+                "Make it async, or run it with asyncio.to_thread. It is at:\n%s",
+                seconds,
+                "".join(traceback.format_stack(frame)).rstrip(),
+            )
+
+    def run_in_executor(self, executor: Any, func: Callable[..., T], *args: Any) -> asyncio.Future[T]:  # type: ignore[override]
+        """Thread pools stop when the main thread ends, but other threads and exit handlers still look up hosts."""
+        try:
+            return super().run_in_executor(executor, func, *args)
+        except RuntimeError:
+            if executor is not None:
+                raise
+        settle(outcome := Future[T](), lambda: func(*args))
+        return asyncio.wrap_future(outcome, loop=self)
 
 
-def _drive(loop: asyncio.AbstractEventLoop, task: asyncio.Task[T]) -> T:
-    process = os.getpid()
-    try:
-        return loop.run_until_complete(task)
-    finally:
-        if not task.done():  # Ctrl-C: let the call give its connection back
-            task.cancel()
-            with contextlib.suppress(Exception, asyncio.CancelledError):
-                loop.run_until_complete(task)
-        if process == os.getpid():
-            _idle.append(loop)
-            if _exiting:  # a call from an exit handler that runs after ours
-                _close_loops()
+_lock = _thread.RLock()  # for choosing and starting loops; reentrant, as a signal handler may make a call
+_loops: list[_Loop] = []
+_background: list[_Loop] = []
+_warned_of: set[tuple[str, int]] = set()
+_exiting = False
+
+
+def _start_loop() -> _Loop:
+    """A new loop on a new thread. It is built on that thread, because gevent ties sockets to their thread."""
+    started = thread_queue()
+
+    def serve() -> None:
+        try:
+            loop = _Loop()
+        except Exception as error:  # too many open files
+            return started.put(error)
+        loop.thread = _unpatched(_thread, "get_ident")()
+        loop.call_soon(started.put, loop)
+        while True:
+            # asyncio lets these two stop the loop, after it has given them to the task that raised them.
+            with contextlib.suppress(SystemExit, KeyboardInterrupt):
+                loop.run_forever()
+
+    start_thread("minos-bridge-loop", serve)
+    outcome: _Loop | Exception = started.get()
+    if isinstance(outcome, Exception):
+        raise outcome
+    return outcome
 
 
 def background_loop() -> asyncio.AbstractEventLoop:
-    """The process's event loop that always runs, on a thread of its own. It is started at first use."""
-    with _starting:
-        if os.getpid() not in _background:
-            loop = _background[os.getpid()] = _Loop()
-            threading.Thread(target=loop.run_forever, name="minos-bridge", daemon=True).start()
-        return _background[os.getpid()]
+    """The process's loop for work that outlives a call. No blocking call runs on it, and the exit cancels its tasks."""
+    with _lock:
+        if not _background or _background[-1].under_gevent != _gevent_is_active():
+            _background.append(_start_loop())
+        loop = _background[-1]
+    loop.warn_if_stalled()
+    return loop
+
+
+def _choose_loop() -> _Loop:
+    """The first free loop, so that one thread's calls all use the same connections; else a new or a shared one."""
+    caller = asyncio._get_running_loop()
+    if isinstance(caller, _Loop):  # a call from inside a stage stalls that stage's loop from now on
+        caller.selector.busy_since = time.monotonic() - max(caller.busy_seconds(), 1.1 * _STALLED_SECONDS)
+    if _exiting and caller is None:
+        return _Loop()
+    under_gevent = _gevent_is_active()
+    for loop in _loops:
+        if not loop.calls and loop.under_gevent == under_gevent and not loop.is_stalled():
+            return loop
+    if len(_loops) >= MAX_LOOPS:
+        usable = [loop for loop in _loops if loop.under_gevent == under_gevent and not loop.is_stalled()]
+        if usable:
+            return min(usable, key=lambda loop: len(loop.calls))
+    try:
+        _loops.append(_start_loop())
+    except RuntimeError:  # Python 3.12 starts no thread once the main thread has ended
+        if caller is not None:
+            raise
+        return _Loop()
+    return _loops[-1]
+
+
+# Blocking calls
+
+
+def run(coroutine: Coroutine[Any, Any, T]) -> T:
+    """Run a coroutine to its end in a copy of the caller's context, from any thread or greenlet.
+
+    An exception in the waiting thread, such as Ctrl-C's, cancels the coroutine.
+    """
+    call = BlockingCall(coroutine)
+    try:
+        call.start()
+        while not call.done:
+            call.wait()
+    except BaseException:
+        call.cancel()
+        raise
+    return call.result()
+
+
+class BlockingCall(Generic[T]):
+    """A coroutine on one of the loops, for a thread that waits for it. That thread calls every method but `wake`.
+
+    `run` shows the order. Building one starts nothing, so that `start` can be inside the `try` that cancels.
+    """
+
+    done = False
+    _result: T
+    _error: BaseException | None = None
+    _task: asyncio.Task[Any] | None = None
+
+    def __init__(self, coroutine: Coroutine[Any, Any, T]) -> None:
+        self._unclaimed = [coroutine]
+        self._context = contextvars.copy_context()
+        self._offered_to: list[_Loop] = []
+        self._sleep, self._wake = _wake_up_queue()
+
+    def start(self) -> None:
+        """Offer the call to a loop."""
+        with _lock:
+            loop = _choose_loop()
+            self._offered_to.append(loop)
+            loop.calls.add(self)
+        loop.call_soon_threadsafe(self._create_task, loop)
+
+    def wait(self, *, warn: bool = True) -> None:
+        """Return when the call is done or calls `wake`, and at times sooner."""
+        loop = self._offered_to[-1]
+        if loop.thread is None:
+            return self._run_here(loop)
+        try:
+            # With a timeout, because a signal does not end the wait on Windows, or if another thread received it.
+            self._sleep(True, _STALLED_SECONDS)
+            return None
+        except queue.Empty:
+            pass
+        if loop.process != os.getpid():
+            raise RuntimeError("This call began before the process forked, and goes on only in the parent.")
+        if self._unclaimed and loop.is_stalled():
+            self.start()
+        elif (task := self._task) is not None:
+            loop = task.get_loop()  # type: ignore[assignment]
+            if (warn or len(loop.calls) > 1) and asyncio.current_task(loop) is not task:
+                loop.warn_if_stalled()
+        return None
+
+    def wake(self) -> None:
+        """End the caller's `wait`. Only the coroutine calls this, on its loop."""
+        loop = self._offered_to[-1]
+        if loop.thread is None:
+            loop.stop()
+        self._wake()
+
+    def result(self) -> T:
+        """What the finished coroutine returned or raised."""
+        if self._error is None:
+            return self._result
+        try:
+            raise self._error
+        finally:
+            self._error = None  # its traceback holds this object
+
+    def cancel(self, seconds: float = _STALLED_SECONDS) -> None:
+        """Cancel the coroutine, and wait at most this long for it to clean up."""
+        loops = [loop for loop in self._offered_to if loop.process == os.getpid()]
+        try:
+            self._unclaimed.pop().close()
+        except IndexError:
+            if loops and not self.done and not sys.is_finalizing():  # by then no other thread runs
+                for loop in loops:
+                    loop.call_soon_threadsafe(self._cancel_task, loop)
+                until = time.monotonic() + seconds
+                while not self.done and time.monotonic() < until:
+                    self.wait(warn=False)
+        finally:
+            for loop in loops:
+                loop.calls.discard(self)
+
+    def _create_task(self, loop: _Loop) -> None:
+        loop.create_task(self._run(loop), context=self._context.copy())
+
+    async def _run(self, loop: _Loop) -> None:
+        try:
+            coroutine = self._unclaimed.pop()
+        except IndexError:  # cancelled, or begun on another loop
+            return loop.calls.discard(self)
+        self._task = asyncio.current_task()
+        try:
+            self._result = await coroutine
+        except BaseException as error:
+            self._error = error
+        loop.calls.discard(self)
+        self._task, self.done = None, True
+        return self.wake()
+
+    def _cancel_task(self, loop: _Loop) -> None:
+        if self._task is not None and self._task.get_loop() is loop:
+            self._task.cancel()
+
+    def _run_here(self, loop: _Loop) -> None:
+        loop.run_forever()
+        if self.done:
+            loop.run_until_complete(_clean_up())
+            loop.close()
+
+
+# Exit and fork
+
+
+async def _clean_up() -> None:
+    """Cancel the running loop's other tasks, and close its `PerLoop` resources."""
+    if tasks := asyncio.all_tasks() - {asyncio.current_task()}:
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks, timeout=_CLEAN_UP_SECONDS / 2)
+    await asyncio.get_running_loop().shutdown_asyncgens()
+
+
+@atexit.register
+def _clean_up_at_exit() -> None:
+    """Clean up the loops, but for those on which a daemon thread or an unfinished batch still has a call."""
+    global _exiting
+    with _lock:
+        _exiting = True
+        idle = [loop for loop in _loops + _background if not loop.calls]
+        _loops.clear()
+        _background.clear()
+    finished, until = thread_queue(), time.monotonic() + _CLEAN_UP_SECONDS
+    for loop in idle:
+        loop.call_soon_threadsafe(lambda: asyncio.create_task(_clean_up()).add_done_callback(finished.put))
+    with contextlib.suppress(queue.Empty):
+        for _ in idle:
+            finished.get(timeout=max(0, until - time.monotonic()))
 
 
 def abandon(inherited: object) -> None:
@@ -127,32 +396,8 @@ def abandon(inherited: object) -> None:
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(inherited))
 
 
-def _abandon_loops() -> None:
-    if _idle:
-        abandon(_idle.copy())
-        _idle.clear()
-
-
-@atexit.register
-def _close_loops() -> None:
-    global _exiting
-    _exiting = True
-    while _idle:
-        loop = _idle.pop()
-        if tasks := asyncio.all_tasks(loop):
-            for task in tasks:
-                task.cancel()
-            loop.run_until_complete(asyncio.wait(tasks, timeout=_SECONDS_TO_CLEAN_UP))
-        loop.run_until_complete(loop.shutdown_asyncgens())
-        loop.close()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_abandon_loops)
-
-
 class Resettable(Protocol):
-    """What holds locks or work that belong to the threads of one process."""
+    """An object whose locks or work belong to the threads of one process."""
 
     def _reset(self) -> None:
         """Start as if new."""
@@ -162,18 +407,27 @@ _resettable: "weakref.WeakSet[Resettable]" = weakref.WeakSet()
 
 
 def reset_now_and_after_fork(owner: Resettable) -> None:
-    """A forked child has none of its parent's other threads, so what they held would be held for ever."""
+    """Call `owner._reset()` now and in each forked child, where a lock that another thread held is never released."""
     owner._reset()
     _resettable.add(owner)
 
 
-def _reset_all() -> None:
+def _reset_after_fork() -> None:
+    global _lock
+    _lock = _thread.RLock()
+    if inherited := _loops + _background:
+        abandon(inherited)
+        _loops.clear()
+        _background.clear()
     for owner in list(_resettable):
         owner._reset()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_reset_all)
+    os.register_at_fork(after_in_child=_reset_after_fork)
+
+
+# Resources of one loop
 
 
 class PerLoop(Generic[T]):
@@ -209,20 +463,27 @@ class PerLoop(Generic[T]):
         return entry[0]
 
     async def aclose(self) -> None:
-        """Close every resource, each on its own loop. A loop that is busy elsewhere does so at its next turn."""
-        here = asyncio.get_running_loop()
+        """Close every resource, each on its own loop.
+
+        This does not wait for a stalled loop, or for an application's loop on another thread: either may be blocked by
+        this very call. Such a loop closes its resource when it next runs.
+        """
+        here, awaited = asyncio.get_running_loop(), []
         for loop in list(self._open):
-            entry = self._open.pop(loop, None)
-            if entry is None:
-                continue
-            closing = _finish(entry[1])
-            if loop is here:
-                await closing
-            elif not run_if_idle(loop, closing):
+            if loop is not here and (entry := self._open.pop(loop, None)):
+                closing = _finish(entry[1])
                 try:
-                    asyncio.run_coroutine_threadsafe(closing, loop)
+                    closed = asyncio.run_coroutine_threadsafe(closing, loop)
                 except RuntimeError:  # that loop is closed
                     closing.close()
+                    continue
+                if isinstance(loop, _Loop) and not loop.is_stalled():
+                    awaited.append(asyncio.wrap_future(closed))
+        if entry := self._open.pop(here, None):
+            await _finish(entry[1])
+        if awaited:
+            for finished in (await asyncio.wait(awaited, timeout=_CLEAN_UP_SECONDS))[0]:
+                finished.result()
 
 
 async def _keep(

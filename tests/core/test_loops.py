@@ -22,10 +22,10 @@ async def where():
     return threading.get_ident(), asyncio.get_running_loop(), variable.get(None)
 
 
-def test_a_blocking_call_runs_on_the_calling_thread_and_reuses_its_loop():
+def test_a_blocking_call_runs_on_another_thread_and_reuses_its_loop():
     first, second = loops.run(where()), loops.run(where())
     assert first == second
-    assert first[0] == threading.get_ident()
+    assert first[0] != threading.get_ident()
 
 
 async def test_a_blocking_call_works_inside_a_running_loop_and_nested():
@@ -67,7 +67,7 @@ def test_ctrl_c_cancels_the_call_and_the_next_one_works():
     with pytest.raises(KeyboardInterrupt):
         loops.run(hang())
     assert ended == [True]
-    assert loops.run(where())[0] == threading.get_ident()
+    assert loops.run(where())[0] != threading.get_ident()
 
 
 class Pools(PerLoop):
