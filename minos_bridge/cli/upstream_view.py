@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from .. import minos, upstream
 from ..bridge import OverMinos, OverUpstream
 from ..minos.content import content_text
-from .minos_view import call_lines, outcomes, route_notes
+from .display import Block, call_lines, draw, outcomes, route_notes
 from .terminal import say_json
 
 S = TypeVar("S")
@@ -15,7 +15,7 @@ S = TypeVar("S")
 _WIDEST = 72
 
 
-class _Tap(upstream.DecisionClient):
+class _ResponseKeeper(upstream.DecisionClient):
     """Keeps the upstream response that passes through it."""
 
     response: upstream.DecisionResponse
@@ -36,15 +36,13 @@ class _Tap(upstream.DecisionClient):
 def ask_and_show(client: minos.DecisionClient, request: minos.DecisionRequest, *, as_json: bool) -> None:
     """Print what an upstream caller gets from `OverMinos(client)`, as a table or in upstream's JSON form."""
     # The questions were read in Minos form, and OverUpstream is what turns those into an upstream request.
-    tap = _Tap(OverMinos(client))
-    result = OverUpstream(tap).evaluate_sync(request)
+    keeper = _ResponseKeeper(OverMinos(client))
+    result = OverUpstream(keeper).evaluate_sync(request)
     if isinstance(result, minos.DecisionError):
         raise result
     if as_json:
-        say_json(json.loads(upstream.to_json(tap.response)))
+        say_json(json.loads(upstream.to_json(keeper.response)))
         return
-    from .table import Block, draw
-
     routes = route_notes(result)
     blocks = [
         Block(
@@ -53,9 +51,9 @@ def ask_and_show(client: minos.DecisionClient, request: minos.DecisionRequest, *
             *outcomes(question, result[key]),
             [_summary(answer), *_properties(answer.additional_properties), *routes[key]],
         )
-        for (key, question), answer in zip(result.questions.items(), tap.response.answers, strict=True)
+        for (key, question), answer in zip(result.questions.items(), keeper.response.answers, strict=True)
     ]
-    draw(blocks, [*_footer(tap.response), *call_lines(result)])
+    draw(blocks, [*_footer(keeper.response), *call_lines(result)])
 
 
 def _summary(answer: upstream.DecisionAnswer) -> str:

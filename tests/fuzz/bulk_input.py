@@ -9,9 +9,9 @@ import json
 import tempfile
 from pathlib import Path
 
-from minos_bridge.cli.bulk.outputs import Output, as_text
-from minos_bridge.cli.bulk.sources import open_source
 from minos_bridge.minos import Noul, QuestionSet
+from minos_bridge.tables.outputs import Output, as_text
+from minos_bridge.tables.sources import open_source
 
 NAMES = ("in.csv", "in.tsv", "in.jsonl", "in.txt")
 QUESTIONS = QuestionSet({"q": Noul("Urgent?")})

@@ -1,8 +1,10 @@
-"""Shows a Minos response: the answers, and who gave each one and why."""
+"""Prints a Minos response: each answer with its probabilities as bars, and who gave it and why."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
+from .._core.text import printable
 from ..minos import (
     Answer,
     CallStatus,
@@ -21,6 +23,10 @@ from ..minos.content import content_text
 from ..minos.json_form import response_to_json
 from .terminal import say_json
 
+_BAR = 24
+_LABEL = 32
+_BETWEEN = len("  > " + "  100.0%  ")
+_EIGHTHS = " ▏▎▍▌▋▊▉"
 _REASONS = {
     RouteReason.CONFIDENT: "sure enough (certainty {primary:.2f})",
     RouteReason.ESCALATED: "escalated (certainty {primary:.2f} before, {target:.2f} after)",
@@ -35,8 +41,6 @@ def show(response: DecisionResponse, client: DecisionClient, *, as_json: bool) -
     if as_json:
         say_json(keyed_json(response))
         return
-    from .table import Block, draw
-
     routes = route_notes(response)
     blocks = [
         Block(
@@ -113,3 +117,61 @@ def _usage(usage: DecisionUsage | None) -> list[str]:
         return []
     forms = {"{} tokens in": usage.input_tokens, "{} tokens out": usage.output_tokens, "${:.6f}": usage.cost}
     return [form.format(amount) for form, amount in forms.items() if amount is not None]
+
+
+@dataclass(frozen=True, slots=True)
+class Block:
+    """One answer. `outcomes` are labels with probabilities, and `chosen` is a position among them."""
+
+    key: str
+    question: str
+    outcomes: Sequence[tuple[str, float]]
+    chosen: int
+    notes: Sequence[str]
+
+
+def draw(blocks: Sequence[Block], footer: Iterable[str]) -> None:
+    """Print the blocks, with their bars in line, and then the footer."""
+    from rich.cells import cell_len  # slow to import, and --json needs none of it
+    from rich.console import Console
+    from rich.text import Text
+
+    console = Console(soft_wrap=True)
+    # Every string goes in as a Text, which rich does not read as markup.
+    labels = [[Text(_encodable(label, console.encoding)) for label, _ in block.outcomes] for block in blocks]
+    # A file or a pipe gets the same table from any terminal. On a narrow one, the bars give way first.
+    room = max(console.width - _BETWEEN, 8) if console.is_terminal else _LABEL + _BAR
+    width = min(_LABEL, room * 3 // 4, max(cell_len(label.plain) for names in labels for label in names))
+    length, ascii_only = min(_BAR, room - width), console.options.ascii_only
+    lines = []
+    for block, names in zip(blocks, labels, strict=True):
+        lines.append(Text.assemble((printable(block.key), "bold cyan"), "  ", printable(block.question)))
+        for position, (name, (_, probability)) in enumerate(zip(names, block.outcomes, strict=True)):
+            if name.cell_len > width:
+                name.truncate(width - 1, overflow="crop")
+                name.append("~" if ascii_only else "…")
+            name.truncate(width, pad=True)
+            chosen = position == block.chosen
+            bar = (_bar(probability * length, ascii_only), "green" if chosen else "dim")
+            mark, style = ("  > ", "bold") if chosen else ("    ", "")
+            lines.append(Text.assemble(mark, name, f"  {probability:6.1%}  ", bar, style=style))
+        lines += [Text(f"    {printable(note)}", "dim") for note in block.notes]
+        lines.append(Text())
+    lines += [Text(printable(line)) for line in footer]
+    for line in lines:
+        line.rstrip()
+    with console.capture() as captured:  # rich would handle a closed pipe in its own way
+        console.print(Text("\n").join(lines))
+    print(captured.get(), end="")
+
+
+def _encodable(label: str, encoding: str) -> str:
+    """The label as the output will show it, so that its width is known."""
+    return printable(label).encode(encoding, "backslashreplace").decode(encoding)
+
+
+def _bar(cells: float, ascii_only: bool) -> str:
+    if ascii_only:
+        return "#" * round(cells)
+    whole, eighths = divmod(round(cells * 8), 8)
+    return "█" * whole + _EIGHTHS[eighths]

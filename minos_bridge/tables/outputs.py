@@ -8,9 +8,9 @@ from itertools import repeat
 from pathlib import Path
 from typing import Any, TextIO
 
-from ..._core.jsons import dumps
-from ...minos import ChoiceAnswer, DecisionResponse, NoulAnswer, QuestionKind, QuestionSet, Score
-from ...minos.content import content_text
+from .._core.jsons import dumps
+from ..minos import ChoiceAnswer, DecisionResponse, NoulAnswer, QuestionKind, QuestionSet, Score
+from ..minos.content import content_text
 from .sources import FORMATS, Row, Source
 
 _SUFFIXES = {

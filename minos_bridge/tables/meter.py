@@ -13,8 +13,8 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from ...minos import DecisionResponse
-from ..terminal import say
+from ..minos import DecisionResponse
+from ..stages.costs import Prices, paid_calls
 
 _SECONDS_BETWEEN_LINES = 10
 
@@ -30,11 +30,12 @@ class Meter:
         self._start = time.monotonic()
 
     def spent(self, response: DecisionResponse) -> None:
-        """Count what a call used. A cache hit repeats the usage of the call that paid for it."""
-        if (usage := response.usage) and not response.is_cached:
-            self.tokens += (usage.input_tokens or 0) + (usage.output_tokens or 0)
-            if usage.cost is not None:
-                self.cost = (self.cost or 0.0) + usage.cost
+        """Count the provider calls that a response paid for."""
+        for call in paid_calls(response):
+            if usage := call.usage:
+                self.tokens += (usage.input_tokens or 0) + (usage.output_tokens or 0)
+            if (cost := Prices().cost(call.model, usage)) is not None:
+                self.cost = (self.cost or 0.0) + cost
 
     @property
     def done(self) -> int:
@@ -72,11 +73,11 @@ class Meter:
 
         def report() -> None:
             while not ended.wait(_SECONDS_BETWEEN_LINES):
-                say(self.line(), sys.stderr)
+                print(self.line(), file=sys.stderr)
 
         threading.Thread(target=report, daemon=True).start()
         try:
             yield
         finally:
             ended.set()
-            say(self.line(), sys.stderr)
+            print(self.line(), file=sys.stderr)

@@ -9,7 +9,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..._core.jsons import dumps, loads
+from .._core.jsons import dumps, loads
 from .header import MAX_COLUMNS, MAX_TITLE_ROWS, NO_SEPARATOR, find_header, matching, no_column, width
 from .lines import Lines
 

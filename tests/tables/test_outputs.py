@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from minos_bridge.cli.bulk.outputs import as_text
+from minos_bridge.tables.outputs import as_text
 from tests.support.bulk import labelled, probability, read_table
 from tests.support.http_stub import reply
 
-EXAMPLES = Path(__file__).parents[3] / "examples"
+EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
 def test_the_example_keeps_its_rows_and_gains_the_answers(job):

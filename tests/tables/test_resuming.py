@@ -12,15 +12,15 @@ from pathlib import Path
 import pytest
 
 from minos_bridge.cli import main
-from minos_bridge.cli.bulk.job import job_parts
-from minos_bridge.cli.bulk.labeller import FAILURES_BEFORE_CHECK
 from minos_bridge.minos import Noul, QuestionSet
 from minos_bridge.providers import connect
 from minos_bridge.providers.client import HttpDecisionClient
+from minos_bridge.tables.job import job_parts
+from minos_bridge.tables.labeller import FAILURES_BEFORE_CHECK
 from tests.support.bulk import answer, labelled, read_table
 from tests.support.http_stub import reply
 
-STORED = Path(__file__).parents[2] / "fixtures" / "stored" / "bulk-1"
+STORED = Path(__file__).parents[1] / "fixtures" / "stored" / "bulk-1"
 
 
 def write_rows(count):

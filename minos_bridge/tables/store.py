@@ -14,9 +14,9 @@ from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from ..._core.jsons import dumps, loads
-from ...minos import DecisionResponse, QuestionSet
-from ...minos.json_form import response_from_json, response_to_json
+from .._core.jsons import dumps, loads
+from ..minos import DecisionResponse, QuestionSet
+from ..minos.json_form import response_from_json, response_to_json
 from .sources import Source
 
 FORMAT_VERSION = 1

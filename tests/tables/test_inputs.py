@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from minos_bridge.cli.bulk.header import MAX_COLUMNS, MAX_TITLE_ROWS
-from minos_bridge.cli.bulk.lines import MAX_ROW_CHARACTERS
+from minos_bridge.tables.header import MAX_COLUMNS, MAX_TITLE_ROWS
+from minos_bridge.tables.lines import MAX_ROW_CHARACTERS
 from tests.support.bulk import labelled, read_table
 
 ADDED = ["urgent", "urgent.probability", "error"]

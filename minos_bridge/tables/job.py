@@ -7,10 +7,10 @@ description of a client: a cache may forget when a key is replaced or the progra
 from collections.abc import Sequence
 from typing import Any
 
-from ..._core.jsons import dumps
-from ...minos import DecisionClient, DecisionClientMetadata, QuestionSet
-from ...minos.json_form import questions_to_bytes
-from ...stages import DelegatingDecisionClient, EscalatingDecisionClient, FallbackDecisionClient
+from .._core.jsons import dumps
+from ..minos import DecisionClient, DecisionClientMetadata, QuestionSet
+from ..minos.json_form import questions_to_bytes
+from ..stages import DelegatingDecisionClient, EscalatingDecisionClient, FallbackDecisionClient
 
 
 def job_parts(

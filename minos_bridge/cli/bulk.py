@@ -8,19 +8,19 @@ from collections.abc import Callable
 from contextlib import aclosing
 from pathlib import Path
 
-from ...minos import DecisionResponse
-from ...minos.batches import DEFAULT_CONCURRENCY, in_order
-from ..failures import FAILED, INTERRUPTED
-from ..options import build_client
-from ..questions import build_questions
-from ..terminal import say
-from .job import job_parts
-from .labeller import Hopeless, Labeller
-from .meter import Meter
-from .outputs import Output, output_format
-from .sources import Row, Source, open_source
-from .store import open_store
-from .target import Target
+from ..minos import DecisionResponse
+from ..minos.batches import DEFAULT_CONCURRENCY, in_order
+from ..tables.job import job_parts
+from ..tables.labeller import EveryCallFails, Labeller
+from ..tables.meter import Meter
+from ..tables.outputs import Output, output_format
+from ..tables.sources import Row, Source, open_source
+from ..tables.store import open_store
+from ..tables.target import Target
+from .failures import FAILED, INTERRUPTED
+from .options import build_client
+from .questions import build_questions
+from .terminal import say
 
 MAX_CONCURRENCY = 1024
 """The most calls that `--concurrency` may keep in flight."""
@@ -50,11 +50,11 @@ def run(args: argparse.Namespace) -> int:
             with meter.shown(), target.writing(store) as file:
                 labelling = _label(source, labeller, output.start(file), concurrency)
                 first_failure = asyncio.run(labelling)
-        except (Hopeless, KeyboardInterrupt) as stop:
-            hopeless = isinstance(stop, Hopeless)
-            _tell(f"Stopped, because every call fails: {stop}" if hopeless else "Interrupted.")
+        except (EveryCallFails, KeyboardInterrupt) as stop:
+            failing = isinstance(stop, EveryCallFails)
+            _tell(f"Stopped, because every call fails: {stop}" if failing else "Interrupted.")
             _tell(f"{resumed + meter.answered:,} answered rows are kept. Run the same command to go on.")
-            return FAILED if hopeless else INTERRUPTED
+            return FAILED if failing else INTERRUPTED
     _tell(f"Wrote {target.path}.")
     if first_failure:
         _tell(f"{meter.failed:,} of its rows failed; see the column {output.added[-1]!r}. Run again to retry them.")

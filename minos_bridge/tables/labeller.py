@@ -5,8 +5,8 @@ import secrets
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..._core.jsons import EncodedJson, dumps
-from ...minos import DecisionClient, DecisionError, DecisionErrorKind, DecisionRequest, DecisionResponse, QuestionSet
+from .._core.jsons import EncodedJson, dumps
+from ..minos import DecisionClient, DecisionError, DecisionErrorKind, DecisionRequest, DecisionResponse, QuestionSet
 from .meter import Meter
 from .sources import Row
 from .store import Store
@@ -15,7 +15,7 @@ FAILURES_BEFORE_CHECK = 8
 """After this many failed calls with no answer between them, one trial call decides whether the run goes on."""
 
 
-class Hopeless(Exception):
+class EveryCallFails(Exception):
     """The client fails whatever it is asked. The message is its error."""
 
 
@@ -77,7 +77,7 @@ class Labeller:
         if isinstance(result, DecisionResponse):
             self.meter.spent(result)
         elif result.kind is not DecisionErrorKind.REFUSED and self._failures:
-            raise Hopeless(str(result))
+            raise EveryCallFails(str(result))
         self._check_at = max(2 * self._failures, FAILURES_BEFORE_CHECK)
 
 
