@@ -13,7 +13,7 @@ from pathlib import Path
 
 from .._core.imports import needs_extra
 from ..minos import DecisionClient
-from ..server.access import is_loopback
+from ..providers.network import is_loopback
 from ..server.app import MAX_IN_FLIGHT, READ_TIMEOUT, Gateway, create_app
 from .failures import FAILED
 from .options import add_client_options, build_client, declared_name, load_config

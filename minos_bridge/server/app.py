@@ -1,17 +1,17 @@
-"""The gateway as an ASGI app: the guards that a socket needs, around the endpoint."""
+"""The gateway as an ASGI app: access checks and capacity limits around the endpoint."""
 
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
 from traceback import format_tb
 
 from .._core.checks import check_integer, check_number
-from .._core.imports import needs_extra
 from ..minos import DecisionClient
 from .access import Access
-from .bodies import MAX_BODY_BYTES, decompressed, too_large
+from .bodies import MAX_BODY_BYTES, too_large
+from .capacity import MAX_BYTES_IN_FLIGHT, Capacity, InFlightRequest, Message, Receive, StallMonitor
 from .endpoint import HEALTH_PATH, Endpoint
-from .exchange import Exchange, Message, Receive, Traffic
 from .reply import Rejection, Reply
 
 MAX_IN_FLIGHT = 1024
@@ -50,33 +50,24 @@ def create_app(
         raise ValueError("read_timeout must be more than 0 seconds.")
     endpoint = Endpoint(client, pipelines=pipelines, models=models)
     owned = [client, *(pipelines or {}).values()] if close_clients else []
-    return Gateway(endpoint, None if allow_anyone else Access(keys), Traffic(max_in_flight, read_timeout), owned)
+    access = None if allow_anyone else Access(keys)
+    return Gateway(endpoint, access, Capacity(max_in_flight, MAX_BYTES_IN_FLIGHT), StallMonitor(read_timeout), owned)
 
 
+@dataclass(eq=False, repr=False)
 class Gateway:
     """The ASGI app that `create_app` gives."""
 
-    def __init__(
-        self, endpoint: Endpoint, access: Access | None, traffic: Traffic, owned: list[DecisionClient]
-    ) -> None:
-        with needs_extra("server", "The gateway"):
-            from starlette.routing import Router
-
-        @asynccontextmanager
-        async def lifespan(app: object) -> AsyncIterator[None]:
-            async with AsyncExitStack() as stack:
-                for client in owned:
-                    stack.push_async_callback(client.aclose)
-                yield
-
-        # Starlette takes the lifespan and turns WebSockets away. HTTP skips it: the endpoint does its own routing.
-        self._other_scopes = Router(lifespan=lifespan)
-        self._endpoint, self._access, self._traffic = endpoint, access, traffic
+    _endpoint: Endpoint
+    _access: Access | None
+    _capacity: Capacity
+    _monitor: StallMonitor
+    _owned: list[DecisionClient]
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
         """Serve one ASGI connection."""
         if scope["type"] != "http":
-            await self._other_scopes(scope, receive, send)
+            await (self._lifespan(receive, send) if scope["type"] == "lifespan" else send({"type": "websocket.close"}))
             return
         try:
             reply = await self._reply(scope, receive)
@@ -91,6 +82,15 @@ class Gateway:
         await send({"type": "http.response.start", "status": reply.status, "headers": headers})
         await send({"type": "http.response.body", "body": reply.body})
 
+    async def _lifespan(self, receive: Receive, send: Send) -> None:
+        async with AsyncExitStack() as stack:
+            for client in self._owned:
+                stack.push_async_callback(client.aclose)
+            await receive()
+            await send({"type": "lifespan.startup.complete"})
+            await receive()
+        await send({"type": "lifespan.shutdown.complete"})
+
     async def _reply(self, scope: Message, receive: Receive) -> Reply:
         headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]}
         method, path, mount = scope["method"], scope["path"], scope.get("root_path")
@@ -103,12 +103,13 @@ class Gateway:
         length = headers.get("content-length", "")
         if length.isdecimal() and (len(length) > 20 or int(length) > MAX_BODY_BYTES):
             raise too_large()
-        exchange = Exchange(self._traffic, receive)
+        request = InFlightRequest(self._capacity, self._monitor, receive)
         try:
-            body = await exchange.body()
-            if "content-encoding" in headers:  # here, so that what it grows to is counted
-                body = decompressed(body, headers.pop("content-encoding"))
-                exchange.hold(len(body))
-            return await self._endpoint.handle(method, path, headers, body, exchange.reserve)
+            async with request.timeout:
+                return await self._endpoint.handle(method, path, headers, await request.body(), request.reserve)
+        except TimeoutError:
+            if not request.timeout.expired():
+                raise
+            return request.timeout_reply()
         finally:
-            exchange.close()
+            request.close()

@@ -1,12 +1,9 @@
-"""A request body's layers, taken off within limits: its compression, its multipart framing, its JSON object."""
+"""Unpacks a request body within limits: its compression, its multipart framing and its JSON object."""
 
-import sys
-import zlib
 from codecs import BOM_UTF8
-from collections.abc import Callable
-from typing import Any
 
 from .._core.imports import needs_extra
+from ..providers.compression import BodyTooLarge, CorruptBody, decompress
 from ..wires.served import raw
 from ..wires.served.call import MAX_IMAGES, Parts
 from .reply import Rejection
@@ -14,11 +11,10 @@ from .reply import Rejection
 MAX_BODY_BYTES = 32 << 20
 """The largest request body, as sent and again after decompression."""
 
-MAX_FRAMES = 1024
-"""The most gzip members or zstd frames in one body."""
+LARGE_BODY_BYTES = 128 << 10
+"""The size above which a body is read on a thread."""
 
-_STEP = 64 << 10
-_ZSTD_WINDOW_LOG = 27  # what `zstd --long` and the highest levels use; its pages are touched only as output grows
+_MULTIPART_STEP = 128 << 10
 
 
 def too_large() -> Rejection:
@@ -26,51 +22,21 @@ def too_large() -> Rejection:
     return Rejection(413, f"The request body is larger than {MAX_BODY_BYTES >> 20} MiB.")
 
 
-def _gzip() -> tuple[Any, type[Exception]]:
-    return zlib.decompressobj(zlib.MAX_WBITS | 16), zlib.error
-
-
-def _zstd() -> tuple[Any, type[Exception]]:
-    with needs_extra("server", "A zstd request body"):
-        if sys.version_info >= (3, 14):
-            from compression import zstd
-        else:
-            from backports import zstd
-    return zstd.ZstdDecompressor(options={zstd.DecompressionParameter.window_log_max: _ZSTD_WINDOW_LOG}), zstd.ZstdError
-
-
-_DECOMPRESSORS: dict[str, Callable[[], tuple[Any, type[Exception]]]] = {"gzip": _gzip, "x-gzip": _gzip, "zstd": _zstd}
-
-
-def decompressed(body: bytes, encoding: str) -> bytes:
-    """The body without its `Content-Encoding`. A bomb is stopped as soon as its output passes the limit."""
+def decompressed(body: bytes, encoding: str, limit: int = MAX_BODY_BYTES) -> bytes:
+    """The body without its `Content-Encoding`."""
     encoding = encoding.strip().lower()
     if encoding in ("", "identity"):
         return body
-    if encoding not in _DECOMPRESSORS:
+    if encoding not in ("gzip", "x-gzip", "zstd"):
         raise Rejection(415, "The Content-Encoding must be gzip or zstd.", accept_encoding="gzip, zstd")
-    pieces, room, at = [], MAX_BODY_BYTES, 0
-    for _ in range(MAX_FRAMES):
-        frame, corrupt = _DECOMPRESSORS[encoding]()
-        while not frame.eof:
-            if at >= len(body):
-                raise Rejection(400, f"The {encoding} body is cut short.")
-            step = body[at : at + _STEP]  # in steps, since the end of each frame copies all that follows it
-            try:
-                pieces.append(frame.decompress(step, room + 1))
-            except corrupt:
-                raise Rejection(400, f"The body is not valid {encoding}.") from None
-            room -= len(pieces[-1])
-            if room < 0:
-                raise too_large()
-            at += len(step) - len(frame.unused_data)
-        if at == len(body):
-            return b"".join(pieces)
-    raise Rejection(413, f"The {encoding} body has more than {MAX_FRAMES} frames.")
+    try:
+        return decompress(body, encoding, limit)
+    except (CorruptBody, BodyTooLarge) as error:
+        raise Rejection(413 if isinstance(error, BodyTooLarge) else 400, str(error)) from None
 
 
-def opened(body: bytes, content_type: str, likely: bytes) -> tuple[dict[str, bytes], Parts]:
-    """The members of the request's JSON object, and the attachments that came with it. See `raw.members`."""
+def unpack(body: bytes, content_type: str) -> tuple[dict[str, bytes], Parts]:
+    """The JSON text of each member of the request, and the request's multipart attachments."""
     parts: dict[str, tuple[str, bytes]] = {}
     if content_type[:10].lower() == "multipart/":
         parts = _multipart(body, content_type)
@@ -79,16 +45,18 @@ def opened(body: bytes, content_type: str, likely: bytes) -> tuple[dict[str, byt
         body = parts.pop("request")[1]
     if raw.too_many_values(body):
         raise Rejection(413, f"The request has more than {raw.MAX_VALUES:,} JSON values.")
-    return raw.members(body.removeprefix(BOM_UTF8), "The request body", likely), parts
+    return raw.members(body.removeprefix(BOM_UTF8), "The request body"), parts
 
 
 def _multipart(body: bytes, content_type: str) -> dict[str, tuple[str, bytes]]:
     with needs_extra("server", "A multipart request body"):
-        from python_multipart.multipart import MultipartParser, MultipartState, parse_options_header
+        from python_multipart.multipart import MultipartParser, parse_options_header
 
     parts: dict[str, tuple[str, bytes]] = {}
     headers: dict[bytes, bytes] = {}
     name, value, data = bytearray(), bytearray(), bytearray()
+    ended: list[bool] = []
+    too_many = f"its parts need distinct names, and {MAX_IMAGES} at most may follow the request"
 
     def end_header() -> None:
         headers[bytes(name).lower()] = bytes(value)
@@ -97,7 +65,7 @@ def _multipart(body: bytes, content_type: str) -> dict[str, tuple[str, bytes]]:
     def end_part() -> None:
         key = parse_options_header(headers.get(b"content-disposition"))[1].get(b"name", b"").decode()
         if key in parts or len(parts) > MAX_IMAGES:
-            raise ValueError(f"its parts need distinct names, and {MAX_IMAGES} at most may follow the request")
+            raise ValueError(too_many)
         parts[key] = parse_options_header(headers.get(b"content-type"))[0].decode(), bytes(data)
         headers.clear()
         data.clear()
@@ -113,10 +81,17 @@ def _multipart(body: bytes, content_type: str) -> dict[str, tuple[str, bytes]]:
                 "on_header_end": end_header,
                 "on_part_data": lambda chunk, start, end: data.extend(chunk[start:end]),
                 "on_part_end": end_part,
+                "on_end": lambda: ended.append(True),
             },
         )
-        parser.write(body)
-        if parser.state != MultipartState.END:
+        # Older releases of the parser take seconds over megabytes of part headers, or of lines like a boundary.
+        if body.count(b"\r\n--" + boundary) > 2 * MAX_IMAGES:
+            raise ValueError(too_many)
+        for start in range(0, len(body), _MULTIPART_STEP):
+            if start - len(data) - sum(len(part) for _, part in parts.values()) > 2 * _MULTIPART_STEP:
+                raise ValueError("its part headers are too long")
+            parser.write(body[start : start + _MULTIPART_STEP])
+        if not ended:
             raise ValueError("it is cut short")
     except ValueError as error:
         raise ValueError(f"The multipart body is malformed: {error}.") from None

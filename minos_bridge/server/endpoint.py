@@ -1,10 +1,16 @@
-"""The gateway without I/O: an HTTP request's parts in, a `Reply` out."""
+"""The gateway without I/O: an HTTP request's parts in, a `Reply` out.
+
+A large request can take seconds to decompress, read and answer, so those steps run on one thread, a request at a
+time, while the event loop goes on serving. They share no mutable state. A cancelled request's queued step is dropped.
+"""
 
 from asyncio import wrap_future
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple
+from contextlib import suppress
+from typing import Any, NamedTuple, TypeVar
 
+from .._core.loops import reset_now_and_after_fork
 from ..minos import DecisionClient, DecisionError, DecisionErrorKind, DecisionRequest, DecisionResponse
 from ..minos.json_form import error_to_json, response_to_json
 from ..wires.served import openai, raw, system_one
@@ -12,8 +18,9 @@ from ..wires.served.call import Call, Parts
 from ..wires.served.errors import error_body, status_of
 from . import bodies
 from .models import Models, default_model
-from .privacy import shareable
-from .reply import Rejection, Reply, failure, header_safe, json_reply, new_id
+from .reply import Rejection, Reply, failure, header_safe, json_reply, new_id, shareable
+
+T = TypeVar("T")
 
 
 class _Dialect(NamedTuple):
@@ -31,8 +38,6 @@ _DIALECTS = {
     "/api/v1/systemone": _OPENROUTER,
     "/api/alpha/decisions": _OPENROUTER,
 }
-
-_LARGE_BODY = 128 << 10
 
 HEALTH_PATH = "/health"
 _PAGES = ("/v1/models", "/api/v1/models", HEALTH_PATH)
@@ -58,9 +63,10 @@ class Endpoint:
     ) -> None:
         self._models = Models(client, pipelines or {}, models, any_name=trusted)
         self._trusted = trusted
-        self._last_questions = b"{}"
-        # A large request can take seconds to read. One thread takes them in turn, and the loop goes on serving.
-        self._aside = ThreadPoolExecutor(1, "minos-bridge-large-requests").submit
+        reset_now_and_after_fork(self)
+
+    def _reset(self) -> None:
+        self._thread = ThreadPoolExecutor(1, "minos-bridge-large-requests")
 
     async def handle(
         self,
@@ -68,11 +74,11 @@ class Endpoint:
         path: str,
         headers: Mapping[str, str],
         body: bytes,
-        reserve: Callable[[int], None] | None = None,
+        reserve: Callable[[int], None] = lambda _: None,
     ) -> Reply:
         """Answer one request. Header names are in lower case. Only what the pipeline itself raises is raised.
 
-        `reserve` is told the memory that many parsed questions will hold during the call, so that an app can refuse.
+        `reserve` is told how many more bytes than `body` the request holds once unpacked, and may raise a `Rejection`.
         """
         try:
             dialect = _DIALECTS.get(path)
@@ -81,42 +87,58 @@ class Endpoint:
             if len(body) > bodies.MAX_BODY_BYTES:
                 raise bodies.too_large()
             if "content-encoding" in headers:
-                body = bodies.decompressed(body, headers["content-encoding"])
-            large, given = len(body) > _LARGE_BODY and not self._trusted, (dialect, headers, body)
-            read = await wrap_future(self._aside(self._read, *given)) if large else self._read(*given)
+                if isinstance(plain := await self._decompressed(body, headers["content-encoding"]), Reply):
+                    return plain
+                reserve(len(plain) - len(body))
+                body = plain
+            large, sent = len(body) > bodies.LARGE_BODY_BYTES, (dialect, headers, body)
+            read = await self._on_thread(self._read, *sent) if large else self._read(*sent)
             if isinstance(read, Reply):
                 return read
             client, call, request, memory = read
-            if memory and reserve is not None:
+            if memory:
                 reserve(memory)
         except Rejection as rejection:
             return rejection.reply
         done = dialect, client, call, request, await client.evaluate(request)
-        return await wrap_future(self._aside(self._write, *done)) if large else self._write(*done)
+        return await self._on_thread(self._write, *done) if large else self._write(*done)
+
+    async def _on_thread(self, step: Callable[..., T], *args: Any) -> T | Reply:
+        """A refusal is returned: raised through a future, its traceback would keep the body in memory."""
+
+        def run() -> T | Reply:
+            try:
+                return step(*args)
+            except Rejection as rejection:
+                return rejection.reply
+
+        return run() if self._trusted else await wrap_future(self._thread.submit(run))
+
+    async def _decompressed(self, body: bytes, encoding: str) -> bytes | Reply:
+        if len(body) <= bodies.LARGE_BODY_BYTES:
+            with suppress(Rejection):  # it may only be large, which the second try finds out
+                return bodies.decompressed(body, encoding, bodies.LARGE_BODY_BYTES)
+        return await self._on_thread(bodies.decompressed, body, encoding)
 
     def _read(
         self, dialect: _Dialect, headers: Mapping[str, str], body: bytes
-    ) -> tuple[DecisionClient, Call, DecisionRequest, int] | Reply:
-        """A refusal is returned: raised through a future, its traceback would keep the body in memory."""
+    ) -> tuple[DecisionClient, Call, DecisionRequest, int]:
         try:
-            members, parts = bodies.opened(body, headers.get("content-type", ""), self._last_questions)
+            members, parts = bodies.unpack(body, headers.get("content-type", ""))
             name = raw.parsed(members.get("model"), "'model'")
             if name is not None and type(name) is not str:
                 raise ValueError("'model' must be a string.")
             client, model = self._models.select(name)
             call = dialect.read(members, parts)
-            self._last_questions = members["questions"]
             retries = headers.get("x-typesafe-retry-count") or headers.get("x-stainless-retry-count")
             attempt = int(retries) if retries and retries.isdecimal() and len(retries) < 10 else 0
             request = DecisionRequest(
                 call.state, call.questions, model=model, images=call.images, retry_attempt=attempt
             )
-        except Rejection as rejection:
-            return rejection.reply
         except (TypeError, ValueError) as error:
-            return Rejection(400, str(error)).reply
+            raise Rejection(400, str(error)) from None
         except RecursionError:
-            return Rejection(400, "The request is nested too deeply.").reply
+            raise Rejection(400, "The request is nested too deeply.") from None
         return client, call, request, raw.parsed_size(members["questions"])
 
     def _write(

@@ -7,7 +7,7 @@ from .._core.checks import check_sequence_of, check_text, wrong_type
 from ..minos import DecisionClient, DecisionClientMetadata
 from .reply import Rejection
 
-STAND_INS = ("default", "jev-latest", "~typesafe/jev-latest", "gpt-6-luna")
+DEFAULT_NAMES = ("default", "jev-latest", "~typesafe/jev-latest", "gpt-6-luna")
 """Names that mean the default pipeline with its own model. SDKs send these when their user has chosen none."""
 
 Selection = tuple[DecisionClient, str | None]
@@ -19,16 +19,16 @@ class Models:
     def __init__(
         self, client: DecisionClient, pipelines: Mapping[str, DecisionClient], allowed: Iterable[str], any_name: bool
     ) -> None:
-        for each in (client, *pipelines.values()):
-            if not isinstance(each, DecisionClient):
-                raise wrong_type(each, "A pipeline", "a Minos DecisionClient")
+        for pipeline in (client, *pipelines.values()):
+            if not isinstance(pipeline, DecisionClient):
+                raise wrong_type(pipeline, "A pipeline", "a Minos DecisionClient")
         self._client, self._any_name = client, any_name
         own = default_model(client)
         self._served: dict[str | None, Selection] = {
             **({own: (client, own)} if own else {}),
-            **dict.fromkeys((None, *STAND_INS), (client, None)),
+            **dict.fromkeys((None, *DEFAULT_NAMES), (client, None)),
             **{name: (client, name) for name in check_sequence_of(str, allowed, "models")},
-            **{check_text(name, "A pipeline's name"): (each, None) for name, each in pipelines.items()},
+            **{check_text(name, "A pipeline's name"): (pipeline, None) for name, pipeline in pipelines.items()},
         }
 
     def select(self, name: str | None) -> Selection:

@@ -1,15 +1,25 @@
-"""What the endpoint answers with, and the replies that are the same on every wire."""
+"""The endpoint's replies, and what a caller who is not the gateway's owner may learn from an error."""
 
+import logging
+import re
 from math import ceil
 from os import urandom
 from typing import Any, NamedTuple
 
 from .._core.jsons import dumps
-from ..wires.served.errors import error_body
+from .._core.text import printable
+from ..minos import DecisionError, DecisionErrorKind
+from ..wires.served.errors import FAILED_DEPENDENCY, error_body
 
 _LONGEST_MESSAGE = 2000
-_LONGEST_ID = 200
-_LONGEST_DELAY = 2**31  # what HTTP has a reader take any larger one for; the body has the exact one
+_HEADER_VALUE = re.compile("(?! )[ -~]{1,200}(?<! )")
+_LONGEST_DELAY = 2**31  # HTTP reads any longer delay as this one; the body has the exact value
+
+_log = logging.getLogger("minos_bridge.server")
+
+# OpenRouter names the account in `user_id`, and OpenAI the organisation and the project in its messages.
+_ACCOUNT_MEMBERS = frozenset({"user_id", "account_id", "organization", "organization_id", "project_id"})
+_PRIVATE = re.compile(r"\b(?:org-|proj_)[A-Za-z0-9]{12,}|(?<=/accounts/)[^/\s]+|(?<=://)[^/\s@]+(?=@)")
 
 
 class Reply(NamedTuple):
@@ -34,10 +44,9 @@ def new_id() -> str:
     return "req_" + urandom(16).hex()
 
 
-def header_safe(given: str | None) -> str | None:
-    """A provider's id, if a header can hold it as it is."""
-    fits = given and len(given) <= _LONGEST_ID and given.isascii() and given.isprintable() and given == given.strip()
-    return given if fits else None
+def header_safe(request_id: str | None) -> str | None:
+    """A provider's request id, if a header can hold it unchanged."""
+    return request_id if request_id and _HEADER_VALUE.fullmatch(request_id) else None
 
 
 def json_reply(status: int, body: dict[str, Any], request_id: str | None) -> Reply:
@@ -58,3 +67,25 @@ def failure(status: int, body: dict[str, Any], request_id: str | None, retry_aft
     if status < 500 and status not in (408, 429):
         reply.headers["x-should-retry"] = "false"
     return reply
+
+
+def shareable(error: DecisionError) -> DecisionError:
+    """The error without the owner's secrets. What a provider says about the owner's key is left out entirely."""
+    if error.kind is DecisionErrorKind.UNAUTHORIZED:
+        _log.error("The provider refused the gateway's own credentials (HTTP %s).", error.status_code)
+        message = "The gateway's provider refused the gateway's own credentials. Your key is not at fault."
+        return DecisionError(
+            DecisionErrorKind.HTTP, message, status_code=FAILED_DEPENDENCY, request_id=error.request_id
+        )
+    if error.kind is DecisionErrorKind.NETWORK:  # its message may name the owner's hosts and paths
+        _log.warning("%s", printable(_masked(error.message)))
+        error = error.replace(message="The gateway could not reach its provider.", detail=None)
+    return error.replace(message=_masked(error.message), detail=_masked(error.detail))
+
+
+def _masked(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _masked(item) for name, item in value.items() if name not in _ACCOUNT_MEMBERS}
+    if isinstance(value, list):
+        return [*map(_masked, value)]
+    return _PRIVATE.sub("***", value) if isinstance(value, str) else value

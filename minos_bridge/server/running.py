@@ -1,6 +1,5 @@
-"""Runs the gateway on Uvicorn, in this process or in several."""
+"""Runs the gateway on Uvicorn, in this process or in several. This module and `protocol` use Uvicorn's internals."""
 
-import gc
 import os
 import signal
 import socket
@@ -23,20 +22,17 @@ DRAIN_TIMEOUT = 90
 # Longer than clients and load balancers keep an idle connection, so that none posts to one as it is closed.
 _KEEP_ALIVE = 75
 _BACKLOG = 2048
-_TESTED_UVICORN = "0.58.*"
+_TESTED_UVICORN = "0.58"
 _WORKER_SILENCE = 30
-_YOUNG_OBJECTS = 10_000
 
 
 def check_uvicorn() -> None:
-    """Raise `ImportError` if Uvicorn has dropped a method that a guard hangs on, rather than serve without it."""
-    for ours in (GuardedProtocol, _Supervisor):
-        for name, method in vars(ours).items():
-            if getattr(method, "__override__", False) and not hasattr(ours.__base__, name):
-                raise ImportError(
-                    f"Uvicorn {uvicorn.__version__} has no {name!r}, which the gateway's guards need. "
-                    f"Install one that has: pip install 'uvicorn=={_TESTED_UVICORN}'"
-                )
+    """Raise `ImportError` for a Uvicorn whose internals are untested, where a guard could be lost in silence."""
+    if not uvicorn.__version__.startswith(f"{_TESTED_UVICORN}."):
+        raise ImportError(
+            f"The gateway works with Uvicorn {_TESTED_UVICORN}, and {uvicorn.__version__} is installed. "
+            f"Run: pip install 'uvicorn=={_TESTED_UVICORN}.*'"
+        )
 
 
 def listen(host: str, port: int) -> tuple[socket.socket, str]:
@@ -58,7 +54,7 @@ def run(build: Callable[[], Gateway], listener: socket.socket, workers: int, rea
     """
     protocol: Any = partial(GuardedProtocol, read_timeout=read_timeout)
     config = Config(
-        partial(_settled, build),
+        build,
         factory=True,
         workers=workers,
         http=protocol,
@@ -82,14 +78,6 @@ def run(build: Callable[[], Gateway], listener: socket.socket, workers: int, rea
     server = Server(config)
     server.run([listener])
     return server.started
-
-
-def _settled(build: Callable[[], Gateway]) -> Gateway:
-    """The app, in a process whose collector no longer walks the start-up's objects or every call in flight."""
-    app = build()
-    gc.freeze()
-    gc.set_threshold(_YOUNG_OBJECTS)
-    return app
 
 
 class _Supervisor(Multiprocess):

@@ -11,8 +11,6 @@ import httpx
 import openai
 import pytest
 import typesafe_sdk as ts
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
-from uvicorn.supervisors import Multiprocess
 
 from minos_bridge.cli import main
 from minos_bridge.conformance import Outcome, Target, run_conformance_sync
@@ -72,11 +70,11 @@ def test_a_wrong_option_is_one_line(wrong, never_binds, capsys):
     assert capsys.readouterr().err.count("\n") == 1
 
 
-@pytest.mark.parametrize(("base", "hook"), [(HttpToolsProtocol, "on_body"), (Multiprocess, "terminate_all")])
-def test_a_uvicorn_that_would_lose_a_guard_is_refused(base, hook, never_binds, monkeypatch, capsys):
-    monkeypatch.delattr(base, hook)
+@pytest.mark.parametrize("version", ["0.5.8", "0.57.0", "0.59.0", "0.580.0"])
+def test_an_untested_uvicorn_is_refused_with_the_versions_that_work(version, never_binds, monkeypatch, capsys):
+    monkeypatch.setattr("uvicorn.__version__", version)
     assert main(["serve", *far("http://127.0.0.1:1")]) != 0 and never_binds == []
-    assert hook in capsys.readouterr().err
+    assert "uvicorn==0.58.*" in capsys.readouterr().err
 
 
 def test_a_port_in_use_is_one_line(capsys):
@@ -85,6 +83,7 @@ def test_a_port_in_use_is_one_line(capsys):
     assert "already in use" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_pipelines_by_name_and_keys_that_go_no_further(tmp_path):
     seen, answers = [], create_app(ScriptedClient({"q": 0.25}), pipelines={"big": ScriptedClient({"q": 0.75})})
 
@@ -118,6 +117,7 @@ def test_pipelines_by_name_and_keys_that_go_no_further(tmp_path):
 
 
 @pytest.mark.parametrize("workers", [1, 2])
+@pytest.mark.slow
 def test_sigterm_drains(workers):
     release = threading.Event()
 
@@ -148,6 +148,7 @@ def test_sigterm_drains(workers):
         assert gateway.wait(60) == 0 and "Traceback" not in gateway.output()
 
 
+@pytest.mark.slow
 def test_bad_requests_get_a_4xx_under_a_memory_cap():
     room = MAX_BODY_BYTES - 200
 
@@ -192,6 +193,7 @@ def local():
 
 
 @pytest.mark.parametrize("provider", ["systemone", "openai"])
+@pytest.mark.slow
 def test_the_local_model_passes_conformance_live(local, provider):
     report = run_conformance_sync(Target.for_provider(provider, base_url=local, api_key=KEY, model="default"))
     checks = [check for _, check in report.rows()]
@@ -214,6 +216,7 @@ def test_only_this_machine_is_checked_without_a_vendors_key(monkeypatch):
         Target.for_provider("openai", base_url="https://example.test")  # builds a client, and sends nothing
 
 
+@pytest.mark.slow
 def test_the_official_sdks_get_right_answers_from_the_local_model(local):
     questions = {"team": ts.Choice(instructions="Which team?", criteria=TEAMS)}
     with ts.TypeSafeClient(api_key=KEY, base_url=local, timeout=120) as client:
@@ -229,6 +232,7 @@ def test_the_official_sdks_get_right_answers_from_the_local_model(local):
     assert (got.answers[0].choice, got.model) == ("billing", SMALL_MODEL)
 
 
+@pytest.mark.slow
 def test_a_caller_cannot_choose_what_the_local_provider_opens(local, tmp_path):
     for name in (str(tmp_path), "someone/model", SMALL_MODEL + "@main"):
         assert (
@@ -236,6 +240,7 @@ def test_a_caller_cannot_choose_what_the_local_provider_opens(local, tmp_path):
         )
 
 
+@pytest.mark.slow
 def test_a_state_past_the_local_models_window_is_a_400(local):
     reply = httpx.post(local + "/v1/systemone", content=body(TICKET * 100), headers={"x-api-key": KEY}, timeout=120)
     assert reply.status_code == 400 and "512" in reply.json()["error"]["message"]

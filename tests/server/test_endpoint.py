@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 
 from minos_bridge._core import loops
 from minos_bridge.minos import Choice, DecisionClientMetadata, Noul, QuestionSet, Score
+from minos_bridge.providers.compression import MAX_FRAMES
 from minos_bridge.server import Endpoint
-from minos_bridge.server.bodies import MAX_BODY_BYTES, MAX_FRAMES
+from minos_bridge.server.bodies import MAX_BODY_BYTES
 from minos_bridge.testing import ScriptedClient, respond, strategies
 from minos_bridge.wires.served import raw
 from minos_bridge.wires.served.call import MAX_IMAGES, MAX_OPTIONS, MAX_QUESTIONS
@@ -124,6 +125,7 @@ def test_no_value_in_any_place_gets_more_than_a_400(path):
 
 
 @given(value=st.dictionaries(strategies.texts(blank=True), strategies.json_values()), indent=st.sampled_from([None, 1]))
+@pytest.mark.slow
 def test_members_and_items_agree_with_the_json_module(value, indent):
     data = json.dumps(value, indent=indent, ensure_ascii=bool(indent)).encode()
     assert {name: json.loads(text) for name, text in raw.members(data, "It").items()} == value
@@ -172,6 +174,17 @@ def test_each_part_of_a_multipart_body_is_claimed_once():
     assert "No asset claims" in post(*multipart(request=request, a=image, b=image))[1]["error"]["message"]
     assert "named 'request'" in post(*multipart(a=image))[1]["error"]["message"]
     assert "no boundary" in post(data, path, {"content-type": "multipart/form-data"})[1]["error"]["message"]
+
+
+def test_multipart_framing_is_bounded_and_a_large_part_is_not():
+    image = PNG.data + bytes(range(256)) * 4000
+    data, path, headers = multipart(
+        request=body(assets={"x": {"type": "image", "part": "a"}}), a=("a", image, "image/png")
+    )
+    assert post(data, path, headers)[2].images[0].data == image
+    assert "too long" in post(b"\r\n" * 500_000 + data, path, headers)[1]["error"]["message"]
+    near_misses = b"\r\n%bx" % data.partition(b"\r\n")[0] * 1000
+    assert "at most" in post(data.replace(PNG.data, near_misses), path, headers)[1]["error"]["message"]
 
 
 def test_unnamed_questions_boolean_values_and_labels_come_back_as_they_were_sent():
@@ -254,8 +267,27 @@ async def test_other_paths(method, path, status):
     assert (await Endpoint(ScriptedClient()).handle(method, path, {}, b"")).status == status
 
 
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform == "win32", reason="needs fork")
+def test_a_forked_child_answers_large_requests():
+    program = """
+import asyncio, os
+from minos_bridge.server import Endpoint
+from minos_bridge.testing import ScriptedClient
+endpoint = Endpoint(ScriptedClient())
+data = b'{"state":"%b","questions":{"q":{"type":"noul","instructions":"Late?"}}}' % (b"x" * 200_000)
+ask = lambda: asyncio.run(asyncio.wait_for(endpoint.handle("POST", "/v1/systemone", {}, data), 20)).status
+assert ask() == 200
+if not os.fork():
+    os._exit(ask() != 200)
+assert os.wait()[1] == 0
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
+@pytest.mark.slow
 def test_the_endpoint_needs_none_of_the_server_extra():
-    extra = "{'starlette', 'uvicorn', 'python_multipart', 'backports.zstd'}"
+    extra = "{'uvicorn', 'python_multipart', 'backports.zstd'}"
     subprocess.run(
         [sys.executable, "-c", f"import sys, minos_bridge.server; assert not {extra} & {{*sys.modules}}"], check=True
     )

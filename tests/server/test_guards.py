@@ -10,7 +10,7 @@ import httpx
 import pytest
 from fastapi import FastAPI
 
-from minos_bridge.server import bodies, create_app, exchange
+from minos_bridge.server import bodies, create_app
 from minos_bridge.server.bodies import MAX_BODY_BYTES
 from minos_bridge.testing import ScriptedClient
 from tests.support.gateway import body, connection, eventually, head, serving, status
@@ -105,7 +105,7 @@ class Held(ScriptedClient):
 
 
 async def test_calls_and_bytes_in_flight_are_bounded_and_given_back(monkeypatch):
-    monkeypatch.setattr(exchange, "MAX_BYTES_IN_FLIGHT", 300_000)
+    monkeypatch.setattr("minos_bridge.server.app.MAX_BYTES_IN_FLIGHT", 300_000)
     large = {"content": gzip.compress(body("x" * 200_000)), "headers": {"content-encoding": "gzip"}}
     dense = {"content": body(questions={"q": {"type": "noul", "instructions": [0] * 3000}})}  # 9 KB until parsed
     for limit, options in ((1, {}), (10, large), (10, dense)):
@@ -129,6 +129,7 @@ async def test_a_cancellation_from_outside_passes_through():
 
 
 @pytest.mark.parametrize("mounted", [False, True])
+@pytest.mark.slow
 def test_a_caller_that_hangs_up_cancels_its_call(mounted, caplog):
     app = create_app(pipeline := Held(), max_in_flight=1)
     if mounted:
@@ -163,6 +164,7 @@ def drip(opened, piece):
     [(b"", b""), (b"POST /v1/systemone HTTP/1.1\r\nX: ", b"a"), (head(9999), b""), (head(9999), b" ")],
     ids=["silence", "dripped head", "no body", "dripped body"],
 )
+@pytest.mark.slow
 def test_a_slow_request_is_a_408(impatient, start, piece):
     with connection(impatient) as opened:
         opened.sendall(start)
@@ -170,6 +172,7 @@ def test_a_slow_request_is_a_408(impatient, start, piece):
         assert status(opened) == 408
 
 
+@pytest.mark.slow
 def test_the_rest_of_a_refused_body_cannot_hold_the_connection(impatient):
     with connection(impatient) as opened, suppress(ConnectionResetError):
         opened.sendall(head(MAX_BODY_BYTES + 1))
@@ -180,6 +183,7 @@ def test_the_rest_of_a_refused_body_cannot_hold_the_connection(impatient):
                 break
 
 
+@pytest.mark.slow
 def test_a_slow_call_and_an_idle_connection_are_not_slow_requests():
     async def slowly(request):
         await asyncio.sleep(1.2)
@@ -192,6 +196,7 @@ def test_a_slow_call_and_an_idle_connection_are_not_slow_requests():
         assert first.status_code == 200 and not select.select([opened], [], [], 1.2)[0]
 
 
+@pytest.mark.slow
 def test_endless_headers_trailers_and_bodies_are_cut_off():
     chunked = b"POST /v1/systemone HTTP/1.1\r\nHost: localhost\r\nTransfer-Encoding: chunked\r\n\r\n"
     cases = [
@@ -208,6 +213,7 @@ def test_endless_headers_trailers_and_bodies_are_cut_off():
             assert status(opened) == expected
 
 
+@pytest.mark.slow
 def test_a_caller_that_stops_reading_is_dropped():
     data = body(questions={"q": {"type": "score", "criteria": ["x" * (16 << 20), "y"]}})  # the reply repeats it
     with serving(create_app(ScriptedClient()), read_timeout=0.5) as url, connection(url) as opened:
@@ -230,6 +236,7 @@ def test_a_reply_is_one_write_and_none_is_lost_at_a_close():
 
 
 @pytest.mark.parametrize("cut", [0, 60, -len(body()) - 1, -len(body()), -5])
+@pytest.mark.slow
 def test_an_offer_of_http_2_is_declined_and_the_request_answered(cut, caplog):
     sent = head(len(body()), "Connection: Upgrade, HTTP2-Settings\r\nUpgrade: h2c\r\nHTTP2-Settings: AA\r\n") + body()
     with serving(create_app(pipeline := ScriptedClient())) as url, connection(url) as opened:
@@ -244,13 +251,13 @@ def test_an_offer_of_http_2_is_declined_and_the_request_answered(cut, caplog):
 async def test_a_large_request_is_read_while_others_are_served(monkeypatch):
     reading, served = threading.Event(), threading.Event()
 
-    def opened(data, *rest, real=bodies.opened):
+    def unpack(data, *rest, real=bodies.unpack):
         if len(data) > 1000:
             reading.set()
             assert served.wait(20)
         return real(data, *rest)
 
-    monkeypatch.setattr(bodies, "opened", opened)
+    monkeypatch.setattr(bodies, "unpack", unpack)
     app = create_app(ScriptedClient())
     large = asyncio.create_task(call(app, {"content-encoding": "gzip"}, content=gzip.compress(body("x" * 200_000))))
     await asyncio.to_thread(reading.wait, 20)
@@ -259,6 +266,7 @@ async def test_a_large_request_is_read_while_others_are_served(monkeypatch):
     assert (await large).status_code == 200
 
 
+@pytest.mark.slow
 def test_clients_are_closed_with_the_server_only_if_asked():
     for close in (False, True):
         main, other = ScriptedClient(), ScriptedClient()

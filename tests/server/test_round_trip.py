@@ -62,7 +62,7 @@ def test_a_call_comes_back_equal(path, request, data):
 @given(error=strategies.errors())
 def test_an_error_comes_back_equal(path, error):
     assert through(path, REQUEST, error, trusted=True)[1] == error
-    if error.kind is not DecisionErrorKind.UNAUTHORIZED:
+    if error.kind not in ("unauthorized", "network"):
         assert through(path, REQUEST, error)[1] == error
 
 
@@ -74,7 +74,7 @@ def test_only_a_failure_that_may_pass_invites_a_retry(path, kind, status):
     _, got, reply = through(path, REQUEST, error)
     assert (reply.status >= 500 or reply.status == 429) == (error.is_transient or kind == "disposed")
     assert reply.status not in (401, 403)
-    assert (got == error) == (kind != "unauthorized")
+    assert (got == error) == (kind not in ("unauthorized", "network"))
 
 
 @pytest.mark.parametrize("path", WIRES)
@@ -101,8 +101,9 @@ def test_the_owners_account_is_not_named():
     assert b"AbCd" not in reply.body
 
 
-def test_the_address_of_an_unreachable_provider_goes_only_to_the_log(caplog):
-    error = DecisionError("network", "No response from http://models.internal/team-7: Cannot connect.")
+@pytest.mark.parametrize("said", ["No response from http://models.internal/team-7.", "Cannot reach models.internal:80"])
+def test_the_address_of_an_unreachable_provider_goes_only_to_the_log(said, caplog):
+    error = DecisionError("network", said, detail={"cause": said})
     _, got, reply = through("/v1/systemone", REQUEST, error)
     assert got.kind == "network" and b"internal" not in reply.body and "models.internal" in caplog.text
 

@@ -35,6 +35,7 @@ QUESTIONS = {
     "team": {"type": "choice", "instructions": "Team?", "criteria": {"billing": "Refunds", "other": None}},
     "mood": {"type": "score", "instructions": "Mood?", "criteria": ["calm", {"description": "angry"}]},
 }
+REWORDED = {"unauthorized": "own credentials", "network": "could not reach its provider"}
 ANSWERS = {"urgent": 0.9, "team": {"billing": 0.75, "other": 0.25}, "mood": [0.4, 0.6]}
 
 
@@ -116,10 +117,10 @@ def test_a_minos_call_comes_back_equal_over_a_socket(gateway, provider, options)
     with connect(provider, base_url=gateway.url, api_key=KEY, model="default", max_retries=0, **options) as client:
         for gateway.step in (
             respond(request, {"urgent": 1 / 3}, is_cached=True, extensions={"team": [1]}),
-            *(DecisionError(kind, "No.", retry_after=0.5) for kind in DecisionErrorKind if kind != "unauthorized"),
+            *(DecisionError(kind, "No.", retry_after=0.5) for kind in DecisionErrorKind if kind not in REWORDED),
         ):
             assert client.evaluate_sync(request) == gateway.step
-    assert gateway.requests == [request] * 13
+    assert gateway.requests == [request] * 12
 
 
 def test_both_sdks_list_the_models(gateway):
@@ -205,7 +206,7 @@ async def test_each_sdk_raises_its_own_exception(gateway, row):
     kind, status, *by_sdk, by_agent = row
     gateway.step = DecisionError(kind, "The reason.", status_code=status, request_id="r1")
     for call, expected in zip((typesafe, open_ai, router), by_sdk, strict=True):
-        with pytest.raises(expected, match="own credentials" if kind == "unauthorized" else "The reason") as caught:
+        with pytest.raises(expected, match=REWORDED.get(kind, "The reason")) as caught:
             call(gateway.url)
         assert caught.type is expected
         assert call is router or caught.value.request_id == "r1"

@@ -1,11 +1,17 @@
-"""Serving OpenAI's Decisions wire."""
+"""Serving OpenAI's Decisions wire.
+
+In `input`, text stays text, and a lone user message gives its one text or JSON part as the state. Any other
+conversation is the state as the JSON that it came in, with a mark where each image was.
+"""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from ..._core.jsons import EncodedJson, dumps
 from ...minos import (
     Choice,
     ChoiceAnswer,
+    DecisionImage,
     DecisionResponse,
     DecisionUsage,
     Noul,
@@ -15,8 +21,7 @@ from ...minos import (
     Score,
 )
 from . import raw
-from .call import DECIMALS, Call, Parts, parsed_questions, required, shaped
-from .openai_input import read_input
+from .call import DECIMALS, Call, Parts, add_image, inline_image, parsed_questions, required, shaped, state_of
 
 
 class Echo(NamedTuple):
@@ -31,8 +36,63 @@ def read(body: Mapping[str, bytes], parts: Parts) -> Call:
     if parts:
         raise ValueError("This path takes images as data: URLs, not as parts of a multipart body.")
     questions, echoes = _questions(required(body, "questions"))
-    state, images = read_input(required(body, "input"))
+    state, images = _read_input(required(body, "input"))
     return Call(state, questions, images, echoes)
+
+
+def _read_input(data: bytes) -> tuple[EncodedJson, tuple[DecisionImage, ...]]:
+    """The state and the images in the JSON text of `input`."""
+    if not data.startswith((b'"', b"[")):
+        raise ValueError("'input' must be a string or an array of messages.")
+    if data.startswith(b'"'):
+        return state_of(data), ()
+    conversation = raw.parsed(data, "The state")
+    images: list[DecisionImage] = []
+    match conversation:
+        case [{"role": "user", "content": str(text)}]:
+            return EncodedJson(text), ()
+        case [{"role": "user", "content": [first, *rest]}] if all(map(_is_image, rest)):
+            if (state := _lone_part(first, data)) is not None:
+                _labelled(rest, images)
+                return state, tuple(images)
+    texts = [_without_images(*pair, images) for pair in zip(conversation, raw.items(data), strict=True)]
+    return state_of(b"[%b]" % b",".join(texts) if images else data), tuple(images)
+
+
+def _is_image(part: object) -> bool:
+    return isinstance(part, dict) and part.get("type") == "input_image"
+
+
+def _lone_part(part: object, data: bytes) -> EncodedJson | None:
+    match part:
+        case {"type": "input_text", "text": str(text)}:
+            return EncodedJson(text)
+        case {"type": "input_json", "data": dict() | list()}:
+            content = raw.members(raw.items(data)[0], "A message")["content"]
+            return state_of(raw.members(raw.items(content)[0], "A part")["data"])
+    return None
+
+
+def _labelled(parts: list[Any], images: list[DecisionImage]) -> list[bytes | None]:
+    """For each part, the text part that stands for it if it is an image."""
+    return [
+        dumps({"type": "input_text", "text": add_image(images, inline_image(part.get("image_url")))})
+        if _is_image(part)
+        else None
+        for part in parts
+    ]
+
+
+def _without_images(item: object, data: bytes, images: list[DecisionImage]) -> bytes:
+    if not isinstance(item, dict):
+        raise ValueError("Each item of 'input' must be an object.")
+    slot = "content" if "content" in item else "output"
+    if not isinstance(parts := item.get(slot), list) or not any(map(_is_image, parts)):
+        return data
+    members = raw.members(data, "A message")
+    kept = [label or text for label, text in zip(_labelled(parts, images), raw.items(members[slot]), strict=True)]
+    members[slot] = b"[%b]" % b",".join(kept)
+    return b"{%b}" % b",".join(b"%b:%b" % (dumps(name), text) for name, text in members.items())
 
 
 @raw.remembered

@@ -54,11 +54,8 @@ def parsed_size(data: bytes) -> int:
     return 0 if len(data) <= _SHORT else _VALUE_BYTES * min(sum(map(data.count, b",[{")), MAX_VALUES)
 
 
-def members(data: bytes, name: str, likely: bytes = b"{}") -> dict[str, bytes]:
-    """Each member's JSON text. Anything but an object with distinct names is a `ValueError` that starts with `name`.
-
-    `likely` is the text of an object or array that an earlier call gave. Where it comes again it is not scanned.
-    """
+def members(data: bytes, name: str) -> dict[str, bytes]:
+    """Each member's JSON text. Anything but an object with distinct names is a `ValueError` that starts with `name`."""
     text, found, at = data.decode("latin-1"), dict[str, bytes](), 0
     try:
         if not text.isascii():
@@ -68,7 +65,7 @@ def members(data: bytes, name: str, likely: bytes = b"{}") -> dict[str, bytes]:
             if not key.isidentifier() or not key.isascii():
                 key = loads(f'"{key}"'.encode("latin-1"))
             _check_new(key, found)
-            found[key] = value = likely if data.startswith(likely, start) else data[start : _scan(text, start)[1]]
+            found[key] = value = data[start : _scan(text, start)[1]]
             at = start + len(value)
     except RecursionError:
         raise ValueError(f"{name} is nested too deeply.") from None

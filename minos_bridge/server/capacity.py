@@ -1,0 +1,159 @@
+"""Counts the requests in flight, and cancels those whose body stalls or whose caller hangs up.
+
+Invariants:
+
+- A request holds one call and some bytes of a `Capacity`, from its construction until `close` gives all of it back.
+- A request is first reading its body, and then waiting for its answer. While it reads, a deadline applies. While it
+  waits, a listener task reads the ASGI channel for a disconnect. The two never read the channel at once.
+- A quick request costs neither a timer nor a task. One timer for each event loop calls `check_stalled` on every
+  request, and the deadline or the listener starts only once a request has lasted from one call to the next.
+- A request is cancelled only by expiring its `asyncio.timeout`, so a cancellation from outside passes through.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable, MutableMapping
+from dataclasses import dataclass
+from typing import Any
+
+from .bodies import MAX_BODY_BYTES, too_large
+from .reply import Rejection, Reply
+
+Message = MutableMapping[str, Any]
+Receive = Callable[[], Awaitable[Message]]
+
+MAX_BYTES_IN_FLIGHT = 128 << 20
+"""The most bytes of request bodies, decompressed, and of their parsed questions that one worker holds at once."""
+
+MIN_BYTES_PER_SECOND = 16 << 10
+"""The slowest that a body may arrive: one that falls behind this by the read timeout is refused."""
+
+_CHECK_SECONDS = 0.1
+
+
+@dataclass(slots=True)
+class Capacity:
+    """The calls and the bytes that are still free. A request that does not fit is refused with a 429."""
+
+    free_calls: int
+    free_bytes: int
+
+    def admit(self) -> None:
+        """Take one call."""
+        if self.free_calls <= 0:
+            raise _busy("calls")
+        self.free_calls -= 1
+
+    def grow(self, held: int, more: int) -> None:
+        """Take `more` bytes for a request that holds `held` already."""
+        if more > self.free_bytes:
+            raise _busy("bytes")
+        self.free_bytes -= more
+
+    def release(self, held: int) -> None:
+        """Give back a request's call and its bytes."""
+        self.free_calls += 1
+        self.free_bytes += held
+
+
+class StallMonitor:
+    """The timer that checks the requests in flight. It runs only while there are some."""
+
+    def __init__(self, read_timeout: float) -> None:
+        self._read_timeout = read_timeout
+        self._current: tuple[asyncio.AbstractEventLoop | None, set[InFlightRequest]] = None, set()
+
+    def requests(self) -> "set[InFlightRequest]":
+        """The set that the running loop's timer checks."""
+        loop, current = asyncio.get_running_loop(), self._current
+        if current[0] is not loop:
+            self._current = current = loop, set()
+            loop.call_later(_CHECK_SECONDS, self._check, loop, current[1])
+        return current[1]
+
+    def _check(self, loop: asyncio.AbstractEventLoop, requests: "set[InFlightRequest]") -> None:
+        now = loop.time()
+        for request in requests:
+            request.check_stalled(now, self._read_timeout)
+        if requests:
+            loop.call_later(_CHECK_SECONDS, self._check, loop, requests)
+        elif self._current[1] is requests:
+            self._current = None, set()
+
+
+class InFlightRequest:
+    """One admitted request. Serve it inside `async with request.timeout`, and then call `close`."""
+
+    __slots__ = ("_capacity", "_deadline", "_held", "_listener", "_monitored", "_reading", "_receive", "timeout")
+
+    def __init__(self, capacity: Capacity, monitor: StallMonitor, receive: Receive) -> None:
+        capacity.admit()
+        self._capacity, self._receive, self._held, self._reading = capacity, receive, 0, True
+        self.timeout = asyncio.timeout(None)
+        self._deadline: float | None = None
+        self._listener: asyncio.Task[None] | None = None
+        self._monitored = monitor.requests()
+        self._monitored.add(self)
+
+    async def body(self) -> bytes:
+        """The whole body."""
+        body = bytearray()
+        while True:
+            message = await self._receive()
+            if message["type"] != "http.request":
+                raise _hung_up()
+            piece: bytes = message.get("body", b"")
+            if len(body) + len(piece) > MAX_BODY_BYTES:
+                raise too_large()
+            self.reserve(len(piece))
+            if not message.get("more_body"):
+                self._reading = False
+                return b"".join((body, piece)) if body else piece
+            body += piece
+            if self._deadline is not None:
+                self._deadline += len(piece) / MIN_BYTES_PER_SECOND
+
+    def reserve(self, more: int) -> None:
+        """Count this many more bytes, or refuse the request."""
+        self._capacity.grow(self._held, more)
+        self._held += more
+
+    def check_stalled(self, now: float, read_timeout: float) -> None:
+        """Time out a slow body, or start listening for a disconnect."""
+        if self._deadline is None:
+            self._deadline = now + read_timeout
+        elif not self._reading:
+            self._listener = self._listener or asyncio.create_task(self._listen())
+        elif now < self._deadline:
+            self._deadline = min(self._deadline, now + read_timeout)  # a fast start does not earn a long stall
+        else:
+            self._expire()
+
+    async def _listen(self) -> None:
+        if (await self._receive())["type"] == "http.disconnect":
+            self._expire()
+
+    def _expire(self) -> None:
+        if self.timeout.when() is None:
+            self.timeout.reschedule(0)
+
+    def close(self) -> None:
+        """Give the capacity back, and stop the checks."""
+        self._monitored.remove(self)
+        self._capacity.release(self._held)
+        if self._listener is not None:
+            self._listener.cancel()
+
+    def timeout_reply(self) -> Reply:
+        """The reply that says why the timeout expired."""
+        if self._listener is not None:
+            return _hung_up().reply
+        return Rejection(408, "The request body came too slowly.", connection="close").reply
+
+
+def _busy(what: str) -> Rejection:
+    return Rejection(429, f"The gateway has too many {what} in flight. Try again shortly.", retry_after=1)
+
+
+def _hung_up() -> Rejection:
+    """Nobody will read this reply, but middleware in front of a mounted app fails without one."""
+    return Rejection(499, "The caller hung up.")
