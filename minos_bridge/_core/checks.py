@@ -1,6 +1,7 @@
 """Argument checks. Their messages name the argument and never quote its value."""
 
 import re
+import sys
 from collections.abc import Collection, Iterable, Mapping
 from itertools import islice
 from numbers import Integral, Real
@@ -60,6 +61,12 @@ def listed_keys(keys: Collection[object], near: object = None) -> str:
 def unknown_key(key: object, keys: Collection[object]) -> KeyError:
     """The error for a question key that is not among `keys`."""
     return KeyError(f"There is no question {repr(key)[:80]} here. The keys are: {listed_keys(keys, key)}.")
+
+
+def is_model_class(value: object) -> bool:
+    """Whether this is a pydantic model class. Nothing is imported: before pydantic's models are, there is none."""
+    models = sys.modules.get("pydantic.main")
+    return models is not None and isinstance(value, type) and issubclass(value, models.BaseModel)
 
 
 def check_text(value: object, name: str) -> str:

@@ -97,8 +97,11 @@ def raw_items(array: bytes) -> list[bytes]:
     return items
 
 
-def is_json(item: object, room: int = MAX_DEPTH) -> bool:
-    """Whether the value would come back equal from being written as JSON and read again."""
+def is_json(item: object, room: int = MAX_DEPTH, also: Callable[[object], bool] | None = None) -> bool:
+    """Whether the value would come back equal from being written as JSON and read again.
+
+    `also` judges values of other types, for a caller whose writer and reader know more of them.
+    """
     if type(item) is float:
         return isfinite(item)
     if type(item) is str:
@@ -106,10 +109,10 @@ def is_json(item: object, room: int = MAX_DEPTH) -> bool:
     if type(item) is int:
         return abs(item) < INTEGER_BOUND
     if type(item) in (dict, FrozenDict) and isinstance(item, dict):
-        return room > 0 and all(type(k) is str and is_json(k) and is_json(v, room - 1) for k, v in item.items())
+        return room > 0 and all(type(k) is str and is_json(k) and is_json(v, room - 1, also) for k, v in item.items())
     if type(item) in (list, FrozenList) and isinstance(item, list):
-        return room > 0 and all(is_json(child, room - 1) for child in item)
-    return type(item) in _SCALARS
+        return room > 0 and all(is_json(child, room - 1, also) for child in item)
+    return type(item) in _SCALARS or (also is not None and also(item))
 
 
 def _write_state(value: object) -> bytes:

@@ -34,7 +34,7 @@ def answer_to_upstream(answer: minos.Answer, question: Any) -> upstream.Decision
             written[CHOSEN_LEVEL] = answer.level
         if not answer.confidence_assumed:
             written[CONFIDENCE] = answer.confidence
-        elif answer.confidence != answer.replace(confidence=None).confidence:
+        elif answer.confidence != _usual_assumption(answer):
             written[ASSUMED_CONFIDENCE] = answer.confidence
     written[PROBABILITY_SOURCE] = _SOURCE_NAMES[answer.source]
     if not answer.extensions:
@@ -58,6 +58,11 @@ def answer_to_upstream(answer: minos.Answer, question: Any) -> upstream.Decision
         except upstream.DecisionProtocolException:
             pass  # the values were edited, and no longer have that precision
     return _build(answer, question, TWO_PLACES, null_score, written)
+
+
+def _usual_assumption(answer: minos.ChoiceAnswer | minos.ScoreAnswer) -> float:
+    """The confidence that the answer's constructor assumes when it is value none."""
+    return answer.probabilities[answer.choice] if isinstance(answer, minos.ChoiceAnswer) else max(answer.probabilities)
 
 
 def _build(
@@ -117,10 +122,10 @@ def answer_to_minos(answer: upstream.DecisionAnswer) -> minos.Answer:
     )
 
 
-def _source(given: Any, name: str) -> minos.ProbabilitySource:
-    if given not in _SOURCES:
+def _source(value: Any, name: str) -> minos.ProbabilitySource:
+    if value not in _SOURCES:
         raise ValueError(name)
-    return _SOURCES[given]
+    return _SOURCES[value]
 
 
 @cache

@@ -33,7 +33,7 @@ def error_to_upstream(error: minos.DecisionError) -> BaseException:
 
 
 def error_to_minos(exception: BaseException) -> minos.DecisionError:
-    """The error that the exception carries, while the two still agree; else the nearest that its class tells."""
+    """The error in the exception's `__cause__` if its class and `is_transient` still match; else a new error."""
     carried = exception.__cause__.error if isinstance(exception.__cause__, MinosDecisionException) else None
     is_protocol = carried is not None and carried.kind is _Kind.INVALID_RESPONSE
     match exception:

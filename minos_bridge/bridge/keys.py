@@ -1,8 +1,11 @@
-"""The keys under which a value crosses when the other side has no slot for it.
+"""The keys under which a value crosses when the other API has no field for it.
 
-`minos.` keys go in upstream's `additional_properties`, and `upstream.` keys in Minos's `extensions`. Two rules
-keep them honest. Beyond the seven keys that Minos.NET always writes, a key holds only what the way back would not
-rebuild, and is removed on arrival. And a slot always wins: a stash that no longer fits its slot is dropped.
+`minos.` keys go in upstream's `additional_properties`, and `upstream.` keys in Minos's `extensions`. What is saved
+under such a key is called a stash. Two rules apply:
+
+- Apart from the seven keys that Minos.NET always writes, a stash holds only what the reverse conversion could not
+  rebuild, and is removed when it is read. So ten crossings leave the same keys as one.
+- A real field overrides a stash. If middleware edits the field so that the stash no longer fits, it is dropped.
 """
 
 from collections.abc import Callable, Mapping

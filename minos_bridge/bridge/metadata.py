@@ -1,6 +1,6 @@
 """Metadata and capabilities, each way.
 
-What has no slot is asked of the wrapped client through `get_service`, which reaches through both adapters.
+What the other API has no field for is fetched with `get_service`, which reaches through both adapters.
 """
 
 from typing import TypeVar
@@ -25,30 +25,33 @@ def metadata_to_minos(
     client: upstream.DecisionClient, reads_extras: bool
 ) -> tuple[minos.DecisionClientMetadata, minos.DecisionCapabilities]:
     """The Minos metadata and capabilities of an upstream client."""
-    given = service(client, upstream.DecisionClientMetadata) or upstream.DecisionClientMetadata()
-    behind = service(client, minos.DecisionClientMetadata)
+    declared = service(client, upstream.DecisionClientMetadata) or upstream.DecisionClientMetadata()
+    original = service(client, minos.DecisionClientMetadata)
     limits = service(client, minos.DecisionCapabilities) or minos.DecisionCapabilities()
     return (
         minos.DecisionClientMetadata(
-            _name(given), given.provider_uri, given.default_model_id, None if behind is None else behind.cache_scope
+            _name(declared),
+            declared.provider_uri,
+            declared.default_model_id,
+            None if original is None else original.cache_scope,
         ),
-        limits.replace(question_kinds=_kinds(given), supports_images=limits.supports_images and reads_extras),
+        limits.replace(question_kinds=_kinds(declared), supports_images=limits.supports_images and reads_extras),
     )
 
 
 def metadata_to_upstream(client: minos.DecisionClient) -> upstream.DecisionClientMetadata:
     """The upstream metadata of a Minos client."""
-    given = service(client, minos.DecisionClientMetadata)
+    declared = service(client, minos.DecisionClientMetadata)
     limits = service(client, minos.DecisionCapabilities)
-    name = None if given is None else given.provider_name
+    name = None if declared is None else declared.provider_name
     kinds = None if limits is None else tuple(kind for kind, ours in _KINDS.items() if ours in limits.question_kinds)
-    if (behind := service(client, upstream.DecisionClientMetadata)) is not None:
-        # A null name, null kinds and the kinds' order come back while they still say what the Minos side says.
-        name = behind.provider_name if name == _name(behind) else name
-        kinds = behind.supported_kinds if limits is not None and limits.question_kinds == _kinds(behind) else kinds
-    if given is None:
+    if (original := service(client, upstream.DecisionClientMetadata)) is not None:
+        # Restore a null name, null kinds and the order of kinds, unless a stage has changed the name or the kinds.
+        name = original.provider_name if name == _name(original) else name
+        kinds = original.supported_kinds if limits is not None and limits.question_kinds == _kinds(original) else kinds
+    if declared is None:
         return upstream.DecisionClientMetadata(supported_kinds=kinds)
-    return upstream.DecisionClientMetadata(name, given.endpoint, given.default_model, kinds)
+    return upstream.DecisionClientMetadata(name, declared.endpoint, declared.default_model, kinds)
 
 
 def _name(metadata: upstream.DecisionClientMetadata) -> str:

@@ -44,9 +44,7 @@ class OverMinos(upstream.DecisionClient):
         if type(result) is not minos.DecisionResponse:
             raise error_to_upstream(invalid_response("The Minos client returned no DecisionResponse."))
         if result.questions is not sent.questions and result.questions != sent.questions:
-            raise error_to_upstream(
-                invalid_response("The response is to other questions than the ones that were sent.")
-            )
+            raise error_to_upstream(invalid_response("The response is to other questions than those that were sent."))
         try:
             return response_to_upstream(result, request, self.metadata, extras_read)
         except upstream.DecisionProtocolException as error:

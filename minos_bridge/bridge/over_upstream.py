@@ -27,7 +27,7 @@ class OverUpstream(minos.DecisionClient):
         reads_extras = service(inner, ReadsRequestExtras) is not None
         self.metadata, self.capabilities = metadata_to_minos(inner, reads_extras)
         self._requests = ToUpstream(self.metadata.provider_name, self.capabilities.question_kinds, reads_extras)
-        self._way_back = metadata_to_upstream(self)
+        self._upstream_metadata = metadata_to_upstream(self)
 
     async def evaluate(self, request: minos.DecisionRequest) -> minos.DecisionResponse | minos.DecisionError:
         """Ask the upstream client. Whatever it raises is returned as an error, but for the caller's cancellation."""
@@ -52,7 +52,7 @@ class OverUpstream(minos.DecisionClient):
             response.validate_against(sent)
             if must_be_read and (lost := unconfirmed(response, must_be_read)):
                 return self._not_read(lost)
-            return response_to_minos(response, request.questions, self._way_back)
+            return response_to_minos(response, request.questions, self._upstream_metadata)
         except (upstream.DecisionProtocolException, TypeError, ValueError) as exception:
             return invalid_response(str(exception), exception)
 

@@ -9,14 +9,13 @@ from .._core.checks import check_integer, check_sequence
 from .._core.frozen import EMPTY, FrozenDict, FrozenList
 from ..minos.request import check_deadline
 from . import keys
-from .marks import MARKS, MarkReader
-from .questions import questions_to_minos, questions_to_upstream
-from .refusals import refusals
+from .question_extras import QUESTION_EXTRAS, ExtrasReader
+from .questions import questions_to_minos, questions_to_upstream, refusals
 
 _MUST_BE_READ = (keys.EXAMPLES, keys.NOT_FOR, keys.IMAGES)
-_EXTRAS = frozenset({*MARKS, keys.IMAGES, keys.RETRY_ATTEMPT, keys.DEADLINE, keys.EXTENSIONS})
-_NO_MARKS = (EMPTY,) * len(MARKS)
-_MAX_KEPT = 64
+_EXTRAS = frozenset({*QUESTION_EXTRAS, keys.IMAGES, keys.RETRY_ATTEMPT, keys.DEADLINE, keys.EXTENSIONS})
+_NO_QUESTION_EXTRAS = (EMPTY,) * len(QUESTION_EXTRAS)
+_MAX_CACHED = 64
 
 
 @final
@@ -29,14 +28,18 @@ class ReadsRequestExtras:
 
 @dataclass(slots=True)
 class _Converted:
+    """A question set in upstream form, for one value of `upstream.levelIds`."""
+
     level_ids: object
     questions: tuple[upstream.DecisionQuestion, ...]
-    marks: upstream.AdditionalProperties[Any] | None
+    extras: upstream.AdditionalProperties[Any] | None
     must_be_read: tuple[str, ...]
 
 
 @dataclass(slots=True)
 class _Plan:
+    """What is known of one question set for one client: why it cannot be sent, or its latest conversion."""
+
     unsupported_kinds: tuple[minos.QuestionFailure, ...]
     refusals: tuple[minos.QuestionFailure, ...]
     last: _Converted | None = None
@@ -69,18 +72,18 @@ class ToUpstream:
             converted = self._questions(request.questions, level_ids)
             if level_ids is None or type(level_ids) is FrozenDict:  # anything else may change under the same identity
                 plan.last = converted
-        options = upstream.DecisionOptions(request.model, converted.marks)
+        options = upstream.DecisionOptions(request.model, converted.extras)
         if request.extensions or request.images or request.retry_attempt or request.deadline is not None:
             self._add_extras(request, options)
         must_be_read = (*converted.must_be_read, keys.IMAGES) if request.images else converted.must_be_read
         return upstream.DecisionRequest(request.encoded_state, converted.questions), options, must_be_read
 
     def _questions(self, questions: minos.QuestionSet, level_ids: object) -> _Converted:
-        converted, marks = questions_to_upstream(questions, level_ids)
-        if not (marks and self._reads_extras):
+        converted, extras = questions_to_upstream(questions, level_ids)
+        if not (extras and self._reads_extras):
             return _Converted(level_ids, converted, None, ())
-        must_be_read = tuple(key for key in _MUST_BE_READ if key in marks)
-        return _Converted(level_ids, converted, upstream.AdditionalProperties(marks), must_be_read)
+        must_be_read = tuple(key for key in _MUST_BE_READ if key in extras)
+        return _Converted(level_ids, converted, upstream.AdditionalProperties(extras), must_be_read)
 
     def _add_extras(self, request: minos.DecisionRequest, options: upstream.DecisionOptions) -> None:
         rest = dict(request.extensions)
@@ -104,30 +107,29 @@ class ToUpstream:
 
 
 class ToMinos:
-    """Makes Minos requests. The same question objects give the same `QuestionSet`, with all that it has worked out."""
+    """Makes Minos requests. The same question objects give the same `QuestionSet`, so its encodings are reused."""
 
     def __init__(self) -> None:
-        # By identity. An entry holds its questions and marks, so that their ids stay theirs.
-        self._kept: dict[tuple[int, ...], tuple[minos.QuestionSet, Mapping[str, Any] | None, object]] = {}
+        # Keyed by `id()`. An entry keeps its questions and extras alive, so that no other object can take their ids.
+        self._cache: dict[tuple[int, ...], tuple[minos.QuestionSet, Mapping[str, Any] | None, object]] = {}
 
     def convert(
         self, request: upstream.DecisionRequest, options: upstream.DecisionOptions | None
     ) -> tuple[minos.DecisionRequest, list[str] | None]:
         """The request, and the keys of the extras that were read. What Minos cannot hold is a Type- or ValueError."""
-        rest = (
-            {} if options is None or options.additional_properties is None else options.additional_properties.to_dict()
-        )
+        properties = None if options is None else options.additional_properties
+        rest = {} if properties is None else properties.to_dict()
         read = images = attempt = deadline = None
-        marks: tuple[Any, ...] = _NO_MARKS
+        extras: tuple[Any, ...] = _NO_QUESTION_EXTRAS
         if rest:
             read = FrozenList(filter(_EXTRAS.__contains__, rest)) or None
-            marks = tuple(map(rest.pop, MARKS, _NO_MARKS))
+            extras = tuple(map(rest.pop, QUESTION_EXTRAS, _NO_QUESTION_EXTRAS))
         if rest:
             images = keys.take(rest, keys.IMAGES, _images)
             attempt = keys.take(rest, keys.RETRY_ATTEMPT, _attempt)
             deadline = keys.take(rest, keys.DEADLINE, check_deadline)
-        identity = (*map(id, request.questions), *map(id, marks)) if read else (*map(id, request.questions),)
-        questions, stash, _ = self._kept.get(identity) or self._questions(request, marks, identity)
+        identity = (*map(id, request.questions), *map(id, extras)) if read else (*map(id, request.questions),)
+        questions, stash, _ = self._cache.get(identity) or self._questions(request, extras, identity)
         if options is not None and options.raw_representation_factory is not None:
             stash = {**(stash or {}), keys.FACTORY: options.raw_representation_factory}
         converted = minos.DecisionRequest(
@@ -142,22 +144,24 @@ class ToMinos:
         return converted, read
 
     def _questions(
-        self, request: upstream.DecisionRequest, marks: tuple[Any, ...], identity: tuple[int, ...]
+        self, request: upstream.DecisionRequest, extras: tuple[Any, ...], identity: tuple[int, ...]
     ) -> tuple[minos.QuestionSet, Mapping[str, Any] | None, object]:
-        questions, level_ids = questions_to_minos(request.questions, MarkReader(dict(zip(MARKS, marks, strict=True))))
-        entry = questions, FrozenDict({keys.LEVEL_IDS: level_ids}) if level_ids else None, (request.questions, marks)
-        if all(type(mark) is FrozenDict for mark in marks):  # anything else may change under the same identity
-            if len(self._kept) >= _MAX_KEPT:
-                self._kept.clear()
-            self._kept[identity] = entry
+        questions, level_ids = questions_to_minos(
+            request.questions, ExtrasReader(dict(zip(QUESTION_EXTRAS, extras, strict=True)))
+        )
+        entry = questions, FrozenDict({keys.LEVEL_IDS: level_ids}) if level_ids else None, (request.questions, extras)
+        if all(type(extra) is FrozenDict for extra in extras):  # anything else may change under the same identity
+            if len(self._cache) >= _MAX_CACHED:
+                self._cache.clear()
+            self._cache[identity] = entry
         return entry
 
 
-def _images(given: Any, name: str) -> list[minos.DecisionImage]:
-    return [minos.DecisionImage.from_data_url(url) for url in check_sequence(given, name)]
+def _images(value: Any, name: str) -> list[minos.DecisionImage]:
+    return [minos.DecisionImage.from_data_url(url) for url in check_sequence(value, name)]
 
 
-def _attempt(given: Any, name: str) -> int:
-    if check_integer(given, name) < 0:
+def _attempt(value: Any, name: str) -> int:
+    if check_integer(value, name) < 0:
         raise ValueError(name)
-    return int(given)
+    return int(value)

@@ -1,21 +1,30 @@
-"""Responses and their provenance, each way."""
+"""Responses, with their provenance and token counts, each way."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import lru_cache
 from math import inf
+from operator import attrgetter
 from typing import Any
 
 from .. import minos, upstream
-from .._core.checks import check_flag, check_number, check_sequence, check_text
+from .._core.checks import check_flag, check_integer, check_number, check_sequence, check_text
 from .._core.frozen import FrozenDict, FrozenList
 from .._core.jsons import is_json
+from .._core.text import camel_case
 from ..minos.json_form import path_from_json, path_to_json
+from ..upstream.response import COUNTS
 from . import keys
 from .answers import PRECISION_NAMES, TWO_PLACES, answer_to_minos, answer_to_upstream, precision_named
-from .usage import usage_stash, usage_to_upstream
 
 _NO_CACHE_FLAG = FrozenList([keys.IS_CACHED])
 _UNSTASHED: FrozenDict[Any] = FrozenDict()
+_OTHER_COUNTS = {camel_case(name): name for name in COUNTS[3:]}
+_other_counts = attrgetter(*_OTHER_COUNTS.values())
+_NONE_KNOWN = (None,) * len(_OTHER_COUNTS)
+# The total is kept as its distance from the two counts, so that it follows them when a stage sums several calls.
+_TOTAL = "totalBeyondInputAndOutput"
+_ADDITIONAL = "additionalCounts"
 
 
 def response_to_upstream(
@@ -56,7 +65,7 @@ def response_to_upstream(
         request,
         answers,
         _provenance(response, metadata, provenance),
-        usage_to_upstream(response.usage, counts),
+        _usage_to_upstream(response.usage, counts),
         response,
         FrozenDict(written) if written else None,
     )
@@ -65,7 +74,10 @@ def response_to_upstream(
 def response_to_minos(
     response: upstream.DecisionResponse, questions: minos.QuestionSet, metadata: upstream.DecisionClientMetadata
 ) -> minos.DecisionResponse:
-    """The response to the Minos questions. `metadata` is what the way back would fill the provenance from."""
+    """The response to the Minos questions.
+
+    `OverMinos` would rebuild the provenance from `metadata`, so only what differs from that is saved in an extension.
+    """
     answers = {}
     try:
         for answer in response.answers:
@@ -98,7 +110,7 @@ def response_to_minos(
         usage = None if cost is None else minos.DecisionUsage(cost=cost)
     else:
         usage = minos.DecisionUsage(details.input_token_count, details.output_token_count, cost)
-        if (counts := usage_stash(details, usage)) is not None:
+        if (counts := _usage_stash(details, usage)) is not None:
             stash[keys.USAGE] = counts
     return minos.DecisionResponse(
         questions,
@@ -119,14 +131,14 @@ def unconfirmed(response: upstream.DecisionResponse, sent: tuple[str, ...]) -> l
     return [key for key in sent if key not in confirmed]
 
 
-def _cost(given: Any, name: str) -> float:
-    if not 0.0 <= check_number(given, name) < inf:
+def _cost(value: Any, name: str) -> float:
+    if not 0.0 <= check_number(value, name) < inf:
         raise ValueError(name)
-    return float(given)
+    return float(value)
 
 
-def _path(given: Any, name: str) -> minos.DecisionPath:
-    return path_from_json(given)
+def _path(value: Any, name: str) -> minos.DecisionPath:
+    return path_from_json(value)
 
 
 def _provenance(
@@ -160,4 +172,49 @@ def _provenance_stash(
         ("providerUri", uri, usual_uri),
         ("precision", None if precision is None else PRECISION_NAMES[precision], PRECISION_NAMES[TWO_PLACES]),
     ]
-    return FrozenDict({member: given for member, given, usual in members if given != usual})
+    return FrozenDict({member: value for member, value, usual in members if value != usual})
+
+
+def _usage_to_upstream(usage: minos.DecisionUsage | None, stash: object) -> upstream.UsageDetails | None:
+    """The counts, with their sum as the total when both are known."""
+    inputs, outputs = (None, None) if usage is None else (usage.input_tokens, usage.output_tokens)
+    details = upstream.UsageDetails(inputs, outputs, None if inputs is None or outputs is None else inputs + outputs)
+    if stash is None or not isinstance(stash, Mapping):
+        return None if inputs is None and outputs is None else details
+    if _TOTAL in stash:
+        beyond = stash[_TOTAL]
+        details.total_token_count = (inputs or 0) + (outputs or 0) + beyond if type(beyond) is int else None
+    for member, name in _OTHER_COUNTS.items():
+        if type(count := stash.get(member)) is int:
+            setattr(details, name, count)
+    if isinstance(additional := stash.get(_ADDITIONAL), Mapping):
+        with suppress(TypeError, ValueError):
+            details.additional_counts = _additional(additional)
+    return details
+
+
+def _usage_stash(usage: upstream.UsageDetails, converted: minos.DecisionUsage) -> FrozenDict[Any] | None:
+    """What `_usage_to_upstream` would not rebuild from `converted`. An empty stash says that there was a usage.
+
+    Upstream checks none of its counts, so one that is not a whole number is a `TypeError` here.
+    """
+    inputs, outputs, total = converted.input_tokens, converted.output_tokens, usage.total_token_count
+    stash: dict[str, Any] = {}
+    if total != (None if inputs is None or outputs is None else inputs + outputs):
+        stash[_TOTAL] = (
+            None if total is None else check_integer(total, "total_token_count") - (inputs or 0) - (outputs or 0)
+        )
+    if (others := _other_counts(usage)) != _NONE_KNOWN:
+        for (member, name), count in zip(_OTHER_COUNTS.items(), others, strict=True):
+            if count is not None:
+                stash[member] = check_integer(count, name)
+    if usage.additional_counts:
+        stash[_ADDITIONAL] = FrozenDict(_additional(usage.additional_counts))
+    return FrozenDict(stash) if stash or (inputs is None and outputs is None) else None
+
+
+def _additional(counts: Mapping[str, int]) -> upstream.AdditionalProperties[int]:
+    name = "Each of additional_counts"
+    return upstream.AdditionalProperties(
+        {check_text(key, name): check_integer(count, name) for key, count in counts.items()}
+    )

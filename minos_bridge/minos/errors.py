@@ -24,6 +24,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import FrozenInstanceError
 from enum import StrEnum
 from functools import partial
+from math import inf
 from typing import Any, Self, final
 
 from .._core.checks import check_integer, check_number, check_optional_text, check_sequence_of, check_text, wrong_type
@@ -109,9 +110,7 @@ class DecisionError(Exception):
     ) -> None:
         if not isinstance(message, str):
             raise wrong_type(message, "message", "a str")
-        if retry_after is not None and not 0 <= (retry_after := check_number(retry_after, "retry_after")) < float(
-            "inf"
-        ):
+        if retry_after is not None and not 0 <= (retry_after := check_number(retry_after, "retry_after")) < inf:
             raise ValueError("retry_after must be a finite number of seconds, not negative.")
         super().__init__(message)
         vars(self).update(

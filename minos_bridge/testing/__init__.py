@@ -5,10 +5,11 @@ The fakes and the law checks need nothing more. The Hypothesis strategies, in `m
 """
 
 from .fakes import ScriptedClient, ScriptedUpstreamClient, answer, respond
-from .laws import LawBroken, Refused, check_minos_round_trip, check_upstream_round_trip
+from .laws import LawBroken, NotAnswered, Refused, check_minos_round_trip, check_upstream_round_trip
 
 __all__ = [
     "LawBroken",
+    "NotAnswered",
     "Refused",
     "ScriptedClient",
     "ScriptedUpstreamClient",

@@ -28,6 +28,16 @@ class Refused(Exception):
         self.was_sent = was_sent
 
 
+class NotAnswered(AssertionError):
+    """The client's call failed, so no answer went round and the check has shown nothing about answers."""
+
+    def __init__(self, failure: BaseException) -> None:
+        super().__init__(
+            f"The client did not answer: {type(failure).__name__}, which is this error's cause. "
+            "To check that a failure comes back unchanged, pass allow_failure=True."
+        )
+
+
 def _unchanged(client: Any) -> Any:
     return client
 
@@ -38,11 +48,12 @@ async def check_minos_round_trip(
     *,
     depth: int = 1,
     between: Callable[[upstream.DecisionClient], upstream.DecisionClient] = _unchanged,
+    allow_failure: bool = False,
 ) -> minos.DecisionResponse | minos.DecisionError:
     """Check that `OverUpstream(OverMinos(client))`, `depth` times over, is `client`, and return the result.
 
-    `between` wraps each `OverMinos` in upstream middleware that should change nothing. Raises `LawBroken`, or
-    `Refused` for a request or a response that cannot cross.
+    `between` wraps each `OverMinos` in upstream middleware that should change nothing. Raises `LawBroken`;
+    `Refused` for what cannot cross; and `NotAnswered` if the client's call fails, unless `allow_failure` is set.
     """
     outer: minos.DecisionClient = (witness := _MinosWitness(client))
     for _ in range(depth):
@@ -55,9 +66,13 @@ async def check_minos_round_trip(
         raise LawBroken("The client raised an exception; a Minos client returns its errors.") from witness.raised
     if witness.request is not None:
         _compare("request", request, witness.request)
+        if not isinstance(witness.result, minos.DecisionResponse | minos.DecisionError):
+            raise LawBroken("The client gave neither a response nor an error.")
     if isinstance(result, minos.DecisionError) and not isinstance(witness.result, minos.DecisionError):
         raise _refusal(result, was_sent=witness.request is not None)
     _compare("result", witness.result, result)
+    if isinstance(result, minos.DecisionError) and not allow_failure:
+        raise NotAnswered(result) from result
     return result
 
 
@@ -68,11 +83,12 @@ async def check_upstream_round_trip(
     *,
     depth: int = 1,
     between: Callable[[minos.DecisionClient], minos.DecisionClient] = _unchanged,
+    allow_failure: bool = False,
 ) -> upstream.DecisionResponse | Exception:
     """Check that `OverMinos(OverUpstream(client))`, `depth` times over, is `client`; return its response or exception.
 
-    `between` wraps each `OverUpstream` in Minos stages that should change nothing. Raises `LawBroken`, or
-    `Refused` for a request or a response that cannot cross.
+    `between` wraps each `OverUpstream` in Minos stages that should change nothing. Raises `LawBroken`;
+    `Refused` for what cannot cross; and `NotAnswered` if the client's call fails, unless `allow_failure` is set.
     """
     outer: upstream.DecisionClient = (witness := _UpstreamWitness(client))
     for _ in range(depth):
@@ -87,12 +103,16 @@ async def check_upstream_round_trip(
     if witness.call is not None:
         _compare("request", request, witness.call[0])
         _compare("options", options or upstream.DecisionOptions(), witness.call[1] or upstream.DecisionOptions())
+        if not isinstance(witness.result, upstream.DecisionResponse | Exception):
+            raise LawBroken("The client gave neither a response nor an exception.")
     if isinstance(result, Exception) and not isinstance(witness.result, Exception):
         error = getattr(result.__cause__, "error", None)
         if error is None:
             raise LawBroken("The round trip raised an exception that the client did not.") from result
         raise _refusal(error, was_sent=witness.call is not None)
     _compare("result", witness.result, result)  # exceptions compare by identity
+    if isinstance(result, Exception) and not allow_failure:
+        raise NotAnswered(result) from result
     return result
 
 

@@ -7,7 +7,7 @@ from .._core.imports import needs_extra
 from ..bridge import keys
 from ..bridge.errors import error_to_upstream
 from ..minos.json_form import path_to_json
-from ..upstream.usage import COUNTS
+from ..upstream.response import COUNTS
 from . import strategies as base
 from .strategies import optional
 

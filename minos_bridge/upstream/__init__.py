@@ -7,10 +7,9 @@ from .answers import (
     DecisionProbability,
     ScoreDecisionAnswer,
 )
-from .binding import DecisionAnswerSet, DecisionResultBinding
+from .binding import DecisionAnswerSet, DecisionEnumDefinition, DecisionEnumValue, DecisionResultBinding
 from .client import DecisionClient, DecisionClientMetadata
 from .definition import DecisionDefinition, DecisionDefinitionBuilder, TypedDecisionResponse
-from .enums import DecisionEnumDefinition, DecisionEnumValue
 from .errors import DecisionClientException, DecisionProtocolException
 from .features import (
     DecisionFeatureCoordinate,
@@ -20,9 +19,8 @@ from .features import (
     DecisionFeatureVector,
 )
 from .json_form import from_json, to_json
-from .options import DecisionOptions
+from .options import AdditionalProperties, DecisionOptions
 from .precision import DecisionPrecision
-from .properties import AdditionalProperties
 from .questions import (
     BinaryDecisionQuestion,
     ChoiceDecisionQuestion,
@@ -33,8 +31,7 @@ from .questions import (
     DecisionScoreLevel,
     ScoreDecisionQuestion,
 )
-from .response import DecisionProvenance, DecisionResponse
-from .usage import UsageDetails
+from .response import DecisionProvenance, DecisionResponse, UsageDetails
 
 __all__ = [
     "AdditionalProperties",

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar, TypeAlias, final
 
 from .._core.checks import Distribution, check_distribution, check_number, check_properties, check_sequence, wrong_type
-from .._core.frozen import EMPTY
+from .._core.frozen import EMPTY, FrozenDict
 from .._core.value import Value, derived, diagnostic, names_only, set_field, stands_for, value
 from .errors import DecisionProtocolException
-from .precision import DecisionPrecision, check_score, check_sum
+from .precision import DecisionPrecision, check_precision, check_score, check_sum
 from .questions import DecisionKind, required_text
 
 _HIGH = DecisionPrecision.HIGH_PRECISION
@@ -48,22 +48,24 @@ class DecisionAnswer(Value):
 
     def _set_common(self, question_id: str, precision: int, raw: object, additional: Mapping[str, Any] | None) -> None:
         set_field(self, "question_id", required_text(question_id, "question_id"))
-        set_field(
-            self, "precision", precision if type(precision) is DecisionPrecision else DecisionPrecision(precision)
-        )
+        set_field(self, "precision", precision if type(precision) is DecisionPrecision else check_precision(precision))
         set_field(self, "raw_representation", raw)
-        set_field(
-            self,
-            "additional_properties",
-            None if additional is None else check_properties(additional, "additional_properties"),
-        )
+        if additional is not None and type(additional) is not FrozenDict:
+            additional = check_properties(additional, "additional_properties")
+        set_field(self, "additional_properties", additional)
 
 
-def _distribution(given: Probabilities) -> Distribution:
-    if isinstance(given, (dict, Mapping)):
-        by_id = {required_text(id, "A probability's id"): each for id, each in given.items()}
+class Unordered(Distribution):
+    """Probabilities that came as a mapping. Their order means nothing until a response puts them in its question's."""
+
+    __slots__ = ()
+
+
+def _distribution(probabilities: Probabilities) -> Distribution:
+    if isinstance(probabilities, Mapping):
+        by_id = {required_text(id, "A probability's id"): probability for id, probability in probabilities.items()}
     else:
-        entries = check_sequence(given, "probabilities")
+        entries = check_sequence(probabilities, "probabilities")
         by_id = {}
         for entry in entries:
             if entry is None:
@@ -74,9 +76,14 @@ def _distribution(given: Probabilities) -> Distribution:
         if len(by_id) != len(entries):
             raise DecisionProtocolException("An id is repeated among the probabilities.")
     try:
-        return check_distribution(by_id, "the probabilities")
+        checked = check_distribution(by_id, "the probabilities")
     except ValueError as error:
         raise DecisionProtocolException(str(error)) from None
+    return Unordered(checked) if isinstance(probabilities, Mapping) else checked
+
+
+def _are_positions(ids: Iterable[str]) -> bool:
+    return all(id == str(position) for position, id in enumerate(ids))
 
 
 def _pairs(by_id: Mapping[str, float]) -> tuple[DecisionProbability, ...]:
@@ -104,15 +111,15 @@ class BinaryDecisionAnswer(DecisionAnswer):
         additional_properties: Mapping[str, Any] | None = None,
     ) -> None:
         self._set_common(question_id, precision, raw_representation, additional_properties)
-        set_field(self, "true_probability", check_number(true_probability, "true_probability"))
-        if not 0.0 <= true_probability <= 1.0:
+        if not 0.0 <= (probability := check_number(true_probability, "true_probability")) <= 1.0:
             raise DecisionProtocolException("The probability is not a number from 0 to 1.")
+        set_field(self, "true_probability", probability)
 
 
 @final
 @value
 class ChoiceDecisionAnswer(DecisionAnswer):
-    """The selected candidate and each candidate's probability, given as pairs or as a mapping by id.
+    """The selected candidate and each candidate's probability, given as pairs or as a mapping by id in any order.
 
     `probabilities` reads them as pairs, and `distribution` as a mapping.
     """
@@ -157,6 +164,7 @@ class ScoreDecisionAnswer(DecisionAnswer):
     """The provider's own score, if it gave one, and each level's probability, as pairs or as a mapping by id.
 
     `expected_score` is the mean level, worked out from the probabilities. `distribution` reads them as a mapping.
+    A mapping may be in any order: the answer in the `DecisionResponse` has the order and the mean of the question.
     """
 
     kind: ClassVar = DecisionKind.SCORE
@@ -184,6 +192,13 @@ class ScoreDecisionAnswer(DecisionAnswer):
         set_field(self, "distribution", by_id)
         if len(by_id) < 2:
             raise DecisionProtocolException("A score answer needs at least two probabilities.")
+        if (
+            type(by_id) is Unordered
+            and score is not None
+            and 0 <= score <= len(by_id) - 1
+            and not _are_positions(by_id)
+        ):
+            score = None  # whether it agrees depends on the order, so the response checks that
         set_field(self, "expected_score", check_score(score, by_id.values(), self.precision))
 
     @property

@@ -1,18 +1,65 @@
-"""Turning a response into a result by hand."""
+"""Turning a response into a result by hand, and choice questions whose candidates stand for an enum's members."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, Generic, TypeVar, final, overload
 
-from .._core.checks import wrong_type
+from .._core.checks import check_sequence_of, unknown_key, wrong_type
+from .._core.value import Value, derived, set_field, value
 from .answers import BinaryDecisionAnswer, ChoiceDecisionAnswer, DecisionAnswer, ScoreDecisionAnswer
-from .enums import DecisionEnumDefinition
 from .errors import DecisionProtocolException
-from .questions import required_text
+from .questions import ChoiceDecisionQuestion, DecisionCandidate, required_text
 from .response import DecisionResponse
 
 A = TypeVar("A", bound=DecisionAnswer)
 E = TypeVar("E")
 R = TypeVar("R")
+
+
+@final
+@value
+class DecisionEnumValue(Value, Generic[E]):
+    """One member, with the id and the description that the model sees."""
+
+    value: E
+    id: str
+    description: str
+
+    def __init__(self, value: E, id: str, description: str) -> None:
+        set_field(self, "value", value)
+        set_field(self, "id", required_text(id, "id"))
+        set_field(self, "description", required_text(description, "description"))
+
+
+@final
+@value
+class DecisionEnumDefinition(Value, Generic[E]):
+    """One or more members, in the order that they are offered. No member and no id may repeat."""
+
+    values: tuple[DecisionEnumValue[E], ...]
+    candidates: tuple[DecisionCandidate, ...] = derived()
+    _members: dict[str, E] = derived()
+
+    def __init__(self, values: Iterable[DecisionEnumValue[E]]) -> None:
+        entries = check_sequence_of(DecisionEnumValue, values, "values")
+        set_field(self, "values", entries)
+        if not entries:
+            raise ValueError("values must hold at least 1.")
+        if len({entry.value for entry in entries}) != len(entries):
+            raise ValueError("A member is repeated in values, perhaps under an alias.")
+        set_field(self, "_members", {entry.id: entry.value for entry in entries})
+        if len(self._members) != len(entries):
+            raise ValueError("An id is repeated in values.")
+        set_field(self, "candidates", tuple(DecisionCandidate(entry.id, entry.description) for entry in entries))
+
+    def create_question(self, id: str, instructions: str | None) -> ChoiceDecisionQuestion:
+        """A question that offers these members."""
+        return ChoiceDecisionQuestion(id, instructions, self.candidates)
+
+    def parse(self, id: str) -> E:
+        """The member with that candidate id. An unknown id is a `DecisionProtocolException`."""
+        if required_text(id, "id") not in self._members:
+            raise DecisionProtocolException("The candidate is not one of the enum's members.")
+        return self._members[id]
 
 
 @final
@@ -29,7 +76,9 @@ class DecisionAnswerSet:
         self._answers = {answer.question_id: answer for answer in response.answers}
 
     def __getitem__(self, id: str) -> DecisionAnswer:
-        return self._answers[required_text(id, "id")]
+        if required_text(id, "id") not in self._answers:
+            raise unknown_key(id, self._answers)
+        return self._answers[id]
 
     def _get(self, id: str, kind: type[A]) -> A:
         if not isinstance(answer := self[id], kind):

@@ -38,11 +38,8 @@ class DecisionClientMetadata(Value):
         set_field(self, "provider_name", check_optional_text(provider_name, "provider_name"))
         set_field(self, "provider_uri", check_optional_text(provider_uri, "provider_uri"))
         set_field(self, "default_model_id", check_optional_text(default_model_id, "default_model_id"))
-        set_field(
-            self,
-            "supported_kinds",
-            None if supported_kinds is None else (*dict.fromkeys(map(DecisionKind, supported_kinds)),),
-        )
+        kinds = None if supported_kinds is None else tuple(dict.fromkeys(map(DecisionKind, supported_kinds)))
+        set_field(self, "supported_kinds", kinds)
 
 
 class DecisionClient(Closeable, ABC):

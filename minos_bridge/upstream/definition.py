@@ -1,12 +1,26 @@
 """Questions declared on the fields of a pydantic model or a dataclass, and responses bound to that type."""
 
+import dataclasses
+import inspect
+import sys
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
-from enum import Enum
-from typing import Any, Generic, NamedTuple, Self, TypeVar, final
+from enum import Enum, Flag
+from typing import (
+    Annotated,
+    Any,
+    Generic,
+    Literal,
+    NamedTuple,
+    Self,
+    TypeVar,
+    final,
+    get_args,
+    get_origin,
+    get_type_hints,
+)
 
-from .._core.checks import check_sequence, wrong_type
-from .enums import DecisionEnumDefinition
+from .._core.checks import check_sequence, is_model_class, wrong_type
+from .binding import DecisionEnumDefinition, DecisionEnumValue
 from .errors import DecisionProtocolException
 from .questions import (
     BinaryDecisionQuestion,
@@ -17,9 +31,87 @@ from .questions import (
     required_text,
 )
 from .response import DecisionResponse
-from .result_type import ResultField, build, fields_of, members_of, type_description
 
 R = TypeVar("R")
+
+
+class _ResultField(NamedTuple):
+    """A field that the constructor takes. `id` is its name in JSON."""
+
+    id: str
+    annotation: Any
+    description: str | None
+    required: bool
+
+
+def _fields_of(result_type: type) -> dict[str, _ResultField]:
+    """The fields of a pydantic model or a dataclass, by attribute name."""
+    if isinstance(result_type, type):
+        if (described := _pydantic_fields(result_type)) is not None:
+            return {name: _pydantic_field(name, info) for name, info in described.items() if info.init is not False}
+        if dataclasses.is_dataclass(result_type):
+            hints = get_type_hints(result_type, include_extras=True)
+            fields = dataclasses.fields(result_type)
+            return {field.name: _dataclass_field(field, hints[field.name]) for field in fields if field.init}
+    raise TypeError("result_type must be a pydantic model class or a dataclass.")
+
+
+def _pydantic_fields(result_type: Any) -> Mapping[str, Any] | None:
+    """The fields of a pydantic model or a pydantic dataclass. If pydantic is not yet imported, it is neither."""
+    if (module := sys.modules.get("pydantic.dataclasses")) and module.is_pydantic_dataclass(result_type):
+        return result_type.__pydantic_fields__  # type: ignore[no-any-return]  # it has no `model_fields`
+    return result_type.model_fields if is_model_class(result_type) else None
+
+
+def _pydantic_field(name: str, info: Any) -> _ResultField:
+    alias = info.validation_alias if isinstance(info.validation_alias, str) else name
+    return _ResultField(alias, info.annotation, info.description, info.is_required())
+
+
+def _dataclass_field(field: dataclasses.Field[Any], hint: Any) -> _ResultField:
+    annotation, *notes = get_args(hint) if get_origin(hint) is Annotated else (hint,)
+    descriptions = [field.metadata.get("description"), *(getattr(note, "description", None) for note in notes)]
+    required = field.default is dataclasses.MISSING and field.default_factory is dataclasses.MISSING
+    return _ResultField(field.name, annotation, next(filter(None, descriptions), None), required)
+
+
+def _build(result_type: Any, fields: Mapping[str, _ResultField], values: Mapping[str, object]) -> Any:
+    """An instance with these values, given by attribute name. The type's own validation runs."""
+    if dataclasses.is_dataclass(result_type):
+        return result_type(**{fields[name].id: item for name, item in values.items()})  # type: ignore[operator]
+    return result_type.model_validate(values, by_alias=False, by_name=True)
+
+
+def _type_description(annotation: Any) -> str | None:
+    """An enum's own docstring."""
+    written = vars(annotation).get("__doc__") if isinstance(annotation, type) and issubclass(annotation, Enum) else None
+    return inspect.cleandoc(written) if written else None
+
+
+def _members_of(name: str, annotation: Any, descriptions: Mapping[Any, str]) -> DecisionEnumDefinition[Any]:
+    """The members of a field's `Enum`, or of its `Literal` of strings, in the order that they are declared."""
+    members: list[tuple[str, Any]]
+    if get_origin(annotation) is Literal and all(type(each) is str for each in get_args(annotation)):
+        members = [(each, each) for each in get_args(annotation)]
+    elif isinstance(annotation, type) and issubclass(annotation, Enum) and not issubclass(annotation, Flag):
+        members = [
+            (member.value if isinstance(member.value, str) else declared, member)
+            for declared, member in annotation.__members__.items()
+        ]
+    else:
+        raise TypeError(f"The field {name!r} must be an Enum, but not a Flag, or a Literal of strings.")
+    if unknown := descriptions.keys() - {member for _, member in members}:
+        raise ValueError(f"descriptions has {unknown.pop()!r}, which is not a member of the field {name!r}.")
+    return DecisionEnumDefinition(
+        DecisionEnumValue(member, id, descriptions.get(member, _own_description(member) or id))
+        for id, member in members
+    )
+
+
+def _own_description(member: object) -> str | None:
+    # In an enum that has a member called `description`, this attribute is that member.
+    found = getattr(member, "description", None)
+    return found if type(found) is str else None
 
 
 class _Declared(NamedTuple):
@@ -38,7 +130,7 @@ class DecisionDefinitionBuilder:
 
     def __init__(self, result_type: type) -> None:
         self._type_name = getattr(result_type, "__name__", "")
-        self._fields = fields_of(result_type)
+        self._fields = _fields_of(result_type)
         self._declared: dict[str, _Declared] = {}
 
     def binary_probability(self, field: str, instructions: str | None = None) -> Self:
@@ -56,7 +148,7 @@ class DecisionDefinitionBuilder:
         `descriptions`, or else from the member's `description` attribute, or else it is the id.
         """
         found = self._field(field)
-        members = members_of(field, found.annotation, descriptions or {})
+        members = _members_of(field, found.annotation, descriptions or {})
         question = members.create_question(found.id, self._instructions(field, instructions))
         self._declared[field] = _Declared(question, "selected_candidate_id", members)
         return self
@@ -87,7 +179,7 @@ class DecisionDefinitionBuilder:
         )
         return self
 
-    def _field(self, name: str) -> ResultField:
+    def _field(self, name: str) -> _ResultField:
         if not isinstance(name, str):
             raise wrong_type(name, "field", "a field's name")
         if name not in self._fields:
@@ -96,7 +188,7 @@ class DecisionDefinitionBuilder:
             raise ValueError(f"The field {name!r} is declared twice.")
         return self._fields[name]
 
-    def _number(self, name: str) -> ResultField:
+    def _number(self, name: str) -> _ResultField:
         if (found := self._field(name)).annotation is not float:
             raise TypeError(f"The field {name!r} must be a float.")
         return found
@@ -105,7 +197,7 @@ class DecisionDefinitionBuilder:
         if given is not None:
             return required_text(given, "instructions")
         found = self._fields[name]
-        return found.description or type_description(found.annotation) or name
+        return found.description or _type_description(found.annotation) or name
 
 
 @final
@@ -151,7 +243,7 @@ class DecisionDefinition(Generic[R]):
                 raise DecisionProtocolException(f"The provider gave no score for {name!r}; expected_score needs none.")
             values[name] = item if declared.members is None else declared.members.parse(item)
         try:
-            result = build(self._result_type, self._fields, values)
+            result = _build(self._result_type, self._fields, values)
         except Exception as error:
             raise DecisionProtocolException(f"{self._result_type.__name__} refused the answers.") from error
         for name, item in values.items():
@@ -165,13 +257,13 @@ class DecisionDefinition(Generic[R]):
 
 
 @final
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class TypedDecisionResponse(Generic[R]):
     """A bound `result`, and the response that is the `evidence` for it."""
 
     result: R
-    evidence: DecisionResponse = field(repr=False)
-    _definition: DecisionDefinition[R] = field(repr=False, compare=False)
+    evidence: DecisionResponse = dataclasses.field(repr=False)
+    _definition: DecisionDefinition[R] = dataclasses.field(repr=False, compare=False)
 
     def get_distribution(self, field: str) -> dict[Any, float]:
         """Each member's probability, for a field that was declared with `choice`."""

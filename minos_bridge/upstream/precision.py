@@ -23,18 +23,23 @@ _HALF_STEP = (0.0, 0.00005, 0.005)
 _NO_DISTRIBUTION = "No distribution that sums to 1 rounds to these probabilities."
 
 
+def check_precision(precision: int) -> DecisionPrecision:
+    """The member, given itself or its number."""
+    return precision if type(precision) is DecisionPrecision else DecisionPrecision(precision)
+
+
 def _total(values: Iterable[float]) -> float:
     total = 0.0
-    for each in values:
-        total += each
+    for value in values:
+        total += value
     return total
 
 
 def mean_level(values: Iterable[float]) -> float:
     """The sum of each position times its probability."""
     mean = level = 0.0
-    for each in values:
-        mean += level * each
+    for value in values:
+        mean += level * value
         level += 1.0
     return mean
 

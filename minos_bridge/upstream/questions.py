@@ -17,9 +17,9 @@ class DecisionKind(IntEnum):
     SCORE = 2
 
 
-def required_text(given: object, name: str) -> str:
+def required_text(text: object, name: str) -> str:
     """Text that is not blank."""
-    result = given if type(given) is str and given.isascii() else check_text(given, name)
+    result = text if type(text) is str and text.isascii() else check_text(text, name)
     if (not result or result.isspace()) and is_blank(result):
         raise ValueError(f"{name} must not be blank.")
     return result
@@ -71,8 +71,8 @@ class DecisionQuestion(Value):
 T = TypeVar("T", DecisionCandidate, DecisionScoreLevel, DecisionQuestion)
 
 
-def _distinct(kind: type[T], given: Iterable[T], name: str, least: int) -> tuple[tuple[T, ...], tuple[str, ...]]:
-    items = check_sequence_of(kind, given, name)
+def _distinct(kind: type[T], items: Iterable[T], name: str, least: int) -> tuple[tuple[T, ...], tuple[str, ...]]:
+    items = check_sequence_of(kind, items, name)
     if len(items) < least:
         raise ValueError(f"{name} must hold at least {least}.")
     ids = tuple([item.id for item in items])
@@ -102,16 +102,8 @@ class BinaryDecisionQuestion(DecisionQuestion):
         self._set_common(id, instructions)
         if is_blank(self.instructions) and (true_description is None or false_description is None):
             raise ValueError("A binary question needs instructions, or both descriptions.")
-        set_field(
-            self,
-            "true_description",
-            None if true_description is None else required_text(true_description, "true_description"),
-        )
-        set_field(
-            self,
-            "false_description",
-            None if false_description is None else required_text(false_description, "false_description"),
-        )
+        for name, description in (("true_description", true_description), ("false_description", false_description)):
+            set_field(self, name, None if description is None else required_text(description, name))
 
 
 @final
@@ -171,9 +163,8 @@ class DecisionRequest(Value):
 
     def __init__(self, state: object, questions: Iterable[DecisionQuestion]) -> None:
         set_field(self, "encoded_state", state if type(state) is EncodedJson else EncodedJson(state, "The state"))
-        set_field(
-            self, "questions", questions if type(questions) is CheckedQuestions else CheckedQuestions.of(questions)
-        )
+        checked = questions if type(questions) is CheckedQuestions else CheckedQuestions.of(questions)
+        set_field(self, "questions", checked)
 
     @property
     def state(self) -> Any:

@@ -1,16 +1,75 @@
-"""The upstream response and where it came from."""
+"""The upstream response, with its token counts and its provenance."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, fields
 from typing import Any, final
 
-from .._core.checks import check_properties, check_sequence, check_text, wrong_type
+from .._core.checks import Distribution, check_optional_text, check_properties, check_sequence, unknown_key, wrong_type
 from .._core.frozen import EMPTY
 from .._core.value import Value, diagnostic, names_only, set_field, value
-from .answers import BinaryDecisionAnswer, DecisionAnswer
+from .answers import BinaryDecisionAnswer, ChoiceDecisionAnswer, DecisionAnswer, ScoreDecisionAnswer, Unordered
 from .errors import DecisionProtocolException
-from .precision import DecisionPrecision
-from .questions import DecisionRequest, required_text
-from .usage import UsageDetails
+from .options import AdditionalProperties
+from .precision import DecisionPrecision, check_precision, check_score
+from .questions import (
+    BinaryDecisionQuestion,
+    ChoiceDecisionQuestion,
+    DecisionRequest,
+    ScoreDecisionQuestion,
+    required_text,
+)
+
+_ANSWER_TYPES: dict[type, Any] = {
+    BinaryDecisionQuestion: BinaryDecisionAnswer,
+    ChoiceDecisionQuestion: ChoiceDecisionAnswer,
+    ScoreDecisionQuestion: ScoreDecisionAnswer,
+}
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class UsageDetails:
+    """Token counts, each None when it is not known. Mutable and unchecked, as upstream's is."""
+
+    input_token_count: int | None = None
+    output_token_count: int | None = None
+    total_token_count: int | None = None
+    cached_input_token_count: int | None = None
+    reasoning_token_count: int | None = None
+    input_audio_token_count: int | None = None
+    input_text_token_count: int | None = None
+    output_audio_token_count: int | None = None
+    output_text_token_count: int | None = None
+    additional_counts: Mapping[str, int] | None = None
+
+    def __post_init__(self) -> None:
+        if self.additional_counts is not None:
+            self.additional_counts = AdditionalProperties(self.additional_counts)  # its names ignore letter case
+
+    def add(self, other: "UsageDetails") -> None:
+        """Add the other's counts to these. A count that neither knows stays None; names ignore letter case."""
+        for name in COUNTS:
+            if (count := getattr(other, name)) is not None:
+                setattr(self, name, (getattr(self, name) or 0) + count)
+        if other.additional_counts is not None:
+            counts = AdditionalProperties(self.additional_counts)
+            for name, count in other.additional_counts.items():
+                counts[name] = counts.get(name, 0) + count
+            self.additional_counts = counts
+
+    def _known(self) -> dict[str, object]:
+        known = {name: getattr(self, name) for name in COUNTS}
+        known["additional_counts"] = dict(self.additional_counts or {})
+        return {name: count for name, count in known.items() if count not in (None, {})}
+
+    def __eq__(self, other: object) -> bool:
+        return self._known() == other._known() if isinstance(other, UsageDetails) else NotImplemented
+
+    def __repr__(self) -> str:
+        return f"UsageDetails({', '.join(f'{name}={count}' for name, count in self._known().items())})"
+
+
+COUNTS = tuple(field.name for field in fields(UsageDetails) if field.name.endswith("_count"))
+"""The names of the nine counts, in upstream's order."""
 
 
 @final
@@ -32,21 +91,20 @@ class DecisionProvenance(Value):
         response_id: str | None = None,
         precision: DecisionPrecision | None = None,
     ) -> None:
-        set_field(self, "provider_name", None if provider_name is None else check_text(provider_name, "provider_name"))
-        set_field(self, "provider_uri", None if provider_uri is None else check_text(provider_uri, "provider_uri"))
-        set_field(self, "model_id", None if model_id is None else check_text(model_id, "model_id"))
-        set_field(self, "response_id", None if response_id is None else check_text(response_id, "response_id"))
-        set_field(
-            self,
-            "precision",
-            precision if precision is None or type(precision) is DecisionPrecision else DecisionPrecision(precision),
-        )
+        set_field(self, "provider_name", check_optional_text(provider_name, "provider_name"))
+        set_field(self, "provider_uri", check_optional_text(provider_uri, "provider_uri"))
+        set_field(self, "model_id", check_optional_text(model_id, "model_id"))
+        set_field(self, "response_id", check_optional_text(response_id, "response_id"))
+        set_field(self, "precision", None if precision is None else check_precision(precision))
 
 
 @final
 @value
 class DecisionResponse(Value):
-    """One answer for each of the request's questions, in order. `raw_representation` is outside equality."""
+    """One answer for each of the request's questions, in order. `raw_representation` is outside equality.
+
+    Probabilities that an answer took as a mapping are put in the order of its question.
+    """
 
     request: DecisionRequest
     answers: tuple[DecisionAnswer, ...]
@@ -70,17 +128,14 @@ class DecisionResponse(Value):
             raise wrong_type(provenance, "provenance", "a DecisionProvenance")
         if usage is not None and not isinstance(usage, UsageDetails):
             raise wrong_type(usage, "usage", "a UsageDetails")
+        if additional_properties is not None:
+            additional_properties = check_properties(additional_properties, "additional_properties")
         set_field(self, "request", request)
-        set_field(self, "answers", check_sequence(answers, "answers"))
-        _check_answers(request.questions, self.answers)
+        set_field(self, "answers", _check_answers(request.questions, check_sequence(answers, "answers")))
         set_field(self, "provenance", provenance)
         set_field(self, "usage", usage)
         set_field(self, "raw_representation", raw_representation)
-        set_field(
-            self,
-            "additional_properties",
-            None if additional_properties is None else check_properties(additional_properties, "additional_properties"),
-        )
+        set_field(self, "additional_properties", additional_properties)
 
     def get_answer(self, question_id: str) -> Any:
         """The `DecisionAnswer` to one question. An unknown id is a `KeyError`."""
@@ -88,7 +143,7 @@ class DecisionResponse(Value):
         for answer in self.answers:
             if answer.question_id == question_id:
                 return answer
-        raise KeyError(question_id)
+        raise unknown_key(question_id, [answer.question_id for answer in self.answers])
 
     def validate_against(self, expected: DecisionRequest) -> None:
         """Raise `DecisionProtocolException` unless this answers a request with that state and those questions."""
@@ -102,16 +157,29 @@ class DecisionResponse(Value):
         return hash(self.answers)  # the usage is mutable
 
 
-def _check_answers(questions: tuple[Any, ...], answers: tuple[Any, ...]) -> None:
+def _check_answers(questions: tuple[Any, ...], answers: tuple[Any, ...]) -> tuple[DecisionAnswer, ...]:
+    """The answers, each checked against the question in its place."""
     if len(answers) != len(questions):
         raise DecisionProtocolException("The response does not have one answer for each question.")
-    for position, answer in enumerate(answers):
-        question = questions[position]
-        if (
-            not isinstance(answer, DecisionAnswer)
-            or answer.question_id != question.id
-            or answer.kind is not question.kind
-        ):
+    checked = []
+    for question, answer in zip(questions, answers, strict=True):
+        if type(answer) is not _ANSWER_TYPES[type(question)] or answer.question_id != question.id:
             raise DecisionProtocolException(f"The answer in the place of {question.id!r} is not to that question.")
-        if type(answer) is not BinaryDecisionAnswer and (*answer.distribution,) != question.ids:  # type: ignore[attr-defined]
-            raise DecisionProtocolException(f"The probabilities for {question.id!r} do not have its ids, in order.")
+        if type(answer) is not BinaryDecisionAnswer and (
+            type(answer.distribution) is Unordered or (*answer.distribution,) != question.ids
+        ):
+            answer = _in_question_order(question, answer)
+        checked.append(answer)
+    return tuple(checked)
+
+
+def _in_question_order(question: Any, answer: Any) -> Any:
+    """The answer with a mapping of probabilities in the order of the question, and its score checked in that order."""
+    by_id = answer.distribution
+    if type(by_id) is not Unordered or by_id.keys() != set(question.ids):
+        raise DecisionProtocolException(f"The probabilities for {question.id!r} do not have its ids, in order.")
+    if (*by_id,) != question.ids:
+        return answer.replace(probabilities=Distribution({id: by_id[id] for id in question.ids}))
+    if type(answer) is ScoreDecisionAnswer:
+        check_score(answer.score, by_id.values(), answer.precision)
+    return answer

@@ -38,7 +38,7 @@ def test_a_minos_client_comes_back_the_same(request, metadata, capabilities, dep
 
 @given(ms.errors(), depths)
 def test_a_minos_error_comes_back_the_same(error, depth):
-    result = loops.run(check_minos_round_trip(ScriptedClient(error), MINOS_REQUEST, depth=depth))
+    result = loops.run(check_minos_round_trip(ScriptedClient(error), MINOS_REQUEST, depth=depth, allow_failure=True))
     assert result == error
     assert result.exception is error.exception
 
@@ -53,7 +53,9 @@ def test_an_upstream_client_comes_back_the_same(request, options, metadata, dept
 
 @given(us.exceptions(), depths)
 def test_the_very_exception_comes_back(exception, depth):
-    check = check_upstream_round_trip(ScriptedUpstreamClient(exception), UPSTREAM_REQUEST, depth=depth)
+    check = check_upstream_round_trip(
+        ScriptedUpstreamClient(exception), UPSTREAM_REQUEST, depth=depth, allow_failure=True
+    )
     assert loops.run(check) is exception
 
 
@@ -62,7 +64,7 @@ async def test_an_error_of_a_subclass_comes_back_equal():
         def __init__(self):
             super().__init__("rateLimited", "Out of quota.")
 
-    result = await check_minos_round_trip(ScriptedClient(OutOfQuota()), MINOS_REQUEST)
+    result = await check_minos_round_trip(ScriptedClient(OutOfQuota()), MINOS_REQUEST, allow_failure=True)
     assert result == pickle.loads(pickle.dumps(OutOfQuota())) == minos.DecisionError("rateLimited", "Out of quota.")
 
 
@@ -72,7 +74,10 @@ async def test_an_exception_that_cannot_be_printed_comes_back():
             return self.missing
 
     exception = Unprintable()
-    assert await check_upstream_round_trip(ScriptedUpstreamClient(exception), UPSTREAM_REQUEST) is exception
+    assert (
+        await check_upstream_round_trip(ScriptedUpstreamClient(exception), UPSTREAM_REQUEST, allow_failure=True)
+        is exception
+    )
 
 
 def using(usage):

@@ -91,4 +91,4 @@ async def on_a_minos_response(on):
     try:
         assert upstream.from_json(upstream.DecisionResponse, upstream.to_json(shown)) == shown
     except ValueError as error:
-        assert "64 bits" in str(error)
+        assert "64 bits" in str(error) or ".NET" in str(error)

@@ -33,7 +33,11 @@ def check(data):
         value = upstream.from_json(kind, data[1:])
     except (ValueError, TypeError, upstream.DecisionProtocolException):
         return
-    text = upstream.to_json(value)
+    try:
+        text = upstream.to_json(value)
+    except ValueError as error:  # reading is the more lenient
+        assert ".NET" in str(error)
+        return
     again = upstream.from_json(kind, text)
     assert again == value
     assert upstream.from_json(kind, upstream.to_json(again)) == value

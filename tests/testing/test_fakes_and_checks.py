@@ -4,6 +4,7 @@ from minos_bridge import OverMinos, minos, upstream
 from minos_bridge.minos import Choice, DecisionError, DecisionRequest, Noul, Score
 from minos_bridge.testing import (
     LawBroken,
+    NotAnswered,
     ScriptedClient,
     ScriptedUpstreamClient,
     check_minos_round_trip,
@@ -66,3 +67,17 @@ async def test_a_script_with_a_misspelt_key_is_a_mistake():
 async def test_a_script_whose_probabilities_are_impossible_is_a_mistake():
     with pytest.raises(ValueError, match=r"sum to 0\.6"):
         await ScriptedClient({"c": {"a": 0.6}}).evaluate(REQUEST)
+
+
+async def test_a_check_does_not_pass_when_the_client_never_answered():
+    error, exception = DecisionError("unauthorized", "No key."), upstream.DecisionClientException("Down.")
+    for check, client, request, failure in [
+        (check_minos_round_trip, ScriptedClient(error), REQUEST, error),
+        (check_upstream_round_trip, ScriptedUpstreamClient(exception), UPSTREAM_REQUEST.replace(state="s"), exception),
+    ]:
+        with pytest.raises(NotAnswered, match="allow_failure=True") as raised:
+            await check(client, request)
+        assert raised.value.__cause__ == failure
+        assert await check(client, request, allow_failure=True) == failure
+    with pytest.raises(LawBroken, match="neither a response"):
+        await check_upstream_round_trip(ScriptedUpstreamClient(lambda *_: None), UPSTREAM_REQUEST.replace(state="s"))

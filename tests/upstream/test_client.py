@@ -15,7 +15,7 @@ from minos_bridge.upstream import (
     DecisionResponse,
     UsageDetails,
 )
-from minos_bridge.upstream.usage import COUNTS
+from minos_bridge.upstream.response import COUNTS
 
 QUESTIONS = [BinaryDecisionQuestion("urgent", "Is it urgent?")]
 ANSWERS = [BinaryDecisionAnswer("urgent", 0.8)]

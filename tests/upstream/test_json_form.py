@@ -1,6 +1,7 @@
 import contextlib
 import datetime
 import json
+from decimal import Decimal
 
 import pytest
 from hypothesis import assume, given
@@ -20,7 +21,8 @@ from minos_bridge.upstream import (
     from_json,
     to_json,
 )
-from minos_bridge.upstream.usage import COUNTS
+from minos_bridge.upstream.response import COUNTS
+from minos_bridge.upstream.uris import is_readable_uri
 
 TWO = DecisionPrecision.TWO_DECIMAL_PLACES
 QUESTIONS = [
@@ -89,6 +91,7 @@ def test_every_value_comes_back_equal(value):
     if usage := getattr(value, "usage", None):
         counts = [*(getattr(usage, name) or 0 for name in COUNTS), *(usage.additional_counts or {}).values()]
         assume(all(-(2**63) <= count < 2**63 for count in counts))
+    assume(is_readable_uri(getattr(getattr(value, "provenance", value), "provider_uri", None) or ""))
     text = to_json(value)
     back = from_json(type(value), text)
     assert (back, to_json(back)) == (value, text)
@@ -150,7 +153,7 @@ def test_a_subtype_needs_no_discriminator_but_must_not_have_anothers():
                 ('"precision": 3', ValueError),
                 ('"precision": 1.0', TypeError),
                 ('"precision": "Two"', ValueError),
-                ('"additionalProperties": {"a": 1e999}', ValueError),
+                ('"additionalProperties": {"a": 1e99999999999999999999}', ValueError),
                 ('"additionalProperties": {"a": "\\ud800"}', ValueError),
             ]
         ),
@@ -207,3 +210,73 @@ def test_what_dotnet_could_not_read_is_not_written():
         to_json({})
     with pytest.raises(TypeError, match="JSON form"):
         from_json(dict, "{}")
+
+
+def nested(depth):
+    return [nested(depth - 1)] if depth else '"[{'
+
+
+@pytest.mark.parametrize(
+    ("build", "deepest"),
+    [
+        (lambda deep: DecisionRequest(deep, QUESTIONS), 63),
+        (lambda deep: RESPONSE.replace(request=DecisionRequest(deep, QUESTIONS)), 62),
+        (
+            lambda deep: RESPONSE.replace(
+                answers=[BinaryDecisionAnswer("b", 0, 0, None, {"a": deep}), *RESPONSE.answers[1:]]
+            ),
+            60,
+        ),
+        (lambda deep: upstream.DecisionOptions(None, {"a": deep}), 62),
+    ],
+)
+def test_nothing_is_written_deeper_than_dotnet_reads(build, deepest):
+    value = build(nested(deepest))
+    assert from_json(type(value), to_json(value)) == value
+    with pytest.raises(ValueError, match="64 levels"):
+        to_json(build(nested(deepest + 1)))
+
+
+@pytest.mark.parametrize(
+    "uri", ["http://a b/", "http://", "https://a:65536", "http://[::g]", "http://a..b", "ab://a:x", "x:a", r"\\a b\c"]
+)
+def test_a_uri_that_dotnet_refuses_is_not_written(uri):
+    for kind in (upstream.DecisionProvenance, upstream.DecisionClientMetadata):
+        with pytest.raises(ValueError, match=r"provider_uri is not a URI that \.NET can read"):
+            to_json(kind(provider_uri=uri))
+
+
+@pytest.mark.parametrize(
+    "uri",
+    [
+        "https://u:p@my_host:8000/a b?c",
+        "http://[::1]:80",
+        "http://é.example",
+        "unix:///a.sock",
+        "file:///C:/m",
+        "C:\\m",
+        "a b",
+    ],
+)
+def test_a_uri_that_dotnet_reads_is_written_as_it_is(uri):
+    assert json.loads(to_json(upstream.DecisionProvenance(provider_uri=uri))) == {"providerUri": uri}
+
+
+def test_of_several_spellings_of_a_name_the_last_counts():
+    questions = '"questions": [{"$type": "binary", "id": "a", "ID": "b", "id": "c", "instructions": "?"}]'
+    request = from_json(DecisionRequest, f'{{"state": 1, "STATE": 2, "state": 3, {questions}}}')
+    assert (request.state, request.questions[0].id) == (3, "c")
+
+
+def test_a_property_keeps_every_digit():
+    text = '{"additionalProperties":{"a":[0.1234567890123456789012,1E+400],"b":0.1}}'
+    options = from_json(upstream.DecisionOptions, text)
+    assert options.additional_properties == {"a": [Decimal("0.1234567890123456789012"), Decimal("1e400")], "b": 0.1}
+    assert "".join(to_json(options).split()) == text
+    with pytest.raises(ValueError, match="not a JSON value"):  # it would come back as the float 0.1
+        to_json(upstream.DecisionOptions(None, {"a": Decimal("0.1")}))
+
+
+def test_a_score_alone_is_written_only_in_an_order_that_it_fits():
+    with pytest.raises(ValueError, match="order of the probabilities"):
+        to_json(upstream.ScoreDecisionAnswer("s", 0.75, {"h": 0.75, "l": 0.25}))

@@ -53,7 +53,7 @@ def test_an_argument_of_the_wrong_type(arguments):
         [PICK, YES, RATE],
         [YES.replace(question_id="Yes"), PICK, RATE],
         [YES, RATE.replace(question_id="pick"), RATE],
-        [YES, PICK.replace(probabilities={"b": 0, "a": 1}), RATE],
+        [YES, PICK.replace(probabilities=PICK.probabilities[::-1]), RATE],
         [YES, PICK.replace(probabilities={"a": 1}), RATE],
         [YES, PICK, RATE.replace(probabilities={"a": 1, "b": 0, "c": 0})],
         [YES, PICK, RATE.replace(probabilities={"0": 1, "1": 0})],
@@ -126,3 +126,25 @@ def test_states_compare_as_json_elements_do(one, other, equal):
     first, second = (REQUEST.replace(state=EncodedJson.parse(text.encode())) for text in (one, other))
     assert (first == second) is (second == first) is equal
     assert len({first, second}) == (1 if equal else 2)
+
+
+def test_a_mapping_of_probabilities_may_be_in_any_order():
+    levels = [DecisionScoreLevel(id, id) for id in ("low", "mid", "high")]
+    candidates = [DecisionCandidate(id, id) for id in "ab"]
+    request = DecisionRequest(
+        "s", [ChoiceDecisionQuestion("c", "?", candidates), ScoreDecisionQuestion("s", "?", levels)]
+    )
+    choice = ChoiceDecisionAnswer("c", "b", {"b": 0.75, "a": 0.25})
+    score = ScoreDecisionAnswer("s", 1.75, {"high": 0.75, "mid": 0.25, "low": 0})
+    placed = DecisionResponse(request, [choice, score]).answers
+    assert [[*answer.distribution] for answer in placed] == [["a", "b"], ["low", "mid", "high"]]
+    assert (placed[1].score, placed[1].expected_score) == (1.75, 1.75)
+
+    for answers, problem in [
+        ([choice, score.replace(score=0.25)], "does not agree"),
+        ([choice, score.replace(probabilities={"low": 0.75, "mid": 0.25, "high": 0})], "does not agree"),
+        ([choice.replace(probabilities={"b": 0.75, "z": 0.25}), score], "its ids"),
+        ([choice.replace(probabilities=choice.probabilities), score], "its ids, in order"),  # pairs have an order
+    ]:
+        with pytest.raises(DecisionProtocolException, match=problem):
+            DecisionResponse(request, answers)
