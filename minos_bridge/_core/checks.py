@@ -118,9 +118,10 @@ def check_flag(value: object, name: str) -> bool:
 
 def check_probability(value: object, name: str) -> float:
     """A number from 0 to 1."""
-    result = value if type(value) is float else check_number(value, name)
-    if 0.0 <= result <= 1.0:
-        return result
+    if type(value) is not float:
+        value = check_number(value, name)
+    if 0.0 <= value <= 1.0:
+        return value
     raise ValueError(f"{name} must be a number from 0 to 1.")
 
 

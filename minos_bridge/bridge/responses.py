@@ -1,6 +1,6 @@
 """Responses, with their provenance and token counts, each way."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from math import inf
@@ -18,6 +18,7 @@ from . import keys
 from .answers import PRECISION_NAMES, TWO_PLACES, answer_to_minos, answer_to_upstream, precision_named
 
 _NO_CACHE_FLAG = FrozenList([keys.IS_CACHED])
+_extensions = attrgetter("extensions")
 _UNSTASHED: FrozenDict[Any] = FrozenDict()
 _OTHER_COUNTS = {camel_case(name): name for name in COUNTS[3:]}
 _other_counts = attrgetter(*_OTHER_COUNTS.values())
@@ -25,6 +26,44 @@ _NONE_KNOWN = (None,) * len(_OTHER_COUNTS)
 # The total is kept as its distance from the two counts, so that it follows them when a stage sums several calls.
 _TOTAL = "totalBeyondInputAndOutput"
 _ADDITIONAL = "additionalCounts"
+
+
+class _ConvertedAnswers(tuple[upstream.DecisionAnswer, ...]):
+    """Upstream answers that remember the Minos answers which they were made from.
+
+    By the first law, converting them back gives those answers again, so `response_to_minos` takes them as they are.
+    Middleware that changes any answer makes a new tuple, which is converted in full.
+    """
+
+    originals: Mapping[str, minos.Answer]
+
+
+def _answers_to_upstream(
+    originals: Mapping[str, minos.Answer], request: upstream.DecisionRequest
+) -> Sequence[upstream.DecisionAnswer]:
+    answers = []
+    try:
+        for question in request.questions:
+            answers.append(answer_to_upstream(originals[question.id], question))
+    except upstream.DecisionProtocolException as error:
+        raise upstream.DecisionProtocolException(f"Question {question.id!r}: {error}", error) from error
+    if any(map(_extensions, originals.values())):  # a stash that no longer fits must not come back
+        return answers
+    converted = _ConvertedAnswers(answers)
+    converted.originals = originals
+    return converted
+
+
+def _answers_to_minos(answers: Sequence[upstream.DecisionAnswer]) -> Mapping[str, minos.Answer]:
+    if type(answers) is _ConvertedAnswers:
+        return answers.originals
+    converted = {}
+    try:
+        for answer in answers:
+            converted[answer.question_id] = answer_to_minos(answer)
+    except keys.MalformedKey as error:
+        raise ValueError(f"Question {answer.question_id!r}: {error}") from None
+    return converted
 
 
 def response_to_upstream(
@@ -47,13 +86,6 @@ def response_to_upstream(
     if extras_read:
         written[keys.EXTRAS_READ] = extras_read
 
-    answers = []
-    try:
-        for question in request.questions:
-            answers.append(answer_to_upstream(response.answers[question.id], question))
-    except upstream.DecisionProtocolException as error:
-        raise upstream.DecisionProtocolException(f"Question {question.id!r}: {error}", error) from error
-
     provenance, counts = _UNSTASHED, None
     if response.extensions:
         rest = dict(response.extensions)
@@ -63,7 +95,7 @@ def response_to_upstream(
         written = keys.into_properties(rest, written)
     return upstream.DecisionResponse(
         request,
-        answers,
+        _answers_to_upstream(response.answers, request),
         _provenance(response, metadata, provenance),
         _usage_to_upstream(response.usage, counts),
         response,
@@ -78,13 +110,7 @@ def response_to_minos(
 
     `OverMinos` would rebuild the provenance from `metadata`, so only what differs from that is saved in an extension.
     """
-    answers = {}
-    try:
-        for answer in response.answers:
-            answers[answer.question_id] = answer_to_minos(answer)
-    except keys.MalformedKey as error:
-        raise ValueError(f"Question {answer.question_id!r}: {error}") from None
-
+    answers = _answers_to_minos(response.answers)
     rest = dict(response.additional_properties) if response.additional_properties else {}
     is_cached = routed_to = cost = path = None
     if rest:

@@ -57,7 +57,7 @@ async def check_minos_round_trip(
     """
     outer: minos.DecisionClient = (witness := _MinosWitness(client))
     for _ in range(depth):
-        outer = OverUpstream(between(OverMinos(outer)))
+        outer = OverUpstream(_ConvertsInFull(between(OverMinos(outer))))
     for default in (minos.DecisionClientMetadata(UNNAMED_PROVIDER), minos.DecisionCapabilities()):
         kind = type(default)
         _compare(kind.__name__, client.get_service(kind) or default, outer.get_service(kind))
@@ -140,6 +140,22 @@ def _compare(name: str, before: Any, after: Any) -> None:
             for position, pair in enumerate(zip(before, after, strict=True)):
                 _compare(f"{name}[{position}]", *pair)
     raise LawBroken(f"The round trip changed {name}.")
+
+
+class _ConvertsInFull(upstream.DecisionClient):
+    """Copies a response's answers. `OverUpstream` would take untouched ones back without converting them."""
+
+    def __init__(self, client: upstream.DecisionClient) -> None:
+        self._client = client
+
+    async def get_response(
+        self, request: upstream.DecisionRequest, options: upstream.DecisionOptions | None = None
+    ) -> upstream.DecisionResponse:
+        response = await self._client.get_response(request, options)
+        return response.replace(answers=list(response.answers))
+
+    def get_service(self, service_type: type[S], key: object = None) -> S | None:
+        return self._client.get_service(service_type, key)
 
 
 class _MinosWitness(minos.DecisionClient):

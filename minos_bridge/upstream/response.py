@@ -131,7 +131,7 @@ class DecisionResponse(Value):
         if additional_properties is not None:
             additional_properties = check_properties(additional_properties, "additional_properties")
         set_field(self, "request", request)
-        set_field(self, "answers", _check_answers(request.questions, check_sequence(answers, "answers")))
+        set_field(self, "answers", _check_answers(request.questions, answers))
         set_field(self, "provenance", provenance)
         set_field(self, "usage", usage)
         set_field(self, "raw_representation", raw_representation)
@@ -157,28 +157,29 @@ class DecisionResponse(Value):
         return hash(self.answers)  # the usage is mutable
 
 
-def _check_answers(questions: tuple[Any, ...], answers: tuple[Any, ...]) -> tuple[DecisionAnswer, ...]:
-    """The answers, each checked against the question in its place."""
-    if len(answers) != len(questions):
+def _check_answers(questions: tuple[Any, ...], answers: Any) -> tuple[DecisionAnswer, ...]:
+    """The answers, each checked against the question in its place. A tuple that needs no change is kept."""
+    checked = answers if isinstance(answers, tuple) else check_sequence(answers, "answers")
+    if len(checked) != len(questions):
         raise DecisionProtocolException("The response does not have one answer for each question.")
-    checked = []
-    for question, answer in zip(questions, answers, strict=True):
+    needs_ordering = False
+    for question, answer in zip(questions, checked, strict=True):
         if type(answer) is not _ANSWER_TYPES[type(question)] or answer.question_id != question.id:
             raise DecisionProtocolException(f"The answer in the place of {question.id!r} is not to that question.")
         if type(answer) is not BinaryDecisionAnswer and (
             type(answer.distribution) is Unordered or (*answer.distribution,) != question.ids
         ):
-            answer = _in_question_order(question, answer)
-        checked.append(answer)
-    return tuple(checked)
+            needs_ordering = True
+    return tuple(map(_in_question_order, questions, checked)) if needs_ordering else checked
 
 
 def _in_question_order(question: Any, answer: Any) -> Any:
     """The answer with a mapping of probabilities in the order of the question, and its score checked in that order."""
-    by_id = answer.distribution
-    if type(by_id) is not Unordered or by_id.keys() != set(question.ids):
-        raise DecisionProtocolException(f"The probabilities for {question.id!r} do not have its ids, in order.")
-    if (*by_id,) != question.ids:
+    if type(answer) is BinaryDecisionAnswer:
+        return answer
+    if (*(by_id := answer.distribution),) != question.ids:
+        if type(by_id) is not Unordered or by_id.keys() != set(question.ids):
+            raise DecisionProtocolException(f"The probabilities for {question.id!r} do not have its ids, in order.")
         return answer.replace(probabilities=Distribution({id: by_id[id] for id in question.ids}))
     if type(answer) is ScoreDecisionAnswer:
         check_score(answer.score, by_id.values(), answer.precision)

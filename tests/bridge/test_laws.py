@@ -36,6 +36,16 @@ def test_a_minos_client_comes_back_the_same(request, metadata, capabilities, dep
     assert client.requests == [request]
 
 
+@given(ms.question_sets().flatmap(ms.responses))
+def test_answers_that_nobody_touched_come_back_without_a_second_conversion(response):
+    response = response.replace(
+        answers={key: answer.replace(extensions=None) for key, answer in response.answers.items()}
+    )
+    back = loops.run(OverUpstream(OverMinos(ScriptedClient(response))).ask("state", response.questions))
+    assert back == response
+    assert all(back[key] is answer for key, answer in response.answers.items())
+
+
 @given(ms.errors(), depths)
 def test_a_minos_error_comes_back_the_same(error, depth):
     result = loops.run(check_minos_round_trip(ScriptedClient(error), MINOS_REQUEST, depth=depth, allow_failure=True))
