@@ -26,7 +26,7 @@ LIMITS = {
     "providers.local.model.MAX_TEXT_CHARACTERS": "Characters of a local state whose tokens are counted",
     "providers.local.cores.MAX_THREADS": "Threads that share one pass of the local model",
     "stages.retry.MAX_RETRIES": "Retries",
-    "stages.deadlines.MAX_SECONDS": "A backoff, a budget or an expected latency",
+    "minos.calls.MAX_SECONDS": "A backoff, a budget or an expected latency",
     "stages.caching.client.MAX_EXPIRATION": "A cache entry's lifetime",
     "stages.caching.shared.MAX_SHARED_ENTRY_BYTES": "An entry in Redis",
     "stages.caching.shared.MAX_CONNECTIONS": "Connections to Redis from one event loop",

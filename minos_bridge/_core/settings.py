@@ -3,11 +3,14 @@
 No error here quotes a value, since it may be a key.
 """
 
+import os
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from difflib import get_close_matches
 from math import inf
+from pathlib import Path
 from typing import Any, TypeAlias
 
 Reader: TypeAlias = Callable[[Any, str], Any]
@@ -73,6 +76,57 @@ def section(*required: str, **readers: Reader) -> Reader:
         return {keyword(name): item for name, item in found.items() if item is not None}
 
     return read
+
+
+def optional(read: Reader) -> Reader:
+    """A section that may also be true, for its defaults, or false, to leave it out."""
+
+    def read_or_switch(given: Any, place: str) -> Any:
+        if isinstance(given, dict):
+            return read(given, place)
+        if str(given).strip().lower() not in ("true", "false"):
+            raise ValueError(f"{place} must be an object of settings, true or false.")
+        return read({}, place) if switch(given, place) else None
+
+    return read_or_switch
+
+
+@dataclass(frozen=True)
+class Reference:
+    """A setting that names a provider or a pipeline. `client` is that client, once it has been built."""
+
+    name: str
+    place: str
+    client: Any = None
+
+    @classmethod
+    def read(cls, given: Any, place: str) -> "Reference":
+        """The reader of such a setting."""
+        return cls(text(given, place), place)
+
+
+def file_path(given: Any, place: str) -> Path | None:
+    """A file's path, which whoever knows the configuration's folder has yet to resolve."""
+    name = text(given, place)
+    return Path(os.path.expanduser(name)) if name else None
+
+
+def leaves(tree: Any) -> Iterator[Any]:
+    """Every single value of settings that have been read."""
+    if isinstance(tree, dict | list):
+        for branch in _branches(tree).values():
+            yield from leaves(branch)
+    else:
+        yield tree
+
+
+def replaced(tree: Any, kind: type[Any], change: Callable[[Any], Any]) -> Any:
+    """A copy of settings that have been read, with each value of this type changed."""
+    if isinstance(tree, dict):
+        return {name: replaced(branch, kind, change) for name, branch in tree.items()}
+    if isinstance(tree, list):
+        return [replaced(branch, kind, change) for branch in tree]
+    return change(tree) if isinstance(tree, kind) else tree
 
 
 def named(reader: Reader) -> Reader:

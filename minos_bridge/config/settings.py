@@ -5,18 +5,32 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 from .._core.documents import read_document
-from .._core.settings import choices, find, overlaid, variables
+from .._core.settings import (
+    Reference,
+    choices,
+    find,
+    keyword,
+    leaves,
+    named,
+    overlaid,
+    replaced,
+    section,
+    text_unless_blank,
+    variables,
+)
 from .._core.text import pascal_case
 from ..minos import DecisionClient
 from ..providers import PROVIDERS, connect
-from .pipelines import STAGES, Settings, add_stage, references
-from .providers import PROVIDER_NAMES
-from .schema import MINOS
+from ..stages.registry import STAGES
+from .providers import PROVIDER_NAMES, read_provider
+
+Settings: TypeAlias = dict[str, Any]
 
 DEFAULT_FILE = "minos.json"
 
@@ -25,6 +39,9 @@ MAX_PIPELINE_DEPTH = 16
 
 # Errors of `connect` and of the stages name Python arguments; the reader has the file in front of them.
 _ARGUMENT = re.compile(r"(?<![\w'/.-])[a-z]+(?:_[a-z]+)+(?![\w'/-])")
+
+_PIPELINE = section("Client", Client=Reference.read, **{name: stage.read for name, stage in STAGES.items()})
+_MINOS = section(Active=text_unless_blank, Providers=named(read_provider), Pipelines=named(_PIPELINE))
 
 
 class Config:
@@ -59,7 +76,7 @@ class Config:
             tree = roots[0]
             for names, setting in overrides:
                 tree = overlaid(tree, names[1:], setting)
-            settings = MINOS(tree, "Minos")
+            settings = _MINOS(tree, "Minos")
             self._providers: dict[str, Settings] = settings.get("providers", {})
             self._pipelines: dict[str, Settings] = settings.get("pipelines", {})
             self._names: dict[str, str] = {}
@@ -130,12 +147,14 @@ class Config:
                 with self._faults_in(f"Minos.Providers.{own}"):
                     lent = None if options["provider"] == "local" else http_client
                     return unfinished.enter_context(connect(**options, http_client=lent))
-            pipeline = self._pipelines[own]
-            client = build(pipeline["client"], changes) if changes else by_name(pipeline["client"])
-            others = {section[key]: by_name(section[key]) for section, key in references(pipeline)[1:]}
-            for stage in filter(pipeline.__contains__, STAGES):
-                with self._faults_in(f"Minos.Pipelines.{own}.{stage.title()}"):
-                    client = unfinished.enter_context(add_stage(stage, client, pipeline, others))
+            pipeline = dict(self._pipelines[own])
+            first = pipeline.pop("client").name
+            client = build(first, changes) if changes else by_name(first)
+            pipeline = replaced(pipeline, Reference, lambda other: replace(other, client=by_name(other.name)))
+            for name, stage in reversed(STAGES.items()):
+                if (settings := pipeline.get(keyword(name))) is not None:
+                    with self._faults_in(f"Minos.Pipelines.{own}.{name}"):
+                        client = unfinished.enter_context(stage.build(client, first, **settings))
             return client
 
         with ExitStack() as unfinished:
@@ -172,11 +191,9 @@ class Config:
     def _link_pipelines(self) -> None:
         uses: dict[str, list[str]] = {}
         for name, pipeline in self._pipelines.items():
-            for section, key in references(pipeline):
-                section[key] = self._resolve(section[key], f"a {key.title()} of Minos.Pipelines.{name}")
-                uses.setdefault(name, []).append(section[key])
-            if recording := pipeline.get("recording"):
-                recording["path"] = self._folder / os.path.expanduser(recording["path"])
+            pipeline = replaced(pipeline, Reference, lambda r: replace(r, name=self._resolve(r.name, r.place)))
+            self._pipelines[name] = replaced(pipeline, Path, self._folder.joinpath)
+            uses[name] = [leaf.name for leaf in leaves(pipeline) if isinstance(leaf, Reference)]
         depths: dict[str, int] = {}
         try:
             for name in TopologicalSorter(uses).static_order():

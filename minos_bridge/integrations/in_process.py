@@ -9,7 +9,7 @@ from .._core import loops
 from ..minos import DecisionClient, DecisionClientMetadata
 from ..providers import PRESETS
 from ..server import Endpoint
-from ..stages.delegating import minos_client
+from ..stages.base import minos_client
 from .borrowing import Unbound
 
 BASE_URL = "http://minos-bridge.invalid"

@@ -1,13 +1,15 @@
 """The base class of every Minos client."""
 
+import time
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterable, Coroutine, Generator, Iterable, Mapping
-from typing import Any, TypeAlias, TypedDict, TypeVar, Unpack, overload
+from typing import Any, ClassVar, TypeAlias, TypedDict, TypeVar, Unpack, overload
 
 from .._core import loops
-from .._core.checks import wrong_type
+from .._core.checks import check_number, wrong_type
 from .._core.closing import Closeable
 from .batches import DEFAULT_CONCURRENCY, checked_concurrency, in_order, in_order_sync
+from .calls import call, checked_call
 from .content import DecisionImage
 from .errors import DecisionError, DecisionErrorKind
 from .metadata import DecisionCapabilities, DecisionClientMetadata, ModelInfo
@@ -22,8 +24,9 @@ Requests: TypeAlias = Iterable[DecisionRequest] | AsyncIterable[DecisionRequest]
 
 
 class AskOptions(TypedDict, total=False):
-    """The keywords of `ask`, which go to its `DecisionRequest`."""
+    """The keywords of `ask`. All but `timeout` go to its `DecisionRequest` as they are."""
 
+    timeout: float | None
     model: str | None
     images: Iterable[DecisionImage]
     deadline: float | None
@@ -34,7 +37,9 @@ class DecisionClient(Closeable, ABC):
     """Answers questions about a state.
 
     A subclass writes `evaluate`, may set `metadata` and `capabilities`, and frees what it holds in an
-    `aclose` that calls this one.
+    `aclose` that calls this one. `ask`, the batches and every stage hold it to the rules of a provider: it gets no
+    request that its capabilities rule out, a `DecisionError` that it raises counts as returned, and a result that
+    is not a sound response to the request becomes `InvalidResponse`.
     """
 
     metadata: DecisionClientMetadata | None = None
@@ -42,13 +47,26 @@ class DecisionClient(Closeable, ABC):
     capabilities: DecisionCapabilities | None = None
     """What this client can be asked, if it says."""
 
+    _checks_itself: ClassVar[bool] = False
+    _keeps_deadlines: bool = False
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        # This package's clients make the same checks while they work, so `call` need not repeat them at every stage.
+        package = cls.__module__.split(".")[:2]
+        cls._checks_itself = package[0] == "minos_bridge" and package[-1] != "testing"
+
+    def _declared_capabilities(self) -> DecisionCapabilities | None:
+        """The capabilities to check a request against before this client is called."""
+        return self.capabilities
+
     @abstractmethod
     async def evaluate(self, request: DecisionRequest) -> DecisionResponse | DecisionError:
         """Answer the request. A failed call is returned, not raised; cancellation passes through."""
 
     def evaluate_sync(self, request: DecisionRequest) -> DecisionResponse | DecisionError:
         """`evaluate`, for blocking code."""
-        return loops.run(self.evaluate(request))
+        return loops.run(self._evaluate_one(request))
 
     @overload
     async def ask(self, state: object, questions: type[Typed], **options: Unpack[AskOptions]) -> Typed: ...
@@ -60,12 +78,16 @@ class DecisionClient(Closeable, ABC):
         """Ask the questions about the state. A failed call raises its `DecisionError`.
 
         A `QuestionSet` or any mapping of questions or System One dicts gives the `DecisionResponse`. A
-        `TypedQuestions` class or a pydantic model gives an instance of it. The options are a `DecisionRequest`'s:
-        `model`, `images`, `deadline` and `extensions`.
+        `TypedQuestions` class or a pydantic model gives an instance of it. `timeout` is the seconds allowed to the
+        whole call, retries and waits included. The other options are a `DecisionRequest`'s: `model`, `images`,
+        `deadline` and `extensions`.
         """
         self.check_open()
         asked = questions if type(questions) is QuestionSet else questions_of(questions)
-        result = await self.evaluate(DecisionRequest(state, asked, **options))
+        arguments: Any = options
+        if (timeout := arguments.pop("timeout", None)) is not None:
+            arguments["deadline"] = _deadline_in(timeout, options.get("deadline"))
+        result = await call(self, DecisionRequest(state, asked, **arguments))
         if isinstance(result, DecisionError):
             raise result.with_traceback(None)
         return bind(result, questions) if isinstance(questions, type) else result
@@ -98,8 +120,8 @@ class DecisionClient(Closeable, ABC):
 
     def _evaluate_one(self, request: DecisionRequest) -> Coroutine[Any, Any, DecisionResponse | DecisionError]:
         if type(request) is not DecisionRequest:
-            raise wrong_type(request, "Each of requests", "a DecisionRequest")
-        return self.evaluate(request)
+            raise wrong_type(request, "A request", "a DecisionRequest")
+        return checked_call(self, request)
 
     async def list_models(self) -> tuple[ModelInfo, ...]:
         """The provider's models. A failure, or a provider that lists none, raises a `DecisionError`."""
@@ -120,3 +142,11 @@ class DecisionClient(Closeable, ABC):
         if service is None:
             raise LookupError(f"This {type(self).__name__} has no service of type {service_type.__name__}.")
         return service
+
+
+def _deadline_in(timeout: float, deadline: float | None) -> float:
+    if not check_number(timeout, "timeout") > 0:
+        raise ValueError("timeout must be more than 0 seconds.")
+    if deadline is not None:
+        raise TypeError("Give either timeout or deadline, not both.")
+    return time.monotonic() + timeout

@@ -18,6 +18,7 @@ class RouteReason(StrEnum):
     NO_TIME_LEFT = "noTimeLeft"
     TARGET_FAILED = "targetFailed"
     FELL_BACK = "fellBack"
+    HEDGED = "hedged"
 
 
 class CallStatus(StrEnum):
@@ -26,6 +27,10 @@ class CallStatus(StrEnum):
     ANSWERED = "answered"
     FAILED = "failed"
     NOT_CALLED_NO_TIME_LEFT = "notCalledNoTimeLeft"
+    SKIPPED = "skipped"
+    """Not called, because the client keeps failing or is at a limit. `error_kind` says which."""
+    OVERTAKEN = "overtaken"
+    """Sent, but another call answered first. It may have been paid for."""
 
 
 @final
@@ -61,7 +66,7 @@ class QuestionRoute(Value):
 @final
 @value
 class DecisionCall(Value):
-    """One call that a routing stage made or skipped. `error_kind` is set only when it failed."""
+    """One call that a routing stage made or skipped. `error_kind` says why it failed or was skipped."""
 
     client_name: str
     status: CallStatus

@@ -5,10 +5,13 @@ from typing import TYPE_CHECKING
 from .._core.imports import lazy_names
 
 if TYPE_CHECKING:
+    from .base import DelegatingDecisionClient, reachable_clients
     from .builder import DecisionClientBuilder
     from .caching import CachingDecisionClient
-    from .delegating import DelegatingDecisionClient
+    from .context import before_each_retry, on_behalf_of, single_attempt, unless_busy
+    from .costs import Prices, paid_calls
     from .escalation import EscalatingDecisionClient
+    from .events import Event, listening
     from .fallback import FallbackDecisionClient, FallbackStep, is_provider_failure
     from .logs import LoggingDecisionClient
     from .recording import (
@@ -23,7 +26,9 @@ if TYPE_CHECKING:
         read_decisions,
     )
     from .retry import DecisionRetryOptions, RetryingDecisionClient
+    from .routing import PathBuilder
     from .telemetry import OpenTelemetryDecisionClient
+    from .waiting import Ticket, WaitQueue, not_sent
 
 __all__ = [
     "CachingDecisionClient",
@@ -35,25 +40,41 @@ __all__ = [
     "DecisionScope",
     "DelegatingDecisionClient",
     "EscalatingDecisionClient",
+    "Event",
     "FallbackDecisionClient",
     "FallbackStep",
     "LogProblem",
     "LoggingDecisionClient",
     "OpenTelemetryDecisionClient",
+    "PathBuilder",
+    "Prices",
     "RecordingDecisionClient",
     "ReplayDecisionClient",
     "RetryingDecisionClient",
     "SignalOutcome",
+    "Ticket",
+    "WaitQueue",
+    "before_each_retry",
     "is_provider_failure",
+    "listening",
+    "not_sent",
+    "on_behalf_of",
+    "paid_calls",
+    "reachable_clients",
     "read_decisions",
+    "single_attempt",
+    "unless_busy",
 ]
 
 # Every provider imports the retry stage, and should not pay at start-up for the stages that it does not use.
 _HOMES = {
+    "base": ["DelegatingDecisionClient", "reachable_clients"],
     "builder": ["DecisionClientBuilder"],
     "caching": ["CachingDecisionClient"],
-    "delegating": ["DelegatingDecisionClient"],
+    "context": ["before_each_retry", "on_behalf_of", "single_attempt", "unless_busy"],
+    "costs": ["Prices", "paid_calls"],
     "escalation": ["EscalatingDecisionClient"],
+    "events": ["Event", "listening"],
     "fallback": ["FallbackDecisionClient", "FallbackStep", "is_provider_failure"],
     "logs": ["LoggingDecisionClient"],
     "recording": [
@@ -68,7 +89,9 @@ _HOMES = {
         "read_decisions",
     ],
     "retry": ["DecisionRetryOptions", "RetryingDecisionClient"],
+    "routing": ["PathBuilder"],
     "telemetry": ["OpenTelemetryDecisionClient"],
+    "waiting": ["Ticket", "WaitQueue", "not_sent"],
 }
 
 if not TYPE_CHECKING:  # a type checker would take any name from a module that has __getattr__

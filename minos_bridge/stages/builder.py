@@ -2,40 +2,19 @@
 
 import inspect
 from collections.abc import Awaitable, Callable
-from typing import Concatenate, ParamSpec, Self, TypeAlias, cast
+from typing import Self, TypeAlias, cast
 
 from .._core.checks import wrong_type
-from ..minos import DecisionClient, DecisionError, DecisionRequest, DecisionResponse
-from .caching import CachingDecisionClient
-from .delegating import DelegatingDecisionClient, minos_client
-from .escalation import EscalatingDecisionClient
-from .fallback import FallbackDecisionClient
-from .logs import LoggingDecisionClient
-from .recording import RecordingDecisionClient
-from .retry import RetryingDecisionClient
-from .telemetry import OpenTelemetryDecisionClient
-
-P = ParamSpec("P")
+from ..minos import DecisionClient, DecisionError, DecisionRequest
+from ..minos.calls import Result, check_result
+from .base import DelegatingDecisionClient, minos_client
+from .registry import StageMethods
 
 Factory: TypeAlias = Callable[[DecisionClient], DecisionClient]
-Middleware: TypeAlias = Callable[[DecisionRequest, DecisionClient], Awaitable[DecisionResponse | DecisionError]]
+Middleware: TypeAlias = Callable[[DecisionRequest, DecisionClient], Awaitable[Result]]
 
 
-def _adds(
-    stage: Callable[Concatenate[DecisionClient, P], DecisionClient],
-) -> Callable[Concatenate["DecisionClientBuilder", P], "DecisionClientBuilder"]:
-    """The builder method for a stage: it takes the stage's own arguments, with their types, but for `inner`."""
-
-    def method(self: "DecisionClientBuilder", /, *args: P.args, **options: P.kwargs) -> "DecisionClientBuilder":
-        return self.use(lambda inner: stage(inner, *args, **options))
-
-    inner, *others = inspect.signature(stage).parameters.values()
-    method.__signature__ = inspect.Signature([inner.replace(name="self", annotation=inner.empty), *others])  # type: ignore[attr-defined]
-    method.__doc__ = f"Add a `{stage.__name__}`.\n\n{inspect.getdoc(stage)}"
-    return method
-
-
-class DecisionClientBuilder:
+class DecisionClientBuilder(StageMethods):
     """Builds a pipeline around a client. The first stage added is the outermost."""
 
     def __init__(self, client: DecisionClient) -> None:
@@ -46,19 +25,11 @@ class DecisionClientBuilder:
         """Add a stage: a function from the inner client to a new one, or an `async def` of `(request, inner)`."""
         if not callable(factory):
             raise wrong_type(factory, "factory", "a function or a stage class")
-        if inspect.iscoroutinefunction(factory):
-            self._factories.append(lambda inner: _FunctionStage(inner, factory))
+        if inspect.iscoroutinefunction(factory) or inspect.iscoroutinefunction(type(factory).__call__):
+            self._factories.append(lambda inner: _FunctionStage(inner, cast(Middleware, factory)))
         else:
             self._factories.append(cast(Factory, factory))
         return self
-
-    use_recording = _adds(RecordingDecisionClient)
-    use_open_telemetry = _adds(OpenTelemetryDecisionClient)
-    use_logging = _adds(LoggingDecisionClient)
-    use_caching = _adds(CachingDecisionClient)
-    use_escalation = _adds(EscalatingDecisionClient)
-    use_fallback = _adds(FallbackDecisionClient)
-    use_retries = _adds(RetryingDecisionClient)
 
     def build(self) -> DecisionClient:
         """New stages around the same client. Closing the result closes that client."""
@@ -72,7 +43,12 @@ class _FunctionStage(DelegatingDecisionClient):
     def __init__(self, inner: DecisionClient, function: Middleware) -> None:
         super().__init__(inner)
         self._function = function
+        self._keeps_deadlines = False
 
-    async def evaluate(self, request: DecisionRequest) -> DecisionResponse | DecisionError:
+    async def evaluate(self, request: DecisionRequest) -> Result:
         self.check_open()
-        return await self._function(request, self.inner)
+        try:
+            result = await self._function(request, self.inner)
+        except DecisionError as error:
+            return error
+        return check_result(result, request, getattr(self._function, "__name__", type(self._function).__name__))

@@ -7,12 +7,15 @@ from typing import TypeAlias, TypeVar
 
 from .._core.checks import check_json_object, check_number, check_text, wrong_type
 from .._core.documents import read_document
-from ..minos import CallStatus, DecisionCall, DecisionResponse, DecisionUsage
+from ..minos import CallStatus, DecisionCall, DecisionErrorKind, DecisionResponse, DecisionUsage
 
 N = TypeVar("N", int, float)
 
 PRIMARY = "primary"
 """What a path calls the client that is asked first, unless it was given a name."""
+
+BILLED_FAILURES = frozenset(DecisionErrorKind[name] for name in ("TIMEOUT", "INVALID_RESPONSE", "REFUSED"))
+"""The failures for which a provider may have run its model, and so may charge."""
 
 PriceList: TypeAlias = "Prices | Mapping[str, object] | str | os.PathLike[str]"
 
@@ -28,7 +31,8 @@ def paid_calls(response: DecisionResponse) -> tuple[DecisionCall, ...]:
     """The provider calls that this response paid for, each with its client's name, its model and its usage.
 
     `response.usage` cannot serve: a cache hit repeats the usage of the call that once paid for it, and a routed
-    response adds up several clients. A call that was cancelled on its way is listed, with no usage.
+    response adds up several clients. A call that may have been charged for, such as one that was overtaken or timed
+    out, is listed with no usage.
     """
     if response.is_cached:
         return ()
@@ -38,7 +42,9 @@ def paid_calls(response: DecisionResponse) -> tuple[DecisionCall, ...]:
 
 
 def _may_be_billed(call: DecisionCall) -> bool:
-    return call.status is CallStatus.ANSWERED or call.usage is not None
+    return call.status in (CallStatus.ANSWERED, CallStatus.OVERTAKEN) or (
+        call.status is CallStatus.FAILED and call.error_kind in BILLED_FAILURES
+    )
 
 
 def total_usage(calls: Iterable[DecisionCall]) -> DecisionUsage:

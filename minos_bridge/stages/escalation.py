@@ -1,46 +1,40 @@
 """Asks a stronger model the questions that the first one is unsure of."""
 
+import logging
 import time
-from collections.abc import Callable, Mapping
-from functools import lru_cache
+from collections.abc import Callable, Mapping, Sequence
+from difflib import get_close_matches
+from functools import lru_cache, partial
 
 from .._core.checks import check_probability, check_text, wrong_type
 from .._core.frozen import FrozenDict
 from ..minos import (
     CallStatus,
-    DecisionCall,
     DecisionClient,
     DecisionError,
-    DecisionPath,
     DecisionRequest,
     DecisionResponse,
     QuestionRoute,
     QuestionSet,
     RouteReason,
 )
+from ..minos.calls import Result
 from . import events
-from .costs import answered_call, total_usage
-from .deadlines import evaluate_by, seconds
-from .delegating import minos_client
-from .retry import outer_retry
-from .routing import (
-    Escalation,
-    RoutingDecisionClient,
-    checked,
-    failed_call,
-    handed_on,
-    logged_kind,
-    report,
-)
+from .base import check_seconds, minos_client
+from .costs import PRIMARY
+from .routing import PathBuilder, RoutingDecisionClient, for_another_provider, logged_kind
 
-_CONFIDENT = RouteReason.CONFIDENT
+LOGGER = logging.getLogger("Minos.Escalation")
+
 _KEPT_SUBSETS = 32
+_KEPT_WARNINGS = 1024
 
 
 class EscalatingDecisionClient(RoutingDecisionClient):
     """Sends `target` the questions whose certainty is below their threshold, and merges its answers in.
 
-    `thresholds` overrides `default_threshold` by question key. The target is skipped when less than
+    `thresholds` overrides `default_threshold` by question key. It may also be the `thresholds.json` of an evaluation,
+    and a question that this gives no threshold for is then always escalated. The target is skipped when less than
     `expected_latency` seconds are left, and `budget` is the seconds allowed to a request that has no deadline.
     Closing the stage closes the target only with `close_target`.
     """
@@ -59,7 +53,7 @@ class EscalatingDecisionClient(RoutingDecisionClient):
         thresholds: Mapping[str, float] | None = None,
         expected_latency: float = 0.0,
         budget: float | None = None,
-        primary_name: str = "primary",
+        primary_name: str = PRIMARY,
         target_name: str | None = None,
         close_target: bool = False,
     ) -> None:
@@ -68,69 +62,99 @@ class EscalatingDecisionClient(RoutingDecisionClient):
         super().__init__(
             inner, others, role="target", primary_name=primary_name, budget=budget, close_others=close_target
         )
-        (self.target_name,) = self._names
+        (self.target_name,) = self.clients()
         self.default_threshold = check_probability(default_threshold, "default_threshold")
         if thresholds is not None and not isinstance(thresholds, Mapping):
-            raise wrong_type(thresholds, "thresholds", "a mapping from question key to threshold")
+            raise wrong_type(thresholds, "thresholds", "a mapping from question key to threshold, or a file's path")
         self.thresholds: Mapping[str, float] = FrozenDict(
             {
                 check_text(key, "Each key of thresholds"): check_probability(threshold, f"The threshold of {key!r}")
                 for key, threshold in (thresholds or {}).items()
             }
         )
-        self.expected_latency = seconds(expected_latency, "expected_latency", allow_zero=True)
+        self.expected_latency = check_seconds(expected_latency, "expected_latency", allow_zero=True)
+        self._unasked_keys = set(self.thresholds)
+        self._near_misses = partial(_near_misses, tuple(self.thresholds))
 
-    async def evaluate(self, request: DecisionRequest) -> DecisionResponse | DecisionError:
+    def cache_identity(self) -> Sequence[object]:
+        """The thresholds and the names of the clients."""
+        rule = sorted(self.thresholds.items())
+        return "escalation", self.default_threshold, rule, self.primary_name, self.target_name
+
+    async def evaluate(self, request: DecisionRequest) -> Result:
         """The merged response with its path, or the inner client's error. A failing target fails nothing."""
         self.check_open()
+        if self._unasked_keys:
+            self._check_keys(request.questions)
         request = self._within_budget(request)
-        inner, deadline = self.inner, request.deadline
-        result = await (inner.evaluate(request) if deadline is None else evaluate_by(deadline, inner, request))
-        first = checked(result, request.questions)
+        first = await self.call(self.inner, request)
         if isinstance(first, DecisionError):
             return first
-        routes, unsure = [], []
-        for key, answer in first.answers.items():
-            certainty = answer.certainty
-            routes.append(QuestionRoute(key, self.primary_name, _CONFIDENT, certainty))
-            if certainty < self.thresholds.get(key, self.default_threshold):
-                unsure.append(key)
-        if first.path is None:
-            path = DecisionPath(routes, (answered_call(self.primary_name, first),))
-        else:
-            path = DecisionPath(map(_carried_over, first.path.routes), first.path.calls)
-        if not unsure:
-            return first.replace(path=path)
+        path = PathBuilder()
+        path.add_response(self.primary_name, first, RouteReason.CONFIDENT)
+        if first.path is not None:
+            for route in first.path.routes:
+                if route.reason in (RouteReason.FELL_BACK, RouteReason.HEDGED):
+                    path.routes[route.key] = path.routes[route.key].replace(reason=RouteReason.CONFIDENT)
+        if not (unsure := self._unsure_keys(first, path)):
+            return path.attach(first)
         if self.closed:
             return DecisionError.disposed()
-        merged = await self._escalate(request, first, path, tuple(unsure))
+        merged = await self._escalate(request, first, path, unsure)
         return DecisionError.disposed() if self.closed else merged
 
+    def _check_keys(self, questions: QuestionSet) -> None:
+        """Warn of a threshold whose key looks misspelt. It is no error, since it may belong to another question set."""
+        self._unasked_keys.difference_update(questions)
+        for key, meant in questions.derived(self._near_misses):
+            if key in self._unasked_keys:
+                self._unasked_keys.discard(key)
+                message = "The threshold for %r is not used. Did you mean %r? The questions are %s."
+                LOGGER.warning(message, key, meant, ", ".join(map(repr, questions)))
+
+    def _unsure_keys(self, response: DecisionResponse, path: PathBuilder) -> tuple[str, ...]:
+        default, own = self.default_threshold, self.thresholds
+        return tuple([key for key, answer in response.answers.items() if answer.certainty < own.get(key, default)])
+
     async def _escalate(
-        self, request: DecisionRequest, first: DecisionResponse, path: DecisionPath, unsure: tuple[str, ...]
+        self, request: DecisionRequest, first: DecisionResponse, path: PathBuilder, unsure: tuple[str, ...]
     ) -> DecisionResponse:
         name, deadline = self.target_name, request.deadline
-        questions = request.questions.derived(_subsets)(unsure)
         if deadline is not None and ((left := deadline - time.monotonic()) <= 0 or left < self.expected_latency):
             events.ESCALATION_SKIPPED_FOR_TIME.log(question_count=len(unsure), target=name)
-            report(Escalation(name, "no_time_left", len(unsure)))
-            call = DecisionCall(name, CallStatus.NOT_CALLED_NO_TIME_LEFT)
-            return _unchanged(first, path, questions, RouteReason.NO_TIME_LEFT, call)
-        request, target = handed_on(request, questions), self.target
-        # A target's failure never reaches a retry stage further out, so its own retries are the only ones it gets.
-        token = outer_retry.set(None)
-        try:
-            result = await (target.evaluate(request) if deadline is None else evaluate_by(deadline, target, request))
-        finally:
-            outer_retry.reset(token)
-        second = checked(result, questions)
+            path.add_call(name, CallStatus.NOT_CALLED_NO_TIME_LEFT)
+            return _unchanged(first, path, unsure, RouteReason.NO_TIME_LEFT)
+        questions = request.questions.derived(_subsets)(unsure)
+        second = await self.side_call(self.target, for_another_provider(request, questions))
         if isinstance(second, DecisionError):
             events.ESCALATION_TARGET_FAILED.log(target=name, error_kind=logged_kind(second))
-            report(Escalation(name, "target_failed", len(unsure)))
-            return _unchanged(first, path, questions, RouteReason.TARGET_FAILED, failed_call(name, second, result))
+            path.add_error(name, second)
+            return _unchanged(first, path, unsure, RouteReason.TARGET_FAILED)
         events.ESCALATED.log(question_count=len(unsure), target=name)
-        report(Escalation(name, "escalated", len(unsure)))
-        return _merged(first, path, second, name)
+        path.add_response(name, second, RouteReason.ESCALATED)
+        for key, answer in second.answers.items():
+            certainties = first.answers[key].certainty, answer.certainty
+            path.routes[key] = QuestionRoute(key, path.routes[key].answered_by, RouteReason.ESCALATED, *certainties)
+        # The target's `upstream.` keys describe its own response, and would pass its provenance off as this one's.
+        own = {key: item for key, item in second.extensions.items() if not key.startswith("upstream.")}
+        return path.attach(
+            first,
+            answers={**first.answers, **second.answers},
+            is_cached=first.is_cached and second.is_cached,
+            extensions={**own, **first.extensions},
+        )
+
+
+def _near_misses(keys: tuple[str, ...], questions: QuestionSet) -> list[tuple[str, str]]:
+    """Each key that is not asked, with the question without a threshold whose key it nearly is."""
+    candidates = {key.casefold(): key for key in questions if key not in keys}
+    return [
+        (key, candidates[near])
+        for key in keys
+        if key not in questions
+        for near in get_close_matches(key.casefold(), candidates, 1, 0.75)
+        if [*filter(str.isdigit, key)] == [*filter(str.isdigit, near)]  # step1 and step2 are two questions
+    ]
 
 
 def _subsets(questions: QuestionSet) -> Callable[[tuple[str, ...]], QuestionSet]:
@@ -139,38 +163,9 @@ def _subsets(questions: QuestionSet) -> Callable[[tuple[str, ...]], QuestionSet]
     return lru_cache(_KEPT_SUBSETS)(lambda keys: QuestionSet({key: whole[key] for key in keys}))
 
 
-def _carried_over(route: QuestionRoute) -> QuestionRoute:
-    return route.replace(reason=_CONFIDENT) if route.reason is RouteReason.FELL_BACK else route
-
-
 def _unchanged(
-    first: DecisionResponse, path: DecisionPath, unsure: QuestionSet, reason: RouteReason, call: DecisionCall
+    first: DecisionResponse, path: PathBuilder, unsure: tuple[str, ...], reason: RouteReason
 ) -> DecisionResponse:
-    routes = [
-        QuestionRoute(route.key, route.answered_by, reason, first.answers[route.key].certainty)
-        if route.key in unsure
-        else route
-        for route in path.routes
-    ]
-    calls = [*path.calls, call]
-    return first.replace(path=DecisionPath(routes, calls), usage=total_usage(calls))
-
-
-def _merged(first: DecisionResponse, path: DecisionPath, second: DecisionResponse, name: str) -> DecisionResponse:
-    before, after = first.answers, second.answers
-    routes = [
-        QuestionRoute(route.key, name, RouteReason.ESCALATED, before[route.key].certainty, after[route.key].certainty)
-        if route.key in after
-        else route
-        for route in path.routes
-    ]
-    calls = [*path.calls, answered_call(name, second)]
-    # The target's `upstream.` keys describe its own response, and would pass its provenance off as this one's.
-    own = {key: item for key, item in second.extensions.items() if not key.startswith("upstream.")}
-    return first.replace(
-        answers={**before, **after},
-        path=DecisionPath(routes, calls),
-        usage=total_usage(calls),
-        is_cached=first.is_cached and second.is_cached,
-        extensions={**own, **first.extensions},
-    )
+    for key in unsure:
+        path.routes[key] = QuestionRoute(key, path.routes[key].answered_by, reason, first.answers[key].certainty)
+    return path.attach(first)

@@ -1,8 +1,14 @@
-"""What the stages log. Fields are names, counts and kinds: never a message, which may quote content."""
+"""What the stages tell logs, spans and metrics.
+
+Fields are names, counts and kinds: never a message, which may quote content.
+"""
 
 import logging
+from collections.abc import Callable, Mapping
 from contextvars import ContextVar
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
+
+from .context import setting
 
 LOGGER = logging.getLogger("Minos.DecisionClient")
 """Where every stage logs, unless a logging stage around it was given another logger."""
@@ -10,9 +16,19 @@ LOGGER.addHandler(logging.NullHandler())
 
 current_logger: ContextVar[logging.Logger] = ContextVar("minos_logger", default=LOGGER)
 
+Fields: TypeAlias = Mapping[str, str | float | None]
+Listener: TypeAlias = Callable[["Event", Fields], None]
+
+_listeners: ContextVar[tuple[Listener, ...]] = ContextVar("minos_listeners", default=())
+
+
+def listening(listener: Listener) -> setting:
+    """Calls `listener(event, fields)` for each event of the calls made in this block, whatever the log level."""
+    return setting(_listeners, (*_listeners.get(), listener))
+
 
 class Event(NamedTuple):
-    """One kind of log record."""
+    """One kind of log record. A user's stage may define its own, with ids from 2000."""
 
     id: int
     name: str
@@ -20,6 +36,8 @@ class Event(NamedTuple):
 
     def log(self, **fields: str | float | None) -> None:
         """Log the fields that are not None, in the message and as attributes of the record."""
+        for listener in _listeners.get():
+            listener(self, fields)
         logger = current_logger.get()
         if logger.isEnabledFor(self.level):
             # `repr` keeps a line break or a terminal escape in a provider's model name or request id as text.
@@ -45,3 +63,12 @@ FALLBACK_STEP_FAILED = Event(1017, "FallbackStepFailed", logging.WARNING)
 FALLBACK_STEP_SKIPPED_FOR_TIME = Event(1018, "FallbackStepSkippedForTime", logging.INFO)
 FALLBACK_EXHAUSTED = Event(1019, "FallbackExhausted", logging.WARNING)
 FELL_BACK = Event(1020, "FellBack", logging.INFO)
+# Ids up to here are Minos.NET's.
+FALLBACK_STEP_SKIPPED = Event(1101, "FallbackStepSkipped", logging.INFO)
+FALLBACK_STEP_OVERTAKEN = Event(1102, "FallbackStepOvertaken", logging.WARNING)
+CLIENT_DOWN = Event(1103, "ClientDown", logging.WARNING)
+CLIENT_RECOVERED = Event(1104, "ClientRecovered", logging.INFO)
+THROTTLED = Event(1105, "Throttled", logging.INFO)
+QUEUED = Event(1106, "Queued", logging.DEBUG)
+NOT_SENT = Event(1107, "NotSent", logging.WARNING)
+HEDGED = Event(1108, "Hedged", logging.INFO)

@@ -1,35 +1,38 @@
-"""Asks other providers, in order, when the first one fails."""
+"""Asks other providers, in order, when the first one fails, hangs or is known to be down.
 
+One request's walk along the chain is a `_Walk`. Its invariants:
+
+- Each client is taken from the chain once, in order, by the walk's own task or by the task that overtakes it.
+- The first answer wins, and every other call of the walk is then cancelled. The exception is an overtaken call whose
+  time is worth learning: it has a task of its own, and runs on until it ends or the stage is closed.
+- Clients that were passed over, as throttled or down, get their turn only after all the others have failed.
+"""
+
+import asyncio
+import contextlib
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
+from typing import NamedTuple
 
-from .._core.checks import wrong_type
+from .._core.checks import check_flag, wrong_type
 from ..minos import (
     CallStatus,
-    DecisionCall,
     DecisionClient,
     DecisionError,
     DecisionErrorKind,
-    DecisionPath,
     DecisionRequest,
     DecisionResponse,
-    QuestionRoute,
     RouteReason,
 )
+from ..minos.calls import DeadlineExceeded, Result
 from . import events
-from .costs import answered_call, total_usage
-from .deadlines import evaluate_by, seconds
-from .delegating import minos_client
-from .routing import (
-    Fallback,
-    RoutingDecisionClient,
-    checked,
-    failed_call,
-    handed_on,
-    logged_kind,
-    report,
-)
+from .base import check_seconds, minos_client
+from .context import single_attempt, unless_busy
+from .costs import PRIMARY
+from .health import Health
+from .routing import PathBuilder, Race, RoutingDecisionClient, for_another_provider, logged_kind
+from .waiting import Busy
 
 _FINAL = frozenset(DecisionErrorKind[name] for name in ("VALIDATION", "INVALID_QUESTIONS", "DISPOSED", "REFUSED"))
 
@@ -50,11 +53,25 @@ class FallbackStep:
 
     def __post_init__(self) -> None:
         minos_client(self.client, "A fallback step")
-        seconds(self.expected_latency, "expected_latency", allow_zero=True)
+        check_seconds(self.expected_latency, "expected_latency", allow_zero=True)
+
+
+class _Link(NamedTuple):
+    """One client of the chain. `reserve` is the least time that a later one needs."""
+
+    position: int
+    name: str
+    client: DecisionClient
+    expected_latency: float
+    reserve: float
+    health: Health
 
 
 class FallbackDecisionClient(RoutingDecisionClient):
     """Asks each step in turn after the inner client fails, until one answers.
+
+    A client that keeps failing is skipped until a probe finds it well. One that is far slower than usual is
+    overtaken, unless `overtake` is False: the next is asked too, and the first answer wins.
 
     A step is a client or a `FallbackStep`. `budget` is the seconds allowed to a request that has no deadline.
     Closing the stage closes the steps only with `close_steps`.
@@ -68,87 +85,241 @@ class FallbackDecisionClient(RoutingDecisionClient):
         inner: DecisionClient,
         *steps: DecisionClient | FallbackStep,
         should_fall_back: Callable[[DecisionError], bool] = is_provider_failure,
+        overtake: bool = True,
         budget: float | None = None,
-        primary_name: str = "primary",
+        primary_name: str = PRIMARY,
         close_steps: bool = False,
     ) -> None:
         if not steps:
             raise ValueError("Fallback needs at least one client to fall back to.")
         if not callable(should_fall_back):
             raise wrong_type(should_fall_back, "should_fall_back", "a function")
-        given = [step if isinstance(step, FallbackStep) else FallbackStep(step) for step in steps]
-        others = [(step.name, step.client) for step in given]
+        unnamed = [step if isinstance(step, FallbackStep) else FallbackStep(step) for step in steps]
+        others = [(step.name, step.client) for step in unnamed]
         super().__init__(
             inner, others, role="fallback", primary_name=primary_name, budget=budget, close_others=close_steps
         )
-        self.steps = tuple(replace(step, name=name) for step, name in zip(given, self._names, strict=True))
+        self.steps = tuple(replace(step, name=name) for step, name in zip(unnamed, self.clients(), strict=True))
         self.should_fall_back = should_fall_back
-        # For the inner client and then each step: the least time that a later step needs.
-        self._reserves = [
-            min((step.expected_latency for step in given[after:]), default=0.0) for after in range(len(given) + 1)
+        self.overtake = check_flag(overtake, "overtake")
+        needs = [0.0, *(step.expected_latency for step in self.steps)]
+        self._chain = [
+            _Link(position, name, client, needs[position], min(needs[position + 1 :], default=0.0), Health(name))
+            for position, (name, client) in enumerate({self.primary_name: inner, **self.clients()}.items())
         ]
+        self._running_on: set[asyncio.Task[Result]] = set()
 
-    async def evaluate(self, request: DecisionRequest) -> DecisionResponse | DecisionError:
-        """The first answer, or the error of the last client called. The inner client's answer gets no path."""
+    @property
+    def healthy(self) -> Mapping[str, bool]:
+        """By name, whether each client is being asked. False means skipped, but for probes."""
+        return {link.name: link.health.error is None for link in self._chain}
+
+    def cache_identity(self) -> Sequence[object]:
+        """The names and the order of the clients."""
+        return "fallback", self.primary_name, self.inner, list(self.clients().items())
+
+    async def evaluate(self, request: DecisionRequest) -> Result:
+        """The first answer, or the error of the last client called. The inner client's own answer gets no path."""
         self.check_open()
-        request = self._within_budget(request)
-        cut = None if request.deadline is None else self._cut(0, request.deadline)
-        result = await (self.inner.evaluate(request) if cut is None else evaluate_by(cut, self.inner, request))
-        outcome = checked(result, request.questions)
-        if not isinstance(outcome, DecisionError) or not self._moves_on(outcome):
-            return outcome
-        return await self._fall_back(request, outcome, failed_call(self.primary_name, outcome, result), cut)
-
-    def _cut(self, position: int, deadline: float) -> float:
-        moment = deadline - self._reserves[position]
-        return moment if moment > time.monotonic() else deadline
+        walk = _Walk(self, self._within_budget(request))
+        response = await walk.go_on()
+        if response is not None and len(walk.outcomes) == 1:
+            return response
+        if response is None:
+            response = await walk.return_to_those_passed_over()
+        return DecisionError.disposed() if self.closed and len(walk.outcomes) > 1 else walk.result(response)
 
     def _moves_on(self, error: DecisionError) -> bool:
         return error.kind is not DecisionErrorKind.DISPOSED and self.should_fall_back(error)
 
-    async def _fall_back(
-        self, request: DecisionRequest, error: DecisionError, failed: DecisionCall, cut: float | None
-    ) -> DecisionResponse | DecisionError:
-        request, deadline = handed_on(request, request.questions), request.deadline
-        calls, tried = [failed], 1
-        for position, (step, name) in enumerate(zip(self.steps, self._names, strict=True), 1):
-            if self.closed:
-                return DecisionError.disposed()
-            if deadline is not None:
-                now = time.monotonic()
-                # A busy loop ends a call after its cut was due, which must not cost a step the time kept for it.
-                since = now if cut is None else min(now, cut)
-                if now >= deadline or since > deadline - step.expected_latency:
-                    events.FALLBACK_STEP_SKIPPED_FOR_TIME.log(step=name)
-                    calls.append(DecisionCall(name, CallStatus.NOT_CALLED_NO_TIME_LEFT))
-                    continue
-                cut = self._cut(position, deadline)
-            events.FALLBACK_STEP_FAILED.log(step=failed.client_name, error_kind=logged_kind(error))
-            tried += 1
-            result = await (step.client.evaluate(request) if cut is None else evaluate_by(cut, step.client, request))
-            if self.closed:
-                return DecisionError.disposed()
-            outcome = checked(result, request.questions)
-            if not isinstance(outcome, DecisionError):
-                events.FELL_BACK.log(step=name, steps_tried=tried)
-                report(Fallback(name, True, position))
-                return _with_path(outcome, name, calls)
-            error, failed = outcome, failed_call(name, outcome, result)
-            calls.append(failed)
-            if position < len(self.steps) and not self._moves_on(error):
-                break
-        events.FALLBACK_EXHAUSTED.log(steps_tried=tried, error_kind=logged_kind(error))
-        report(Fallback(failed.client_name, False, len(calls) - 1))
-        return error
+    async def _release(self) -> None:
+        for task in self._running_on.copy():
+            with contextlib.suppress(RuntimeError):  # its loop is closed
+                task.get_loop().call_soon_threadsafe(task.cancel)
+        await super()._release()
 
 
-def _with_path(response: DecisionResponse, name: str, before: list[DecisionCall]) -> DecisionResponse:
-    if response.path is None:
-        routes = [
-            QuestionRoute(key, name, RouteReason.FELL_BACK, answer.certainty)
-            for key, answer in response.answers.items()
+_TOO_SLOW = DecisionError(DecisionErrorKind.TIMEOUT, "The client is slower than usual.", exception=DeadlineExceeded())
+_THROTTLED = DecisionError(DecisionErrorKind.RATE_LIMITED, "The client is at its provider's limit.")
+
+
+class _Outcome:
+    """One client's turn. A call is `OVERTAKEN` for as long as it has no `result`; a skip has the error behind it."""
+
+    __slots__ = ("link", "result", "status")
+
+    def __init__(self, link: _Link, status: CallStatus, result: Result | None = None) -> None:
+        self.link = link
+        self.status = status
+        self.result = result
+
+    @property
+    def was_called(self) -> bool:
+        return self.status is CallStatus.OVERTAKEN
+
+
+class _Walk:
+    __slots__ = ("cut", "failure", "next", "outcomes", "request", "stage", "stopped")
+
+    def __init__(self, stage: FallbackDecisionClient, request: DecisionRequest) -> None:
+        self.stage = stage
+        self.request = request
+        self.outcomes: list[_Outcome] = []
+        self.next = 0
+        self.stopped = False
+        self.cut: float | None = None
+        self.failure: tuple[str, DecisionError] | None = None  # logged when another client is asked
+
+    async def go_on(self) -> DecisionResponse | None:
+        """Ask the clients that have not had their turn, until one answers."""
+        stage = self.stage
+        while self.next < len(stage._chain) and not self.stopped and not stage.closed:
+            link = stage._chain[self.next]
+            self.next += 1
+            if link.position and not self._has_time_for(link):
+                continue
+            error = link.health.error
+            if error is not None and not link.health.take_probe(time.monotonic()) and stage._moves_on(error):
+                events.FALLBACK_STEP_SKIPPED.log(step=link.name, error_kind=error.kind.label)
+                self.outcomes.append(_Outcome(link, CallStatus.SKIPPED, error))
+            elif (response := await self._ask(link)) is not None:
+                return response
+        return None
+
+    async def return_to_those_passed_over(self) -> DecisionResponse | None:
+        """Wait for the clients that were throttled. Then try one that is down, unless a probe just has."""
+        throttled = [
+            o.link
+            for o in self.outcomes
+            if isinstance(o.result, DecisionError) and isinstance(o.result.exception, Busy)
         ]
-        path = DecisionPath(routes, [*before, answered_call(name, response)])
-    else:
-        path = DecisionPath(response.path.routes, [*before, *response.path.calls])
-    return response.replace(path=path, usage=total_usage(path.calls))
+        down = [o.link for o in self.outcomes if o.status is CallStatus.SKIPPED]
+        probed = any(o.was_called and o.link.health.error is not None for o in self.outcomes)
+        for link in throttled + ([] if probed else down[:1]):
+            if self.stopped or self.stage.closed:
+                break
+            if (response := await self._ask(link)) is not None:
+                return response
+        return None
+
+    def result(self, response: DecisionResponse | None) -> Result:
+        """The response with its path, or the error that ends the call."""
+        called = [outcome for outcome in self.outcomes if outcome.was_called]
+        if response is None:
+            last = (called or self.outcomes)[-1]
+            if not isinstance(last.result, DecisionError):
+                return DecisionError.disposed()
+            if len(self.outcomes) > 1:
+                steps = self.outcomes[-1].link.position
+                events.FALLBACK_EXHAUSTED.log(
+                    steps_tried=len(called), error_kind=logged_kind(last.result), step=last.link.name, position=steps
+                )
+            return last.result
+        path = PathBuilder()
+        for outcome in self.outcomes:
+            link, result = outcome.link, outcome.result
+            if result is response:
+                path.add_response(
+                    link.name, response, RouteReason.FELL_BACK if link.position else RouteReason.CONFIDENT
+                )
+                if link.position:
+                    events.FELL_BACK.log(step=link.name, steps_tried=len(called), position=link.position)
+            elif not isinstance(result, DecisionError):
+                path.add_call(link.name, outcome.status)
+            elif outcome.was_called:
+                path.add_error(link.name, result)
+            else:
+                path.add_call(link.name, outcome.status, result.kind)
+        return path.attach(response)
+
+    def _has_time_for(self, link: _Link) -> bool:
+        if (deadline := self.request.deadline) is None:
+            return True
+        now = time.monotonic()
+        # A busy loop ends a call after its cut was due, which must not cost a step the time kept for it.
+        if now < deadline and min(now, self.cut or now) <= deadline - link.expected_latency:
+            return True
+        events.FALLBACK_STEP_SKIPPED_FOR_TIME.log(step=link.name)
+        self.outcomes.append(_Outcome(link, CallStatus.NOT_CALLED_NO_TIME_LEFT))
+        return False
+
+    async def _ask(self, link: _Link) -> DecisionResponse | None:
+        """The answer of this client or of one that overtook it."""
+        stage, health, started = self.stage, link.health, time.monotonic()
+        if self.failure is not None:
+            events.FALLBACK_STEP_FAILED.log(step=self.failure[0], error_kind=logged_kind(self.failure[1]))
+            self.failure = None
+        self.outcomes.append(outcome := _Outcome(link, CallStatus.OVERTAKEN))
+        is_last = self.next == len(stage._chain)
+        call: Awaitable[Result] = self._call(link, started, is_last)
+        if is_last or not stage.overtake:
+            return self._settle(outcome, await call)
+        task = None
+        if health.usual is None or health.error is not None:
+            call = asyncio.shield(task := asyncio.ensure_future(call))
+        race = Race(lambda: self._overtake(link))
+        try:
+            result = await race.run(call, self._overtake_after(link, started))
+            if result is None:
+                health.failed(_TOO_SLOW, self.request, started, time.monotonic())
+                if task is not None:
+                    stage._running_on.add(task)
+                    task.add_done_callback(stage._running_on.discard)
+                    task = None
+            elif (response := self._settle(outcome, result)) is not None:
+                return response
+            if race.second is None or (result is not None and self.stopped):
+                return None
+            overtaking: DecisionResponse | None = await race.second
+            return overtaking
+        finally:
+            race.cancel()
+            if task is not None:
+                task.cancel()
+
+    async def _call(self, link: _Link, started: float, is_last: bool) -> Result:
+        request = for_another_provider(self.request, self.request.questions) if link.position else self.request
+        self.cut = None
+        if request.deadline is not None and link.reserve and not is_last and request.deadline - link.reserve > started:
+            self.cut = request.deadline - link.reserve
+        if is_last:
+            result = await self.stage.call(link.client, request)
+        elif link.health.error is not None and self._has_healthy_step():
+            with single_attempt(), unless_busy(self._has_alternative):  # a probe should not keep its caller waiting
+                result = await self.stage.call(link.client, request, self.cut)
+        else:
+            with unless_busy(self._has_alternative):
+                result = await self.stage.call(link.client, request, self.cut)
+        if isinstance(result, DecisionError):
+            link.health.failed(result, request, started, time.monotonic())
+        elif not result.is_cached:
+            link.health.answered(started, time.monotonic())
+        return result
+
+    def _settle(self, outcome: _Outcome, result: Result) -> DecisionResponse | None:
+        outcome.result = result
+        if not isinstance(result, DecisionError):
+            return result
+        self.failure = outcome.link.name, result
+        self.stopped = self.stopped or not self.stage._moves_on(result)
+        return None
+
+    def _overtake_after(self, link: _Link, now: float) -> float:
+        delay = link.health.too_slow
+        if self.request.deadline is None or link.reserve:
+            return delay
+        # With no stated latency to keep time for, the next client gets half, unless this one usually needs more.
+        left, needs = self.request.deadline - now, 1.25 * (link.health.usual or 0.0)
+        return min(delay, max(left / 2, needs if needs < left else 0.0))
+
+    async def _overtake(self, link: _Link) -> DecisionResponse | None:
+        if not self.stage._moves_on(_TOO_SLOW):
+            return None
+        events.FALLBACK_STEP_OVERTAKEN.log(step=link.name)
+        return await self.go_on()
+
+    def _has_healthy_step(self) -> bool:
+        return any(link.health.error is None for link in self.stage._chain[self.next :])
+
+    def _has_alternative(self) -> bool:
+        return self._has_healthy_step() and self.stage._moves_on(_THROTTLED)

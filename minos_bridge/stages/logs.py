@@ -2,11 +2,12 @@
 
 import logging
 import time
+from collections.abc import Sequence
 
 from .._core.checks import wrong_type
 from ..minos import DecisionClient, DecisionError, DecisionRequest, DecisionResponse, ModelInfo
 from . import events
-from .delegating import DelegatingDecisionClient
+from .base import DelegatingDecisionClient
 
 OPERATION = "evaluate-set"
 UNKNOWN = "unknown"
@@ -38,13 +39,17 @@ class LoggingDecisionClient(ObservingDecisionClient):
             raise wrong_type(logger, "logger", "a logging.Logger")
         self.logger = events.LOGGER if logger is None else logger
 
+    def cache_identity(self) -> Sequence[object]:
+        """Nothing: this stage changes no answer."""
+        return ()
+
     async def evaluate(self, request: DecisionRequest) -> DecisionResponse | DecisionError:
         """The inner client's result, unchanged."""
         self.check_open()
         token = events.current_logger.set(self.logger)
         started = time.monotonic()
         try:
-            result = await self.inner.evaluate(request)
+            result = await self.call(self.inner, request)
         except Exception as error:
             events.UNEXPECTED_EXCEPTION.log(operation=OPERATION, exception_type=type(error).__name__)
             raise

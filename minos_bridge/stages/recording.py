@@ -13,7 +13,7 @@ from ..decision_log.records import check_name, check_optional_name
 from ..decision_log.writer import LOGGER
 from ..minos import DecisionClient, DecisionError, DecisionErrorKind, DecisionRequest, DecisionResponse
 from ..minos.fingerprint import fingerprint
-from .delegating import DelegatingDecisionClient
+from .base import DelegatingDecisionClient
 from .replay import ReplayDecisionClient
 
 __all__ = [

@@ -1,28 +1,24 @@
 """Tries a failed call again."""
 
-import asyncio
 import math
 import random
 import time
-from collections.abc import Callable
-from contextvars import ContextVar
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from .._core.checks import check_flag, check_integer, wrong_type
-from ..minos import DecisionClient, DecisionError, DecisionErrorKind, DecisionRequest, DecisionResponse, ModelInfo
-from . import events, waiting
-from .deadlines import evaluate_by, seconds
-from .delegating import DelegatingDecisionClient
+from ..minos import DecisionClient, DecisionError, DecisionErrorKind, DecisionRequest, ModelInfo
+from ..minos.calls import Result
+from . import events
+from .base import DelegatingDecisionClient, check_seconds
+from .context import OuterRetry, outer_retry
+from .waiting import WaitQueue
 
 S = TypeVar("S")
 
 MAX_RETRIES = 10
 """The most retries that a policy may ask for."""
-
-# The context, unlike the request, reaches through adapters and foreign middleware unchanged. The list is
-# emptied when the outer call ends, so a task that was started during it and lives on gets its retries back.
-outer_retry: ContextVar[list[bool] | None] = ContextVar("minos_outer_retry", default=None)
 
 _jitter = random.SystemRandom()  # forked or seeded workers must not all wait alike
 
@@ -45,7 +41,9 @@ class DecisionRetryOptions:
     def __post_init__(self) -> None:
         if not 0 <= check_integer(self.max_retries, "max_retries") <= MAX_RETRIES:
             raise ValueError(f"max_retries must be from 0 to {MAX_RETRIES}.")
-        if seconds(self.initial_backoff, "initial_backoff") > seconds(self.max_retry_delay, "max_retry_delay"):
+        if check_seconds(self.initial_backoff, "initial_backoff") > check_seconds(
+            self.max_retry_delay, "max_retry_delay"
+        ):
             raise ValueError(f"max_retry_delay must be at least initial_backoff, which is {self.initial_backoff}.")
         check_flag(self.jitter, "jitter")
         if not callable(self.should_retry):
@@ -95,54 +93,58 @@ class RetryingDecisionClient(DelegatingDecisionClient):
         }
         start = inner.get_service(DecisionRetryOptions) or DecisionRetryOptions()
         self.options = replace(start, **{name: item for name, item in given.items() if item is not None})
-        self._waiting: set[asyncio.Future[None]] = set()
+        self._queue = WaitQueue()
 
-    async def evaluate(self, request: DecisionRequest) -> DecisionResponse | DecisionError:
+    def cache_identity(self) -> Sequence[object]:
+        """Nothing: this stage changes no answer."""
+        return ()
+
+    async def evaluate(self, request: DecisionRequest) -> Result:
         """The first answer, or the last attempt's error."""
         self.check_open()
-        inner, deadline = self.inner, request.deadline
-        if outer_retry.get():
-            return await (inner.evaluate(request) if deadline is None else evaluate_by(deadline, inner, request))
-        token = outer_retry.set(running := [True])
-        try:
-            retry = 0
-            while True:
-                result = await (inner.evaluate(request) if deadline is None else evaluate_by(deadline, inner, request))
-                if not isinstance(result, DecisionError):
-                    return result
-                retry += 1
-                if (final := await self._wait_or_give_up(retry, result, deadline)) is not None:
-                    return final
-                request = request.replace(retry_attempt=retry)
-        finally:
-            running.clear()
-            outer_retry.reset(token)
+
+        def attempt(retry: int) -> Awaitable[Result]:
+            return self.call(
+                self.inner, request.replace(retry_attempt=request.retry_attempt + retry) if retry else request
+            )
+
+        return await self._repeat(attempt, request.deadline)
 
     async def list_models(self) -> tuple[ModelInfo, ...]:
         """The inner client's models, retried by the same policy."""
-        if outer_retry.get():
-            return await super().list_models()
-        token = outer_retry.set(running := [True])
+        self.check_open()
+
+        async def attempt(retry: int) -> tuple[ModelInfo, ...] | DecisionError:
+            try:
+                return await self.inner.list_models()
+            except DecisionError as error:
+                return error
+
+        if isinstance(result := await self._repeat(attempt, None), DecisionError):
+            raise result
+        return result
+
+    async def _repeat(
+        self, attempt: Callable[[int], Awaitable[S | DecisionError]], deadline: float | None
+    ) -> S | DecisionError:
+        if (outer := outer_retry.get()) is not None and outer.active:
+            return await attempt(0)
+        token = outer_retry.set(own := OuterRetry(self.options))
         try:
             retry = 0
-            while True:
-                try:
-                    return await super().list_models()
-                except DecisionError as error:
-                    failure = error
+            while isinstance(result := await attempt(retry), DecisionError):
                 retry += 1
-                if (final := await self._wait_or_give_up(retry, failure, None)) is not None:
-                    raise final
+                if (final := await self._wait_or_give_up(retry, result, deadline)) is not None:
+                    return final
+            return result
         finally:
-            running.clear()
+            own.active = False
             outer_retry.reset(token)
 
     async def _wait_or_give_up(self, retry: int, error: DecisionError, deadline: float | None) -> DecisionError | None:
         """None once it is time for the retry, or else the error that ends the call."""
         wait = self.options.wait_before(retry, error)
-        if wait is None:
-            return error
-        if deadline is not None and wait >= deadline - time.monotonic():
+        if wait is None or (deadline is not None and wait >= deadline - time.monotonic()):
             return error
         events.ATTEMPT_RETRYING.log(
             attempt=retry,
@@ -150,13 +152,7 @@ class RetryingDecisionClient(DelegatingDecisionClient):
             status_code=error.status_code,
             retry_after=error.retry_after,
         )
-        over: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        self._waiting.add(over)
-        try:
-            if not self.closed:  # read after joining `_waiting`, so a close on another thread is never missed
-                await waiting.wait(over, time.monotonic() + wait)
-        finally:
-            self._waiting.discard(over)
+        await self._queue.sleep(time.monotonic() + wait)
         return DecisionError.disposed() if self.closed or self.inner.closed else None
 
     def get_service(self, service_type: type[S], key: object = None) -> S | None:
@@ -166,6 +162,5 @@ class RetryingDecisionClient(DelegatingDecisionClient):
         return super().get_service(service_type, key)
 
     async def _release(self) -> None:
-        for over in self._waiting.copy():
-            waiting.wake(over)
+        self._queue.close()
         await super()._release()

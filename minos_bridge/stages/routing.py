@@ -1,10 +1,10 @@
-"""What escalation and fallback share: names, budgets, the calls of a path, and who is told of them."""
+"""What escalation, fallback and hedging share: names, budgets, building a path, and racing two calls."""
 
+import asyncio
 import contextlib
 import time
-from collections.abc import Sequence
-from contextvars import ContextVar
-from typing import NamedTuple
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
+from typing import Any
 
 from .._core.checks import check_flag, check_text, is_blank
 from ..minos import (
@@ -14,45 +14,73 @@ from ..minos import (
     DecisionClientMetadata,
     DecisionError,
     DecisionErrorKind,
+    DecisionPath,
     DecisionRequest,
     DecisionResponse,
+    QuestionRoute,
     QuestionSet,
+    RouteReason,
 )
-from .costs import answered_call
-from .deadlines import seconds, was_cut
-from .delegating import DelegatingDecisionClient
-
-_FOREIGN = "The response answers other questions than the ones asked."
-
-
-class Escalation(NamedTuple):
-    """A call had unsure questions. `reason` is `escalated`, `no_time_left` or `target_failed`."""
-
-    target: str
-    reason: str
-    questions: int
+from ..minos.calls import DeadlineExceeded, RejectedResponse, Result
+from .base import DelegatingDecisionClient, check_seconds
+from .costs import PRIMARY, answered_call, total_usage
+from .waiting import NotSent
 
 
-class Fallback(NamedTuple):
-    """A call went past its first client. `client` answered, or was the last one called."""
+class PathBuilder:
+    """Collects the calls that a stage makes for one request, and who answered each question.
 
-    client: str
-    answered: bool
-    steps: int
+    A response that has a path of its own, from a routing stage further in, is spliced in whole.
+    """
 
+    calls: list[DecisionCall]
+    routes: dict[str, QuestionRoute]
 
-routed: ContextVar[list[Escalation | Fallback] | None] = ContextVar("minos_routed", default=None)
-"""Set by the telemetry stage. A path cannot serve: a failure has none, and a cached copy repeats an old one."""
+    def __init__(self) -> None:
+        self.calls = []
+        self.routes = {}
 
+    def add_response(self, name: str, response: DecisionResponse, reason: RouteReason) -> None:
+        """The client called `name` answered, for this reason. Its answers replace any earlier ones."""
+        if (path := response.path) is None:
+            self.calls.append(answered_call(name, response))
+            for key, answer in response.answers.items():
+                self.routes[key] = QuestionRoute(key, name, reason, answer.certainty)
+            return
+        renamed = name != PRIMARY  # "primary" further in is the client that this stage knows as `name`
+        for call in path.calls:
+            if renamed and call.client_name == PRIMARY:
+                call = call.replace(client_name=name)
+            # A cached response repeats its first path, whose calls were not paid for again.
+            self.calls.append(call.replace(is_cached=True) if response.is_cached and not call.is_cached else call)
+        for route in path.routes:
+            self.routes[route.key] = (
+                route.replace(answered_by=name) if renamed and route.answered_by == PRIMARY else route
+            )
 
-def report(outcome: Escalation | Fallback) -> None:
-    """Tell the telemetry stage around this call, if there is one."""
-    if (outcomes := routed.get()) is not None:
-        outcomes.append(outcome)
+    def add_error(self, name: str, error: DecisionError) -> None:
+        """The client called `name` failed, or refused the call without sending it."""
+        if isinstance(error.exception, RejectedResponse):
+            call = answered_call(name, error.exception.response)
+            self.calls.append(call.replace(status=CallStatus.FAILED, error_kind=error.kind))
+        else:
+            self.add_call(
+                name, CallStatus.SKIPPED if isinstance(error.exception, NotSent) else CallStatus.FAILED, error.kind
+            )
+
+    def add_call(self, name: str, status: CallStatus, error_kind: DecisionErrorKind | None = None) -> None:
+        """The client called `name` gave no result: it was not called, or was overtaken."""
+        self.calls.append(DecisionCall(name, status, error_kind=error_kind))
+
+    def attach(self, response: DecisionResponse, **changes: Any) -> DecisionResponse:
+        """The response with this path, the usage of all its calls, and any other changes."""
+        path = DecisionPath([self.routes[key] for key in response.answers], self.calls)
+        usage = response.usage if len(self.calls) == 1 else total_usage(self.calls)
+        return response.replace(path=path, usage=usage, **changes)
 
 
 class RoutingDecisionClient(DelegatingDecisionClient):
-    """A stage that may ask other clients than its inner one."""
+    """A stage that may ask other clients than its inner one. It names them, and closes those that it owns."""
 
     primary_name: str
     """What a path calls the inner client."""
@@ -70,16 +98,20 @@ class RoutingDecisionClient(DelegatingDecisionClient):
         close_others: bool,
     ) -> None:
         super().__init__(inner)
-        self.primary_name = _name(primary_name)
-        self.budget = None if budget is None else seconds(budget, "budget")
-        self._owned = [client for _, client in others] if check_flag(close_others, "The option to close") else []
-        given = [self.primary_name, *(_name(name) for name, _ in others if name is not None)]
-        if len(set(given)) != len(given):
-            raise ValueError(f"The clients of a stage need distinct names, not {given}.")
+        self.primary_name = _check_name(primary_name)
+        self.budget = None if budget is None else check_seconds(budget, "budget")
+        self._close_others = check_flag(close_others, "The option to close")
+        chosen = [self.primary_name, *(_check_name(name) for name, _ in others if name is not None)]
+        if len(set(chosen)) != len(chosen):
+            raise ValueError(f"The clients of a stage need distinct names, not {chosen}.")
         # The names of the routing stages inside end up in the same path.
         nested = inner.get_service(RoutingDecisionClient)
-        self._taken: set[str] = {*given, *(() if nested is None else nested._taken)}
-        self._names = [self._new_name(client, role) if name is None else name for name, client in others]
+        self._taken: set[str] = {*chosen, *(() if nested is None else nested._taken)}
+        self._others = {self._new_name(client, role) if name is None else name: client for name, client in others}
+
+    def clients(self) -> Mapping[str, DecisionClient]:
+        """The other clients, by their names in a path."""
+        return self._others
 
     def _new_name(self, client: DecisionClient, role: str) -> str:
         metadata = client.get_service(DecisionClientMetadata)
@@ -99,38 +131,76 @@ class RoutingDecisionClient(DelegatingDecisionClient):
 
     async def _release(self) -> None:
         async with contextlib.AsyncExitStack() as closing:  # one that fails to close does not leave the rest open
-            for client in self._owned:
+            for client in self._others.values() if self._close_others else ():
                 closing.push_async_callback(client.aclose)
             await super()._release()
 
 
-def _name(given: object) -> str:
-    if is_blank(name := check_text(given, "A client's name")):
+def _check_name(name: object) -> str:
+    if is_blank(checked := check_text(name, "A client's name")):
         raise ValueError("A client's name must not be blank.")
-    return name
+    return checked
 
 
-def handed_on(request: DecisionRequest, questions: QuestionSet) -> DecisionRequest:
-    """The request for another provider, to whom the first one's model name and attempts mean nothing."""
+def for_another_provider(request: DecisionRequest, questions: QuestionSet) -> DecisionRequest:
+    """The request without the first provider's model name and attempts, which mean nothing to another."""
     return request.replace(questions=questions, model=None, retry_attempt=0)
 
 
-def checked(result: DecisionResponse | DecisionError, asked: QuestionSet) -> DecisionResponse | DecisionError:
-    """The result, or `InvalidResponse` in place of a response to other questions."""
-    if isinstance(result, DecisionError) or result.questions is asked or result.questions == asked:
-        return result
-    return DecisionError(DecisionErrorKind.INVALID_RESPONSE, _FOREIGN)
-
-
-def failed_call(name: str, error: DecisionError, result: DecisionResponse | DecisionError) -> DecisionCall:
-    """The path's entry for a call that failed. A response that was rejected has still been paid for."""
-    if isinstance(result, DecisionError):
-        return DecisionCall(name, CallStatus.FAILED, error_kind=error.kind)
-    return answered_call(name, result).replace(status=CallStatus.FAILED, error_kind=error.kind)
-
-
 def logged_kind(error: DecisionError) -> str:
-    """The error's kind for a routing stage's log, which tells the stage's own verdicts from a provider's."""
-    if was_cut(error):
-        return "DeadlineExceeded"
-    return "DefinitionMismatch" if error.message == _FOREIGN else error.kind.label
+    """The error's kind for a routing stage's log, which tells a stage's own verdicts from a provider's."""
+    match error.exception:
+        case DeadlineExceeded():
+            return "DeadlineExceeded"
+        case RejectedResponse(other_questions=True):
+            return "DefinitionMismatch"
+    return error.kind.label
+
+
+class Race:
+    """Awaits a call, and starts a second one if the first is still running after a delay.
+
+    The first call runs in the caller's own task, so a call that is on time costs one timer and no task. An answer of
+    the second cancels the first; a failure of the second does not. `cancel` must follow `run`, in a `finally`.
+    """
+
+    __slots__ = ("_start", "_timeout", "second")
+
+    second: "asyncio.Task[Any] | None"
+    """The second call, once it has been started."""
+
+    def __init__(self, start_second: Callable[[], Coroutine[Any, Any, object] | None]) -> None:
+        self._start = start_second
+        self._timeout: asyncio.Timeout | None = None
+        self.second = None
+
+    async def run(self, first: Awaitable[Result], delay: float) -> Result | None:
+        """The first call's result, or None if the second answered before it."""
+        timer = asyncio.get_running_loop().call_later(delay, self._start_second)
+        timeout = self._timeout = asyncio.timeout(None)
+        try:
+            async with timeout:
+                result = await first
+        except TimeoutError:
+            if not timeout.expired():  # the client's own
+                raise
+            return None
+        finally:
+            self._timeout = None
+            timer.cancel()
+        return None if timeout.expired() else result
+
+    def cancel(self) -> None:
+        """Cancel the second call, if it is running."""
+        if self.second is not None:
+            self.second.cancel()
+
+    def _start_second(self) -> None:
+        if (call := self._start()) is not None:
+            self.second = asyncio.create_task(call)
+            self.second.add_done_callback(self._second_ended)
+
+    def _second_ended(self, task: "asyncio.Task[Any]") -> None:
+        answered = not task.cancelled() and task.exception() is None and isinstance(task.result(), DecisionResponse)
+        if answered and self._timeout is not None:
+            self._timeout.reschedule(0)

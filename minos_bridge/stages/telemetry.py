@@ -1,15 +1,18 @@
 """OpenTelemetry spans and metrics for each call."""
 
 import time
+from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from .._core.imports import needs_extra
 from .._version import __version__
-from ..minos import DecisionClient, DecisionError, DecisionRequest, DecisionResponse, NoulAnswer
-from .costs import total_usage
-from .logs import OPERATION, ObservingDecisionClient
-from .routing import Escalation, Fallback, routed
+from ..minos import DecisionClient, DecisionClientMetadata, DecisionError, DecisionRequest, DecisionResponse, NoulAnswer
+from . import events
+from .base import DelegatingDecisionClient, reachable_clients
+from .costs import paid_calls, total_usage
+from .logs import OPERATION, UNKNOWN, ObservingDecisionClient
 
 if TYPE_CHECKING:
     from opentelemetry.metrics import MeterProvider
@@ -19,6 +22,22 @@ _SCOPE = "Minos"
 _SECONDS = [0.01 * 2**power for power in range(14)]
 _TOKENS = [float(4**power) for power in range(14)]
 _CONFIDENCES = [*(tenths / 10 for tenths in range(1, 10)), 0.95, 0.99]
+_PROVIDER_NAMES = {"google": "gcp.gemini"}  # where the semantic conventions have a name of their own
+_ESCALATION_REASONS = {
+    events.ESCALATED: "escalated",
+    events.ESCALATION_SKIPPED_FOR_TIME: "no_time_left",
+    events.ESCALATION_TARGET_FAILED: "target_failed",
+}
+_COUNTED = (
+    events.FALLBACK_STEP_SKIPPED,
+    events.FALLBACK_STEP_OVERTAKEN,
+    events.CLIENT_DOWN,
+    events.CLIENT_RECOVERED,
+    events.THROTTLED,
+    events.QUEUED,
+    events.NOT_SENT,
+    events.HEDGED,
+)
 _PORTS = {"http": 80, "https": 443}
 
 
@@ -65,16 +84,25 @@ class OpenTelemetryDecisionClient(ObservingDecisionClient):
         )
         self._escalations = meter.create_counter("minos.escalations", "{escalation}", "Calls with an unsure question")
         self._fallbacks = meter.create_counter("minos.fallbacks", "{fallback}", "Calls that went past the first client")
+        self._events = meter.create_counter("minos.events", "{event}", "Skips, overtakes, hedges and throttling")
+        self._tags = _client_tags(self.metadata)
+        # Tokens are booked to whoever was paid. A name that is not here is the inner client's.
+        self._tags_by_client = {
+            name: _client_tags(client.get_service(DecisionClientMetadata))
+            for stage in reachable_clients(inner)
+            if isinstance(stage, DelegatingDecisionClient)
+            for name, client in stage.clients().items()
+        }
+
+    def cache_identity(self) -> Sequence[object]:
+        """Nothing: this stage changes no answer."""
+        return ()
 
     async def evaluate(self, request: DecisionRequest) -> DecisionResponse | DecisionError:
         """The inner client's result, unchanged."""
         self.check_open()
         model = request.model or self._default_model
-        tags = {
-            "gen_ai.operation.name": "evaluate",
-            "gen_ai.provider.name": self._provider,
-            "gen_ai.request.model": model,
-        }
+        tags = {**self._tags, "gen_ai.request.model": model}
         about: dict[str, Any] = {"minos.operation": OPERATION, "minos.request.question_count": len(request.questions)}
         # Left to itself the SDK would put an exception's text, which may quote content, on the span.
         with self._tracer.start_as_current_span(
@@ -84,21 +112,17 @@ class OpenTelemetryDecisionClient(ObservingDecisionClient):
             record_exception=False,
             set_status_on_exception=False,
         ) as span:
-            outcomes: list[Escalation | Fallback] = []
-            token = routed.set(outcomes)
             started = time.monotonic()
             try:
-                result = await self.inner.evaluate(request)
+                with events.listening(partial(self._on_event, span, tags)):
+                    result = await self.call(self.inner, request)
             except BaseException as error:
                 self._failed(span, tags, started, type(error).__name__, None)
                 raise
-            finally:
-                routed.reset(token)
-                self._routed(span, tags, outcomes)
             if isinstance(result, DecisionError):
                 self._failed(span, tags, started, result.kind.label, result.request_id)
             else:
-                self._answered(span, tags, started, result)
+                self._answered(span, tags, started, request, result)
             return result
 
     def _failed(self, span: "Span", tags: dict[str, str], started: float, kind: str, request_id: str | None) -> None:
@@ -106,43 +130,61 @@ class OpenTelemetryDecisionClient(ObservingDecisionClient):
         span.set_attributes(_present({"error.type": kind, "minos.request_id": request_id}))
         self._duration.record(time.monotonic() - started, {**tags, **self._server, "error.type": kind})
 
-    def _answered(self, span: "Span", tags: dict[str, str], started: float, response: DecisionResponse) -> None:
+    def _answered(
+        self, span: "Span", tags: dict[str, str], started: float, request: DecisionRequest, response: DecisionResponse
+    ) -> None:
         served = _present({"gen_ai.response.model": response.model})
         self._duration.record(time.monotonic() - started, {**tags, **self._server, **served})
         attributes = {**served, "gen_ai.response.id": response.id, "minos.cache.hit": response.is_cached or None}
-        if (usage := response.usage) is not None:
+        paid = paid_calls(response)
+        usage = response.usage if response.path is None and paid else total_usage(paid)
+        if usage is not None:
             attributes["gen_ai.usage.input_tokens"] = _count(usage.input_tokens)
             attributes["gen_ai.usage.output_tokens"] = _count(usage.output_tokens)
             attributes["minos.usage.cost"] = usage.cost
         span.set_attributes(_present(attributes))
-        if usage is not None and not response.is_cached:  # the token metrics count what was spent
-            if response.path is not None:
-                usage = total_usage(call for call in response.path.calls if not call.is_cached)
-            counts = _count(usage.input_tokens), _count(usage.output_tokens)
-            for (histogram, counter), count in zip(self._tokens, counts, strict=True):
-                if count is not None:
-                    histogram.record(count, {**tags, **served})
-                    counter.add(count, {**tags, "gen_ai.token.modality": "text"})
+        for call in paid:
+            if call.usage is not None:
+                payee = self._tags_by_client.get(call.client_name, tags)
+                # A provider does not say how many of the input tokens were an image's.
+                modalities = "unknown" if request.images else "text", "text"
+                counts = _count(call.usage.input_tokens), _count(call.usage.output_tokens)
+                for (histogram, counter), count, modality in zip(self._tokens, counts, modalities, strict=True):
+                    if count is not None:
+                        histogram.record(count, {**payee, **_present({"gen_ai.response.model": call.model})})
+                    if count:
+                        counter.add(count, {**payee, "gen_ai.token.modality": modality})
         for answer in response.answers.values():
             if not isinstance(answer, NoulAnswer):
                 self._confidence.record(answer.confidence, {**tags, "minos.operation": OPERATION})
 
-    def _routed(self, span: "Span", tags: dict[str, str], outcomes: list[Escalation | Fallback]) -> None:
-        for outcome in outcomes:
-            match outcome:
-                case Escalation(target, reason, questions):
-                    if reason == "escalated":
-                        span.set_attribute("minos.escalation.escalated", questions)
-                    else:
-                        span.set_attribute("minos.escalation.skipped", reason)
-                    own = {"minos.escalation.target": target, "minos.escalation.reason": reason}
-                    self._escalations.add(1, {**tags, **own})
-                case Fallback(client, answered, steps):
-                    span.set_attribute("minos.fallback.steps", steps)
-                    if answered:
-                        span.set_attribute("minos.fallback.answered_by", client)
-                    own = {"minos.fallback.outcome": "answered" if answered else "exhausted"}
-                    self._fallbacks.add(1, {**tags, **own, "minos.fallback.client": client})
+    def _on_event(self, span: "Span", tags: dict[str, str], event: events.Event, fields: Any) -> None:
+        if (reason := _ESCALATION_REASONS.get(event)) is not None:
+            if event is events.ESCALATED:
+                span.set_attribute("minos.escalation.escalated", fields["question_count"])
+            else:
+                span.set_attribute("minos.escalation.skipped", reason)
+            own = {"minos.escalation.target": fields["target"], "minos.escalation.reason": reason}
+            self._escalations.add(1, {**tags, **own})
+        elif event in (events.FELL_BACK, events.FALLBACK_EXHAUSTED):
+            span.set_attribute("minos.fallback.steps", fields["position"])
+            if event is events.FELL_BACK:
+                span.set_attribute("minos.fallback.answered_by", fields["step"])
+            outcome = "answered" if event is events.FELL_BACK else "exhausted"
+            self._fallbacks.add(1, {**tags, "minos.fallback.outcome": outcome, "minos.fallback.client": fields["step"]})
+        elif event in _COUNTED:
+            if span.is_recording():  # an overtaken call may run on after its span has ended
+                span.add_event(f"minos.{event.name}", _present(dict(fields)))
+            self._events.add(1, {**tags, "minos.event": event.name, **_present({"minos.client": fields.get("step")})})
+
+
+def _client_tags(metadata: DecisionClientMetadata | None) -> dict[str, str]:
+    provider = UNKNOWN if metadata is None else metadata.provider_name
+    return {
+        "gen_ai.operation.name": "evaluate",
+        "gen_ai.provider.name": _PROVIDER_NAMES.get(provider, provider),
+        "gen_ai.request.model": (None if metadata is None else metadata.default_model) or UNKNOWN,
+    }
 
 
 def _count(reported: int | None) -> int | None:

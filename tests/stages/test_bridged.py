@@ -56,14 +56,16 @@ def test_the_first_law_holds_through_transparent_stages(data, stack, depth, sent
     def between(exposed):
         return OverMinos(stacked(stack, OverUpstream(exposed)))
 
-    assert asyncio.run(check_minos_round_trip(client, sent, depth=depth, between=between)) == result
+    assert asyncio.run(check_minos_round_trip(client, sent, depth=depth, between=between, allow_failure=True)) == result
 
 
 @given(st.data(), stacks, depths, upstream_strategies.requests(), upstream_strategies.options())
 def test_the_second_law_holds_through_transparent_stages(data, stack, depth, sent, options):
     result = data.draw(upstream_strategies.responses(sent) | upstream_strategies.exceptions())
     client = ScriptedUpstreamClient(result, metadata=data.draw(upstream_strategies.metadata()))
-    check = check_upstream_round_trip(client, sent, options, depth=depth, between=lambda inner: stacked(stack, inner))
+    check = check_upstream_round_trip(
+        client, sent, options, depth=depth, between=lambda inner: stacked(stack, inner), allow_failure=True
+    )
     assert asyncio.run(check) == result
 
 

@@ -91,7 +91,9 @@ async def test_an_exception_from_a_step_propagates():
 
 @pytest.mark.parametrize("late", [0, 0.25])
 async def test_a_call_is_cut_to_leave_time_for_the_quickest_later_step(late):
-    stage = FallbackDecisionClient(ScriptedClient(after(99)), step("slow", 5), step("quick", 2, after(1)), budget=10)
+    stage = FallbackDecisionClient(
+        ScriptedClient(after(99)), step("slow", 5), step("quick", 2, after(1)), budget=10, overtake=False
+    )
     with virtual_clock() as clock:
         asyncio.get_running_loop().call_later(8, clock.advance, late)  # real timers are never on time
         response = await stage.evaluate(request())

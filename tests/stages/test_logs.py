@@ -92,9 +92,9 @@ async def test_fallback_events(logged):
     ]
     assert logged() == [
         *on_the_way,
-        (1020, "INFO", "FellBack step='fallback' steps_tried=2"),
+        (1020, "INFO", "FellBack step='fallback' steps_tried=2 position=2"),
         *on_the_way,
-        (1019, "WARNING", "FallbackExhausted steps_tried=2 error_kind='Network'"),
+        (1019, "WARNING", "FallbackExhausted steps_tried=2 error_kind='Network' step='fallback' position=2"),
     ]
 
 

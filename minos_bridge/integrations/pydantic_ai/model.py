@@ -14,9 +14,9 @@ from pydantic_ai.usage import RequestUsage
 
 from ... import minos
 from ..._core.checks import check_optional_text
+from ...minos.calls import call
 from ...minos.json_form import questions_from_json
-from ...stages.deadlines import evaluate_by
-from ...stages.delegating import minos_client
+from ...stages.base import minos_client
 from ...wires import check_response
 from ..borrowing import Unbound
 from .errors import exception_for
@@ -78,9 +78,7 @@ class PipelineModel(decision.DecisionModel[None], Unbound):
     ) -> decision.DecisionResponse:
         """Ask the pipeline."""
         sent, pipeline = self._request(request, model_settings), self.pipeline
-        result = await (
-            pipeline.evaluate(sent) if sent.deadline is None else evaluate_by(sent.deadline, pipeline, sent)
-        )
+        result = await call(pipeline, sent)
         if isinstance(result, minos.DecisionResponse):
             result = check_response(result)  # the agent would clamp a score that is off its scale
         if isinstance(result, minos.DecisionError):

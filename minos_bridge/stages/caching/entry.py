@@ -73,7 +73,16 @@ def can_be_copied(response: DecisionResponse, asked: QuestionSet) -> bool:
 
 def is_degraded(response: DecisionResponse) -> bool:
     """Whether a client on the response's path failed or was skipped, so that asking again may do better."""
-    return response.path is not None and any(call.status is not CallStatus.ANSWERED for call in response.path.calls)
+    if response.path is None:
+        return False
+    calls = response.path.calls
+    # A call that was overtaken by its own repeat, or by the client that is asked before it, left nothing better.
+    answered = {call.client_name for call in calls if call.status is CallStatus.ANSWERED}
+    return any(
+        call.status is not CallStatus.ANSWERED
+        and not (call.status is CallStatus.OVERTAKEN and (call is calls[-1] or call.client_name in answered))
+        for call in calls
+    )
 
 
 def key_for(identity: bytes, fingerprint: bytes) -> bytes:

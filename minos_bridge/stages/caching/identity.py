@@ -1,88 +1,82 @@
-"""Who a client is, as far as its answers go: the same in every process that builds it alike, and for no other."""
+"""The part of a shared cache key that identifies the pipeline. Its bytes are a stored format."""
 
 import os
 from hashlib import sha256
 from typing import Any
 
 from ..._core.jsons import dumps
-from ...bridge import OverMinos, OverUpstream
 from ...minos import DecisionClient, DecisionClientMetadata
 from ...minos.fingerprint import INCOMPLETE
-from ..delegating import DelegatingDecisionClient
-from ..escalation import EscalatingDecisionClient
-from ..fallback import FallbackDecisionClient
-from ..logs import LoggingDecisionClient
-from ..recording import RecordingDecisionClient, ReplayDecisionClient
-from ..retry import RetryingDecisionClient
-from ..telemetry import OpenTelemetryDecisionClient
+from ..base import DelegatingDecisionClient, wrapped_client
 from .shared import LOGGER
-
-# By exact type, since a subclass may do anything.
-_PASSIVE = (
-    DelegatingDecisionClient,
-    LoggingDecisionClient,
-    OpenTelemetryDecisionClient,
-    RecordingDecisionClient,
-    RetryingDecisionClient,
-)
 
 
 def identity(client: DecisionClient, scope: str | None) -> bytes:
-    """A description of the client and all that it asks. One that does not say who it is gets a random one."""
-    from .client import CachingDecisionClient  # which imports this module
+    """A description of the client and all that it asks, equal in every process that builds it alike.
 
-    strangers: list[str] = []
-    routers: dict[int, str] = {}
-
-    def describe(part: DecisionClient) -> Any:
-        if type(part) not in (EscalatingDecisionClient, FallbackDecisionClient):
-            return spell_out(part)
-        if id(part) not in routers:  # nested routers may share clients, and so have exponentially many routes
-            routers[id(part)] = sha256(dumps(spell_out(part))).hexdigest()
-        return routers[id(part)]
-
-    def spell_out(part: DecisionClient) -> Any:
-        if isinstance(part, DelegatingDecisionClient) and type(part) in _PASSIVE:
-            return describe(part.inner)
-        if type(part) is CachingDecisionClient:
-            return describe(part.inner) if part.scope is None else [part.scope, describe(part.inner)]
-        if type(part) is OverUpstream and type(part.inner) is OverMinos:
-            return describe(part.inner.inner)
-        if type(part) is EscalatingDecisionClient:
-            rule = part.default_threshold, sorted(part.thresholds.items()), part.primary_name, part.target_name
-            return ["escalation", *rule, describe(part.inner), describe(part.target)]
-        if type(part) is FallbackDecisionClient:
-            steps = [(step.name, describe(step.client)) for step in part.steps]
-            return ["fallback", part.primary_name, describe(part.inner), steps]
-        kind = type(part.inner if type(part) is OverUpstream else part).__name__
-        said, behind = _metadata(part), _behind(part)
-        if behind is not None:  # a wrapper repeats its client's metadata, which says nothing of what it does itself
-            known = said.cache_scope != _metadata(behind).cache_scope
-        else:  # a name alone is not enough: two fakes may share one, and the adapter makes one up
-            known = bool(said.endpoint or said.cache_scope) and not isinstance(part, ReplayDecisionClient)
-        if not known or (said.cache_scope or "").startswith(INCOMPLETE):
-            strangers.append(kind)
-        own = [kind, said.provider_name, said.endpoint, said.default_model, said.cache_scope]
-        return own if behind is None else [*own, describe(behind)]
-
-    description = describe(client)
-    if strangers and scope is None:
+    If some part does not describe itself and there is no `scope`, the description is random, so nothing is shared.
+    """
+    description = _Description()
+    described = description.of(client)
+    if description.unidentified and scope is None:
         LOGGER.warning(
             "This %s cannot be told from another of its kind, so its cached answers are shared with no other client. "
-            "To share them, give the cache a scope that names this pipeline.",
-            strangers[0],
+            "To share them, give the cache a scope that names this pipeline, or the stage a cache_identity method.",
+            description.unidentified[0],
         )
         scope = os.urandom(16).hex()
-    return dumps([scope, description])
+    return dumps([scope, described])
+
+
+class _Description:
+    def __init__(self) -> None:
+        self.unidentified: list[str] = []
+        self._digests: dict[int, str] = {}
+
+    def of(self, client: DecisionClient) -> Any:
+        if id(client) in self._digests:
+            return self._digests[id(client)]
+        # A subclass may do anything, so an inherited `cache_identity` does not count.
+        declares = "cache_identity" in vars(type(client))
+        if declares and isinstance(client, DelegatingDecisionClient) and (own := client.cache_identity()) is not None:
+            return self._of_stage(client, list(own) if isinstance(own, tuple | list) else [own])
+        return self._of_client(client)
+
+    def _of_stage(self, stage: DelegatingDecisionClient, settings: list[object]) -> Any:
+        unmentioned = {id(client): client for client in (stage.inner, *stage.clients().values())}
+
+        def expand(item: object) -> Any:
+            if isinstance(item, DecisionClient):
+                unmentioned.pop(id(item), None)
+                return self.of(item)
+            return [expand(part) for part in item] if isinstance(item, tuple | list) else item
+
+        if settings and not stage._checks_itself:  # two users' stages may well have equal settings
+            settings.insert(0, type(stage).__name__)
+        parts = expand(settings)
+        parts += [self.of(client) for client in (stage.inner, *stage.clients().values()) if id(client) in unmentioned]
+        if stage.clients():  # nested routers may share clients, and so have exponentially many routes
+            self._digests[id(stage)] = digest = sha256(dumps(parts)).hexdigest()
+            return digest
+        return parts if settings else parts[0]
+
+    def _of_client(self, client: DecisionClient) -> Any:
+        from ...bridge import OverMinos, OverUpstream
+        from ..recording import ReplayDecisionClient
+
+        if type(client) is OverUpstream and type(client.inner) is OverMinos:
+            return self.of(client.inner.inner)
+        kind = type(client.inner if type(client) is OverUpstream else client).__name__
+        metadata, wrapped = _metadata(client), wrapped_client(client)
+        if wrapped is not None:  # a wrapper repeats its client's metadata, which says nothing of what it does itself
+            known = metadata.cache_scope != _metadata(wrapped).cache_scope
+        else:  # a name alone is not enough: two fakes may share one, and the adapter makes one up
+            known = bool(metadata.endpoint or metadata.cache_scope) and not isinstance(client, ReplayDecisionClient)
+        if not known or (metadata.cache_scope or "").startswith(INCOMPLETE):
+            self.unidentified.append(kind)
+        own = [kind, metadata.provider_name, metadata.endpoint, metadata.default_model, metadata.cache_scope]
+        return own if wrapped is None else [*own, self.of(wrapped)]
 
 
 def _metadata(client: DecisionClient) -> DecisionClientMetadata:
     return client.get_service(DecisionClientMetadata) or DecisionClientMetadata("")
-
-
-def _behind(client: DecisionClient) -> DecisionClient | None:
-    """The Minos client that a custom stage, or upstream middleware between the adapters, wraps."""
-    if isinstance(client, DelegatingDecisionClient):
-        return client.inner
-    adapter = client.get_service(OverMinos)
-    return client.get_service(DelegatingDecisionClient) if adapter is None else adapter.inner

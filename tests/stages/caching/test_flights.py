@@ -8,7 +8,7 @@ import pytest
 
 from minos_bridge.minos import DecisionError, DecisionErrorKind, RouteReason
 from minos_bridge.stages import CachingDecisionClient, DecisionClientBuilder
-from minos_bridge.stages.caching import flight
+from minos_bridge.stages.caching import client as flight
 from minos_bridge.testing import ScriptedClient, respond
 from tests.support.clock import virtual_clock
 from tests.support.storage import ask, numbered, succeeds_in_fork
@@ -123,7 +123,7 @@ class Held:
 
 
 def test_blocking_calls_on_many_threads_share_one_call(monkeypatch):
-    monkeypatch.setattr(flight, "PATIENCE", 60)
+    monkeypatch.setattr(flight, "STALLED_LOOP_SECONDS", 60)
     held = Held()
     with ThreadPoolExecutor(6) as threads:
         calls = [threads.submit(held.client.evaluate_sync, ask()) for _ in range(6)]
@@ -136,7 +136,7 @@ def test_blocking_calls_on_many_threads_share_one_call(monkeypatch):
 
 
 async def test_a_blocking_call_does_not_wait_for_the_loop_that_it_blocks(monkeypatch):
-    monkeypatch.setattr(flight, "PATIENCE", 0.02)
+    monkeypatch.setattr(flight, "STALLED_LOOP_SECONDS", 0.02)
     held = Held()
     (first,) = await started(held.client, ask())
     assert held.client.evaluate_sync(ask()).id == "later"
@@ -155,7 +155,7 @@ def test_a_call_left_on_a_paused_loop_holds_nobody_up():
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_a_forked_child_keeps_the_entries_and_waits_for_nothing_of_its_parents(monkeypatch):
-    monkeypatch.setattr(flight, "PATIENCE", 600)
+    monkeypatch.setattr(flight, "STALLED_LOOP_SECONDS", 600)
     held = Held()
 
     def in_child():

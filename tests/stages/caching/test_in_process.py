@@ -92,7 +92,8 @@ async def test_an_error_is_passed_on_and_not_kept():
 async def test_a_response_to_other_questions_is_not_kept():
     foreign = respond(ask(questions={"urgent": QUESTIONS["urgent"]}))
     client = CachingDecisionClient(ScriptedClient(foreign))
-    assert [await client.evaluate(ask()) for _ in range(2)] == [foreign, foreign]
+    assert [(await client.evaluate(ask())).kind for _ in range(2)] == ["invalidResponse"] * 2
+    assert len(client.inner.requests) == 2
 
 
 async def test_a_request_with_an_extension_that_is_not_json_is_not_cached():

@@ -1,0 +1,78 @@
+"""What a stage tells the stages inside it about the current call.
+
+It travels in context variables, which unlike a request pass through adapters and foreign middleware unchanged.
+"""
+
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, TypeAlias, TypeVar
+
+from ..minos import DecisionError
+
+if TYPE_CHECKING:
+    from .retry import DecisionRetryOptions
+
+T = TypeVar("T")
+
+Gate: TypeAlias = Callable[[], Awaitable[DecisionError | None]]
+
+
+class OuterRetry:
+    """Says that retrying is done further out, by `policy` if that is known.
+
+    `active` ends with that call, so a task that was started during it and lives on gets its retries back.
+    """
+
+    __slots__ = ("active", "policy")
+
+    def __init__(self, policy: "DecisionRetryOptions | None") -> None:
+        self.policy = policy
+        self.active = True
+
+
+outer_retry: ContextVar[OuterRetry | None] = ContextVar("minos_outer_retry", default=None)
+alternatives: ContextVar[tuple[Callable[[], bool], ...]] = ContextVar("minos_alternatives", default=())
+retry_gates: ContextVar[tuple[Gate, ...]] = ContextVar("minos_retry_gates", default=())
+caller: ContextVar[str | None] = ContextVar("minos_caller", default=None)
+
+
+class setting:
+    """A `with` block in which a context variable has a value. It costs a third of a `contextmanager`."""
+
+    __slots__ = ("_token", "_value", "_variable")
+
+    def __init__(self, variable: ContextVar[T], value: T) -> None:
+        self._variable = variable
+        self._value = value
+
+    def __enter__(self) -> None:
+        self._token = self._variable.set(self._value)
+
+    def __exit__(self, *exception: object) -> None:
+        self._variable.reset(self._token)
+
+
+@contextmanager
+def single_attempt() -> Iterator[None]:
+    """In this block every retry stage tries once, because whoever made the call retries. Clients still pace."""
+    with setting(outer_retry, outer := OuterRetry(None)):
+        try:
+            yield
+        finally:
+            outer.active = False
+
+
+def unless_busy(has_alternative: Callable[[], bool]) -> setting:
+    """In this block a throttled client does not queue the call while `has_alternative()`: it returns `RateLimited`."""
+    return setting(alternatives, (has_alternative, *alternatives.get()))
+
+
+def before_each_retry(gate: Gate) -> setting:
+    """In this block every repeated attempt first awaits `gate()`, and an error from that ends the call."""
+    return setting(retry_gates, (*retry_gates.get(), gate))
+
+
+def on_behalf_of(name: str | None) -> setting:
+    """Calls in this block are this caller's: they take turns with other callers' in queues, and are cached apart."""
+    return setting(caller, name)
