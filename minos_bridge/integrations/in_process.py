@@ -1,4 +1,4 @@
-"""A pipeline where an HTTP client expects the network: what the httpx and httpx2 transports share."""
+"""The base of the httpx and httpx2 transports that answer from a pipeline, with no socket."""
 
 import asyncio
 from collections.abc import Iterable, Mapping
@@ -10,7 +10,7 @@ from ..minos import DecisionClient, DecisionClientMetadata
 from ..providers import PRESETS
 from ..server import Endpoint
 from ..stages.base import minos_client
-from .borrowing import Unbound
+from .sdk import LoopIndependent
 
 BASE_URL = "http://minos-bridge.invalid"
 """The address that ready clients are given. No name under `.invalid` resolves, so a stray call reaches nobody."""
@@ -19,7 +19,7 @@ API_KEY = "in-process"
 """The SDKs insist on a key, and would otherwise read the real one from the environment."""
 
 
-class InProcess(Unbound):
+class InProcess(LoopIndependent):
     """Answers each request from a pipeline, whatever its host, with no socket. It never closes the pipeline.
 
     A request's `model` may name one of `pipelines`. An SDK's default model name means the pipeline's own default,
@@ -63,7 +63,7 @@ class InProcess(Unbound):
 
 
 def own_models(pipeline: DecisionClient) -> list[str]:
-    """The name that the pipeline's provider gives its default model. A ready client that sends it has chosen it."""
+    """The default model of the pipeline's vendor. A call that names it means that model, not the pipeline's own."""
     metadata = minos_client(pipeline, "pipeline").get_service(DecisionClientMetadata)
     preset = metadata and PRESETS.get(metadata.provider_name)
     return [preset.default_model] if preset and preset.key_variables and preset.default_model else []

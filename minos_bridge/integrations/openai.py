@@ -1,18 +1,18 @@
-"""openai, both ways."""
+"""The openai SDK: its client as a Minos client, and its client on a pipeline."""
 
 from typing import Any
 
 import httpx2
 import openai
 
-from ..minos import DecisionClient, DecisionError, DecisionErrorKind
+from ..minos import DecisionClient, DecisionError, DecisionErrorKind, DecisionRequest
 from ..providers import PRESETS
-from ..providers.lending import reply_of
-from ..providers.transport import Reply
-from ..wires import OpenAIWire, Wire
+from ..providers.httpx_transport import response_parts
+from ..wires import OpenAIWire
+from ..wires.openai import input_to_json, questions_to_json
 from .httpx2 import Httpx2Transport
 from .in_process import API_KEY, BASE_URL, own_models
-from .sdk import Sdk
+from .sdk import Outcome, Sdk
 
 
 def openai_client(pipeline: DecisionClient, *, timeout: float | None = None) -> openai.OpenAI:
@@ -44,42 +44,41 @@ class OpenAISdk(Sdk):
 
     provider = "openai"
     preset = PRESETS[provider]
+    path = "/decisions"
     default_model = str(preset.default_model)
     parses_state = False
 
     def __init__(self, client: Any) -> None:
-        self.client = client
+        if not hasattr(type(client), "decisions"):
+            raise AttributeError("It has no `decisions`")
+        self.client, self.wire, self.keys = client, OpenAIWire(), [client.api_key]
         self.is_async = isinstance(client, openai.AsyncOpenAI)
         self.base_url, self.timeout = str(client.base_url), client.timeout
+        # The public `default_headers` also has the SDK's version, which stored cache keys must not depend on.
         self.headers, self.settings = client._custom_headers, client.default_query
-        self.holds_more = client.workload_identity is not None
+        self.has_loop_state = client.workload_identity is not None
 
-    def wire(self, model: str) -> Wire:
-        """OpenAI Decisions."""
-        return OpenAIWire()
+    def prepare(self, client: Any, http: Any) -> None:
+        """Turn the SDK's retries off."""
+        client.max_retries = 0
 
-    def endpoint(self, base: str) -> str:
-        """The Decisions path."""
-        return f"{base}/decisions"
+    def decide(self, client: Any, timeout: Any, request: DecisionRequest, state: Any, model: str) -> Any:
+        """`decisions.create`. The SDK takes `extra_body` as it is, but walks `questions` against their types."""
+        members = {"questions": questions_to_json(request.questions)}
+        create = client.decisions.with_raw_response.create
+        return create(
+            model=model, input=input_to_json(request, state), questions=(), extra_body=members, timeout=timeout
+        )
 
-    def keys(self) -> list[str | None]:
-        """The API key."""
-        return [self.client.api_key]
-
-    def call(self, client: Any, headers: dict[str, str], body: bytes | None, timeout: Any) -> Any:
-        """The request that `decisions.create` makes, but with the body already written."""
-        options = {"max_retries": 0, "timeout": timeout, "security": {"bearer_auth": True}}
-        return client.post("/decisions", cast_to=httpx2.Response, content=body, options=options)
-
-    def reply(self, result: Any) -> Reply:
+    def outcome(self, result: Any) -> Outcome:
         """The raw response."""
-        return reply_of(result)
+        return response_parts(result.http_response)
 
-    def failure(self, error: Exception) -> Reply | DecisionError | None:
+    def failure(self, error: Exception) -> Outcome | None:
         """The SDK's message for a connection error says nothing, so its cause's is added."""
         match error:
             case openai.APIStatusError():
-                return reply_of(error.response)
+                return response_parts(error.response)
             case openai.APITimeoutError():
                 return DecisionError(DecisionErrorKind.TIMEOUT, "The request timed out in the openai client.")
             case openai.APIConnectionError():

@@ -1,19 +1,19 @@
-"""typesafe-sdk, both ways."""
+"""typesafe-sdk: its client as a Minos client, and its client on a pipeline."""
 
 from typing import Any
 
 import httpx2
 import typesafe_sdk
 
-from .._core.jsons import loads
-from ..minos import DecisionClient, DecisionError, DecisionErrorKind
+from ..minos import DecisionClient, DecisionError, DecisionErrorKind, DecisionRequest
+from ..minos.json_form import questions_to_json
 from ..providers import PRESETS
-from ..providers.lending import first_values, reply_of
-from ..providers.transport import Reply
-from ..wires import SystemOneWire, Wire
+from ..providers.httpx_transport import first_values, response_parts
+from ..wires import SystemOneWire
+from ..wires.systemone import inline_assets, with_image_marks
 from .httpx2 import Httpx2Transport
 from .in_process import API_KEY, BASE_URL, own_models
-from .sdk import Sdk, body_of
+from .sdk import Outcome, Sdk, body_of
 
 _ONE_ATTEMPT = typesafe_sdk.RetryPolicy(max_retries=0)
 _NO_LIMIT = httpx2.Timeout(None)
@@ -54,41 +54,37 @@ class TypeSafeSdk(Sdk):
 
     provider = "typesafe"
     preset = PRESETS[provider]
+    path = "/v1/systemone"
 
     def __init__(self, client: Any) -> None:
-        self.client = client
-        self.is_async = isinstance(client, typesafe_sdk.AsyncTypeSafeClient)
         config = client._config  # the client has no public view of its settings
+        self.client, self.wire, self.keys = client, SystemOneWire(image_form="assets"), [config.api_key]
+        self.is_async = isinstance(client, typesafe_sdk.AsyncTypeSafeClient)
         self.base_url, self.default_model = config.base_url, config.default_model
         self.timeout, self.headers = config.timeout, config.default_headers
 
-    def wire(self, model: str) -> Wire:
-        """System One, with images as assets."""
-        return SystemOneWire(image_form="assets")
+    def decide(self, client: Any, timeout: Any, request: DecisionRequest, state: Any, model: str) -> Any:
+        """`system_one`, with images as assets."""
+        return client.system_one(
+            with_image_marks(state, request),
+            questions_to_json(request.questions),
+            model=model,
+            retry=_ONE_ATTEMPT,
+            timeout=timeout or _NO_LIMIT,
+            extra_headers=self.wire.request_headers(request),
+            extra_body={"assets": inline_assets(request)} if request.images else None,
+        )
 
-    def endpoint(self, base: str) -> str:
-        """The System One path."""
-        return f"{base}/v1/systemone"
+    def list_models(self, client: Any, timeout: Any) -> Any:
+        """`models.list`."""
+        return client.models.list(retry=_ONE_ATTEMPT, timeout=timeout or _NO_LIMIT)
 
-    def keys(self) -> list[str | None]:
-        """The API key."""
-        return [self.client._config.api_key]
-
-    def call(self, client: Any, headers: dict[str, str], body: bytes | None, timeout: Any) -> Any:
-        """`system_one`, or `models.list`."""
-        options = {"retry": _ONE_ATTEMPT, "timeout": timeout or _NO_LIMIT, "extra_headers": headers}
-        if body is None:
-            return client.models.list(**options)
-        members = loads(body)
-        state, questions, model = members.pop("state"), members.pop("questions"), members.pop("model")
-        return client.system_one(state, questions, model=model, extra_body=members, **options)
-
-    def reply(self, result: Any) -> Reply:
+    def outcome(self, result: Any) -> Outcome:
         """The raw response: the SDK's own reading drops refusals and unknown members."""
-        return reply_of(result.raw_http_response)
+        return response_parts(result.raw_http_response)
 
-    def failure(self, error: Exception) -> Reply | DecisionError | None:
-        """A success that the SDK could not read is a response too, and the wire's to judge."""
+    def failure(self, error: Exception) -> Outcome | None:
+        """A success that the SDK could not read also gives its response, for the wire to read."""
         match error:
             case typesafe_sdk.TypeSafeAPIError():
                 return error.status, first_values(error.headers), body_of(error.body)

@@ -14,8 +14,15 @@ _ADAPTERS = {
     ("typesafe_sdk", "AsyncTypeSafeClient"): ("typesafe", "TypeSafeSdk"),
     ("openai", "OpenAI"): ("openai", "OpenAISdk"),
     ("openai", "AsyncOpenAI"): ("openai", "OpenAISdk"),
-    ("pydantic_ai", "DecisionModel"): ("pydantic_ai.sdk", "ModelSdk"),
+    ("pydantic_ai", "DecisionModel"): ("pydantic_ai", "ModelSdk"),
 }
+_VERSIONS = {
+    "typesafe": ("typesafe-sdk", ">=0.7.6,<0.8"),
+    "openai": ("openai", ">=3.77,<4"),
+    "pydantic_ai": ("pydantic-ai-slim", ">=2.85,<3"),
+}
+"""The releases whose private attributes are known. Another release is refused only if they are not there."""
+
 _HINTS = {
     ("pydantic_ai", "FallbackModel"): "Wrap each of its `models`, and join them with `use_fallback`.",
     ("pydantic_ai", "WrapperModel"): "Wrap the model inside it, its `wrapped`.",
@@ -70,11 +77,18 @@ def _one_attempt(client: object, options: dict[str, Any]) -> DecisionClient:
         if options:
             raise ValueError(f"{next(iter(options))} does not apply to an upstream client.")
         return OverUpstream(client)
-    classes = [(each.__module__.partition(".")[0], each.__name__) for each in type(client).__mro__]
+    classes = [(base.__module__.partition(".")[0], base.__name__) for base in type(client).__mro__]
     for home, name in filter(None, map(_ADAPTERS.get, classes)):
-        from .sdk_client import SdkDecisionClient
+        from .sdk import SdkDecisionClient
 
-        return SdkDecisionClient(getattr(import_module(f".{home}", __package__), name)(client), **options)
+        try:
+            return SdkDecisionClient(getattr(import_module(f".{home}", __package__), name)(client), **options)
+        except (AttributeError, ImportError) as error:
+            library, versions = _VERSIONS[home]
+            raise RuntimeError(
+                f"wrap cannot use this {type(client).__name__} ({error}). It works with {library}{versions}; "
+                "install such a release, or use connect."
+            ) from error
     raise TypeError(
         f"Cannot wrap a {type(client).__name__}. wrap takes a typesafe-sdk TypeSafeClient or AsyncTypeSafeClient, "
         "an openai OpenAI or AsyncOpenAI, a pydantic-ai DecisionModel, or an upstream.DecisionClient. "

@@ -1,8 +1,17 @@
-"""The client of every HTTP provider: a wire over a transport."""
+"""The client of every HTTP provider: a wire over a transport.
 
-from asyncio import CancelledError
-from collections.abc import Iterator
+Invariants:
+
+1. Each event loop has its own connections, opened at its first call and closed with the loop or the client.
+2. Every exchange runs under its own `asyncio.timeout`, which its loop lists while the exchange lasts.
+3. Closing the client expires those timeouts, each on its own loop, so a call in flight returns `Disposed`. A caller's
+   own cancellation passes through.
+"""
+
+import asyncio
+from collections.abc import Iterable, Iterator
 from functools import partial
+from math import isfinite
 from typing import Any, NamedTuple, TypeVar
 
 from .._core.loops import PerLoop
@@ -22,8 +31,7 @@ from ..minos import (
 from ..wires import Wire
 from ..wires.errors import request_id
 from .presets import Preset
-from .transport import Connections, Failed, NoResponse, Reply, Transport, UnreadableBody
-from .watchdog import Watchdog
+from .transport import Connections, HttpResponse, NoResponse, Transport, UnreadableBody
 
 S = TypeVar("S")
 
@@ -36,26 +44,28 @@ _HEADERS = {
 _KEPT_TARGETS = 64
 
 
-class _Link(NamedTuple):
-    """What a client holds on each event loop."""
-
+class _LoopState(NamedTuple):
     connections: Connections
-    watchdog: Watchdog
+    in_flight: dict[asyncio.Timeout, object]
+    """The timeout of each exchange, and its task."""
 
 
-def _open(transport: Transport, timeout: float) -> _Link:
-    return _Link(transport.open(), Watchdog(timeout))
+def _open(transport: Transport) -> _LoopState:
+    return _LoopState(transport.open(), {})
 
 
-async def _close(link: _Link) -> None:
-    link.watchdog.cut_all()
-    await link.connections.aclose()
+async def _close(state: _LoopState) -> None:
+    for timeout, task in state.in_flight.items():
+        if not timeout.expired() and task is not asyncio.current_task():  # a hook may close the client mid-call
+            timeout.reschedule(0)
+    await state.connections.aclose()
 
 
 class HttpDecisionClient(DecisionClient):
     """Makes one attempt at each call. `connect` builds it under the retry stage, which also keeps the deadline.
 
-    `get_service(Wire)` gives its wire, and `get_service(Preset)` its provider's row.
+    `get_service` gives its `Wire`, its provider's `Preset`, and its other `services`. A subclass that answers in
+    another way, with several exchanges say, overrides `_answer` and makes each exchange with `_send`.
     """
 
     metadata: DecisionClientMetadata
@@ -71,6 +81,7 @@ class HttpDecisionClient(DecisionClient):
         capabilities: DecisionCapabilities,
         models_url: str | None,
         timeout: float,
+        services: Iterable[object] = (),
     ) -> None:
         self.metadata = metadata
         self.capabilities = capabilities
@@ -78,28 +89,35 @@ class HttpDecisionClient(DecisionClient):
         self._wire = wire
         self._transport = transport
         self._models_url = models_url
-        self._timeout = timeout
+        self._timeout = timeout if isfinite(timeout) else None
+        self._services = (wire, preset, *services)
         self._model = metadata.default_model or ""
         self._targets: dict[str, Any] = {}
         # Neither refers to the client, so a question set or a loop does not keep a dropped client's pool open.
         self._question_failures = partial(_question_failures, metadata.provider_name, capabilities, wire)
-        self._links = PerLoop(partial(_open, transport, timeout), _close)
+        self._per_loop = PerLoop(partial(_open, transport), _close)
 
     async def evaluate(self, request: DecisionRequest) -> DecisionResponse | DecisionError:
         """Send the request, unless the provider cannot take it."""
         self.check_open()
-        limits, unspoken = request.questions.derived(self._question_failures)
-        if failures := (*limits, *self._image_failures(request), *unspoken) if request.images else limits + unspoken:
-            return DecisionError.unsupported(failures)
-        wire, model = self._wire, request.model or self._model
-        if request.images or request.retry_attempt or (target := self._targets.get(model)) is None:
-            target = self._target(model, wire.request_headers(request))
-            if isinstance(target, DecisionError):
-                return target
-        reply = await self._send(target, wire.encode(request, model), request)
-        if isinstance(reply, DecisionError):
-            return reply
-        return wire.decode(reply[2], reply[1], request, reply[0])
+        over_limits, not_expressible = request.questions.derived(self._question_failures)
+        if request.images:
+            over_limits += tuple(self._image_failures(request))
+        if over_limits or not_expressible:
+            return DecisionError.unsupported(over_limits + not_expressible)
+        return await self._answer(request, request.model or self._model)
+
+    async def _answer(self, request: DecisionRequest, model: str) -> DecisionResponse | DecisionError:
+        """The outcome of a request that has passed the checks."""
+        wire = self._wire
+        target = self._target(model, wire.request_headers(request))
+        if isinstance(target, DecisionError):
+            return target
+        response = await self._send(target, wire.encode(request, model), request)
+        if isinstance(response, DecisionError):
+            return response
+        status, headers, body = response
+        return wire.decode(body, headers, request, status)
 
     async def list_models(self) -> tuple[ModelInfo, ...]:
         """The provider's models. A failure, or a provider that lists none, raises a `DecisionError`."""
@@ -107,21 +125,25 @@ class HttpDecisionClient(DecisionClient):
         if self._models_url is None or not self.capabilities.supports_model_listing:
             return await super().list_models()
         target = self._transport.target(self._models_url, _with_defaults(self._wire.headers(self._model)))
-        reply = await self._send(target, None, None)
-        if isinstance(reply, DecisionError):
-            raise reply
-        status, headers, body = reply
+        response = await self._send(target, None, None)
+        if isinstance(response, DecisionError):
+            raise response
+        status, headers, body = response
         models = self._wire.decode_models(body) if 200 <= status < 300 else self._wire.error(status, headers, body)
         if isinstance(models, DecisionError):
             raise models
         return models
 
-    def _target(self, model: str, added: dict[str, str]) -> Any:
+    def _target(self, model: str, added_headers: dict[str, str]) -> Any:
+        """The transport's target for the model, or the error for a name that cannot be sent."""
+        if not added_headers and (target := self._targets.get(model)) is not None:
+            return target
         try:
-            target = self._transport.target(self._wire.url(model), _with_defaults(self._wire.headers(model) | added))
+            url, headers = self._wire.url(model), self._wire.headers(model) | added_headers
+            target = self._transport.target(url, _with_defaults(headers))
         except ValueError as error:
             return DecisionError.unsupported([QuestionFailure("modelName", None, str(error))])
-        if not added:
+        if not added_headers:
             if len(self._targets) >= _KEPT_TARGETS:
                 self._targets.clear()
             self._targets[model] = target
@@ -138,27 +160,22 @@ class HttpDecisionClient(DecisionClient):
         for media_type in sorted({image.media_type for image in request.images}.difference(self._preset.image_types)):
             yield QuestionFailure("MIN206", None, f"{name} does not support {media_type} images.")
 
-    async def _send(self, target: Any, body: bytes | None, request: DecisionRequest | None) -> Reply | DecisionError:
-        """One exchange, from connecting to the last byte, within the timeout."""
-        connections, watchdog = self._links.get()
-        task = watchdog.watch()
-        cancellations = task.cancelling()
-        failure: BaseException
+    async def _send(self, target: Any, body: Any, request: DecisionRequest | None) -> HttpResponse | DecisionError:
+        """One exchange, from connecting to the last byte, within the timeout. An error quotes neither key nor state."""
+        if self.closed:
+            return DecisionError.disposed()
+        connections, in_flight = self._per_loop.get()
         try:
-            # One resend for a whole call: by a retry, the pool has seen which of its connections are closed.
-            return await connections.send(target, body, request is None or not request.retry_attempt)
-        except (CancelledError, TimeoutError, NoResponse, UnreadableBody) as error:
-            failure = error
-        finally:
-            was_cut = watchdog.release(task)
-        try:
-            if isinstance(failure, CancelledError) and (not was_cut or task.cancelling() > cancellations):
-                raise failure
+            async with asyncio.timeout(self._timeout) as timeout:
+                in_flight[timeout] = asyncio.current_task()
+                try:
+                    return await connections.send(target, body)
+                finally:
+                    del in_flight[timeout]
+        except (TimeoutError, NoResponse, UnreadableBody) as failure:
             return DecisionError.disposed() if self.closed else self._error(failure, request)
-        finally:
-            del failure  # its traceback holds this frame
 
-    def _error(self, failure: BaseException, request: DecisionRequest | None) -> DecisionError:
+    def _error(self, failure: Exception, request: DecisionRequest | None) -> DecisionError:
         wire = self._wire
         if isinstance(failure, UnreadableBody):
             if not 200 <= failure.status < 300:
@@ -166,31 +183,29 @@ class HttpDecisionClient(DecisionClient):
             found = wire.secrets.mask(request_id(failure.headers, wire.id_headers))
             kind = DecisionErrorKind.INVALID_RESPONSE
             return DecisionError(kind, str(failure), status_code=failure.status, request_id=found)
-        if isinstance(failure, Failed):
-            error = failure.error
-            return error.replace(
-                message=wire.secrets.message(error.message, request),
-                detail=wire.secrets.mask(error.detail),
-                request_id=wire.secrets.mask(error.request_id),
-            )
         if isinstance(failure, NoResponse):
-            said = wire.secrets.message(str(failure), request).rstrip(".")
-            message = f"No response from {self.metadata.endpoint}: {said}."
-            return DecisionError(DecisionErrorKind.NETWORK, message, exception=ConnectionError(said))
-        return DecisionError(DecisionErrorKind.TIMEOUT, f"The request timed out; the timeout is {self._timeout:g} s.")
+            reason = wire.secrets.message(str(failure), request).rstrip(".")
+            return DecisionError(
+                DecisionErrorKind.NETWORK,
+                f"No response from {self.metadata.endpoint}: {reason}.",
+                retry_after=0 if failure.was_stale else None,
+                exception=ConnectionError(reason),
+            )
+        limit = "" if self._timeout is None else f"; the timeout is {self._timeout:g} s"
+        return DecisionError(DecisionErrorKind.TIMEOUT, f"The request timed out{limit}.")
 
     def get_service(self, service_type: type[S], key: object = None) -> S | None:
-        """As any client, and its `Wire` and its `Preset`."""
+        """As any client, and its wire, its preset and its other services."""
         service = super().get_service(service_type, key)
         if service is None and key is None:
-            return next((each for each in (self._wire, self._preset) if isinstance(each, service_type)), None)
+            return next((service for service in self._services if isinstance(service, service_type)), None)
         return service
 
     async def _release(self) -> None:
-        await self._links.aclose()
+        await self._per_loop.aclose()
 
     def __repr__(self) -> str:
-        return f"<HttpDecisionClient {self.metadata.provider_name} at {self.metadata.endpoint}>"
+        return f"<{type(self).__name__} {self.metadata.provider_name} at {self.metadata.endpoint}>"
 
 
 def _question_failures(
@@ -200,5 +215,5 @@ def _question_failures(
 
 
 def _with_defaults(headers: dict[str, str]) -> dict[str, str]:
-    given = {name.lower() for name in headers}
-    return {name: value for name, value in _HEADERS.items() if name.lower() not in given} | headers
+    names = {name.lower() for name in headers}
+    return {name: value for name, value in _HEADERS.items() if name.lower() not in names} | headers

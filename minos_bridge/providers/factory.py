@@ -91,7 +91,7 @@ def connect(
     for option in given:
         if preset is None or option not in _HTTP_OPTIONS + preset.options:
             raise ValueError(f"{option} does not apply to the provider {name}.")
-    model = None if model is None else model_name(model)
+    model = None if model is None else check_model(model)
     return RetryingDecisionClient(
         _local_client(model) if preset is None else _http_client(name, preset, model, given),
         max_retries=max_retries,
@@ -101,14 +101,14 @@ def connect(
     )
 
 
-def model_name(given: object) -> str:
+def check_model(given: object) -> str:
     """The `model` option, checked."""
     if not (model := check_text(given, "model").strip()):
         raise ValueError("model must not be blank.")
     return model
 
 
-def attempt_timeout(given: object) -> float:
+def check_timeout(given: object) -> float:
     """The `timeout` option, checked, or its default for None."""
     if not (timeout := DEFAULT_TIMEOUT if given is None else check_number(given, "timeout")) > 0:
         raise ValueError("timeout must be more than 0 seconds.")
@@ -127,7 +127,7 @@ def _http_client(name: str, preset: Preset, model: str | None, given: dict[str, 
     model = model or _variable(preset.model_variable) or preset.default_model
     if model is None:
         raise ValueError(f"The provider {name} has no default model; name the one that the server runs.")
-    timeout = attempt_timeout(given.get("timeout"))
+    timeout = check_timeout(given.get("timeout"))
     wire, scope = _wire(name, preset, url, given)
     wire.headers(model)  # a name that cannot be sent is refused here, not at the first call
     return HttpDecisionClient(

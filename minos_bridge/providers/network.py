@@ -1,4 +1,4 @@
-"""The proxy and the certificates that the environment names, read once when a client is built."""
+"""How a server is reached: its URL as people write it, and the proxy and certificates that the environment names."""
 
 import os
 import re
@@ -8,15 +8,14 @@ from ipaddress import ip_address
 from urllib.parse import urlsplit
 
 from .._core.checks import check_text
-from .transport import Connections
 
 _NOT_IN_A_URL = re.compile(r"[\s\x00-\x1f\x7f\\?#]")
 _BUNDLE_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_DIR")
 
 
-def base_address(given: object, name: str) -> str:
+def base_address(value: object, name: str) -> str:
     """The URL without a trailing slash. An error does not quote it, since a password may be why it is refused."""
-    url = check_text(given, name).strip()
+    url = check_text(value, name).strip()
     try:
         parts = urlsplit(url)
         usable = parts.scheme in ("http", "https") and (parts.hostname or "").encode("idna") and parts.port != 0
@@ -32,15 +31,15 @@ def base_address(given: object, name: str) -> str:
 
 
 def root(base: str, route: str) -> str:
-    """The base without whatever start of the route it already has, or without a `/v1` added out of habit."""
+    """The base URL without any first segments of the route that it ends in, or without a needless `/v1`."""
     path, segments = urlsplit(base).path, route.split("/")
     starts = ["/" + "/".join(segments[:count]) for count in range(len(segments), 0, -1)]
     return base.removesuffix(next(filter(path.endswith, [*starts, "/v1"]), ""))
 
 
-def relative_path(given: object) -> str:
+def relative_path(value: object) -> str:
     """A route of the caller's own, which stays under the base URL."""
-    path = check_text(given, "path").strip()
+    path = check_text(value, "path").strip()
     if not path or path.startswith("/") or _NOT_IN_A_URL.search(path) or ".." in path.split("/"):
         raise ValueError("path must be relative, such as v1/systemone, with no query, fragment or '..'.")
     return path
@@ -91,25 +90,3 @@ def _default_context() -> ssl.SSLContext:
     context = ssl.create_default_context()
     context.load_verify_locations(certifi.where())  # some builds of Python see no system certificates
     return context
-
-
-class DefaultTransport:
-    """aiohttp, which is imported at the first call, with the environment's settings for one server."""
-
-    def __init__(self, url: str) -> None:
-        self._proxy = proxy_for(url)
-        self._context = (
-            ssl_context() if "https" in (urlsplit(each or "").scheme for each in (url, self._proxy)) else None
-        )
-
-    def target(self, url: str, headers: dict[str, str]) -> object:
-        """The URL and the headers as aiohttp takes them."""
-        from . import over_aiohttp
-
-        return over_aiohttp.target(url, headers)
-
-    def open(self) -> Connections:
-        """A session for the running loop."""
-        from . import over_aiohttp
-
-        return over_aiohttp.AiohttpConnections(self._proxy, self._context)

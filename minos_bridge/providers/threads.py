@@ -1,4 +1,12 @@
-"""Runs a sync client's calls beside the event loop."""
+"""Runs a sync client's calls on threads, so that they block no event loop and a caller can stop waiting.
+
+Invariants:
+
+1. A `Workers` belongs to one event loop. Only that loop's thread calls `run` and completes a call's future.
+2. A thread has one inbox, which is in `_idle` exactly while the thread has no call. Whoever pops it owns the thread.
+3. A call cannot be interrupted. If its caller is cancelled, it runs to its end and the outcome is dropped.
+4. The threads are daemons, unlike an executor's, so an abandoned call does not hold up the exit.
+"""
 
 import asyncio
 import contextlib
@@ -6,7 +14,9 @@ import contextvars
 import threading
 from collections.abc import Callable
 from queue import SimpleQueue
-from typing import Any
+from typing import Any, TypeVar
+
+T = TypeVar("T")
 
 MAX_THREADS = 256
 """The most calls that a sync SDK or `http_client` has in flight on one event loop. Further ones wait their turn."""
@@ -15,25 +25,22 @@ _Job = tuple[contextvars.Context, Callable[[], Any], "asyncio.Future[Any]"]
 
 
 class Workers:
-    """Reusable threads for one event loop.
-
-    They are daemons, unlike an executor's, which would hold up the exit for a call that nobody waits for any more.
-    """
+    """Reusable threads for one event loop."""
 
     def __init__(self) -> None:
         self._idle: list[SimpleQueue[_Job | None]] = []
-        self._turns = asyncio.Semaphore(MAX_THREADS)
+        self._slots = asyncio.Semaphore(MAX_THREADS)
         self._closed = False
 
-    async def run(self, call: Callable[[], Any]) -> Any:
-        """The call's outcome. If this is cancelled, the call runs to its end and the outcome is dropped."""
-        async with self._turns:
+    async def run(self, call: Callable[[], T]) -> T:
+        """What the call returns or raises on a thread, in a copy of the caller's context."""
+        async with self._slots:
             try:
                 inbox = self._idle.pop()
             except IndexError:
                 inbox = SimpleQueue()
                 threading.Thread(target=self._serve, args=(inbox,), name="minos-bridge-sdk", daemon=True).start()
-            outcome = asyncio.get_running_loop().create_future()
+            outcome: asyncio.Future[T] = asyncio.get_running_loop().create_future()
             inbox.put((contextvars.copy_context(), call, outcome))
             return await outcome
 

@@ -1,41 +1,32 @@
-"""What the HTTP client needs of a transport, and the rules that both transports follow."""
+"""What an HTTP client needs of a transport, and the rules that every transport follows.
+
+A transport sends each request exactly once, follows no redirect and keeps no cookie. Only the retry stage sends again.
+"""
 
 from collections.abc import Mapping
 from math import inf
-from time import monotonic
 from typing import Any, Protocol, TypeAlias
+from urllib.parse import urlsplit
 
-from ..minos import DecisionError
 from .compression import BodyTooLarge, CorruptBody, decompress
+from .network import proxy_for, ssl_context
 
 MAX_RESPONSE_BYTES = 32 * 1024 * 1024
 """The largest response body, before and after decompression. A thousand answers of 255 options take about 10 MiB."""
 
-STALE_SECONDS = 0.5
-"""A reused connection that dies unanswered within this time, a slow round trip, was already closing.
-
-One that dies later had a server working on the request, and only the retry policy may repeat that.
-"""
-
-Reply: TypeAlias = tuple[int, Mapping[str, str], bytes]
-"""The status, the headers, which answer to lower-case names, and the body."""
-
-
-def died_at_once(started: float) -> bool:
-    """Whether a connection that has just died did so too soon for a server to have worked on the request."""
-    return monotonic() - started < STALE_SECONDS
+HttpResponse: TypeAlias = tuple[int, Mapping[str, str], bytes]
+"""The status, the headers by lower-case name, and the body."""
 
 
 class NoResponse(Exception):
-    """The exchange failed. Only the library's words are kept: its own exception holds the request, key and all."""
+    """No whole response came. Only the library's message is kept, since its exception holds the key and the state.
 
+    `was_stale` means that a reused connection closed before any reply, so a new connection is likely to work at once.
+    """
 
-class Failed(NoResponse):
-    """A failure that the transport has judged itself, with the error to report once it is masked."""
-
-    def __init__(self, error: DecisionError) -> None:
-        super().__init__(error.message)
-        self.error = error
+    def __init__(self, message: str, *, was_stale: bool = False) -> None:
+        super().__init__(message)
+        self.was_stale = was_stale
 
 
 class UnreadableBody(Exception):
@@ -48,12 +39,12 @@ class UnreadableBody(Exception):
 
 
 class Connections(Protocol):
-    """A transport's pool on one event loop."""
+    """A transport's connection pool on one event loop."""
 
-    async def send(self, target: Any, body: bytes | None, resend: bool = True) -> Reply:
-        """POST the body, or GET without one. No redirect is followed and no cookie kept.
+    async def send(self, target: Any, body: bytes | None) -> HttpResponse:
+        """POST the body, or GET without one.
 
-        With `resend`, a request that meets a connection which the server had closed is sent once more.
+        A connection that turns out to be stale discredits the pool's other idle ones, so the next request avoids them.
         """
 
     async def aclose(self) -> None:
@@ -73,16 +64,32 @@ class Transport(Protocol):
 def create_transport(url: str, http_client: object = None, timeout: float = inf) -> Transport:
     """The transport to a server: aiohttp, or the caller's httpx client with `timeout` in place of its own."""
     if http_client is None:
-        from .network import DefaultTransport
+        return _DefaultTransport(url)
+    from .httpx_transport import HttpxClientTransport
 
-        return DefaultTransport(url)
-    from .over_httpx import HttpxTransport
-
-    return HttpxTransport(http_client, timeout)
+    return HttpxClientTransport(http_client, timeout)
 
 
-class Body:
-    """Collects a response's chunks, and stops at the limit."""
+class _DefaultTransport:
+    """Reads the environment's proxy and certificates now, and imports aiohttp only at the first call."""
+
+    def __init__(self, url: str) -> None:
+        self._proxy = proxy_for(url)
+        self._context = ssl_context() if "https" in (urlsplit(url).scheme, urlsplit(self._proxy or "").scheme) else None
+
+    def target(self, url: str, headers: dict[str, str]) -> object:
+        from .aiohttp_transport import parse_target
+
+        return parse_target(url, headers)
+
+    def open(self) -> Connections:
+        from .aiohttp_transport import AiohttpConnections
+
+        return AiohttpConnections(self._proxy, self._context)
+
+
+class ResponseBuffer:
+    """Collects the chunks of a response's body, up to the limit."""
 
     __slots__ = ("_chunks", "_headers", "_size", "_status")
 
@@ -95,21 +102,18 @@ class Body:
     def add(self, chunk: bytes) -> None:
         """Take the next chunk as it was sent."""
         self._size += len(chunk)
-        self._check(self._size)
+        if self._size > MAX_RESPONSE_BYTES:
+            message = f"The response is larger than {MAX_RESPONSE_BYTES // 2**20} MiB."
+            raise UnreadableBody(message, self._status, self._headers)
         self._chunks.append(chunk)
 
-    def reply(self, decompressed: bool = False) -> Reply:
+    def finish(self, *, is_decoded: bool = False) -> HttpResponse:
         """The whole response. It is decompressed here because httpx puts no bound on that."""
         data = b"".join(self._chunks)
         encoding = self._headers.get("content-encoding", "").strip().lower()
-        if data and not decompressed and encoding not in ("", "identity"):
+        if encoding and encoding != "identity" and data and not is_decoded:
             try:
                 data = decompress(data, "deflate" if encoding == "deflate" else "gzip", MAX_RESPONSE_BYTES)
             except (BodyTooLarge, CorruptBody) as error:
                 raise UnreadableBody(str(error), self._status, self._headers) from None
         return self._status, self._headers, data
-
-    def _check(self, size: int) -> None:
-        if size > MAX_RESPONSE_BYTES:
-            message = f"The response is larger than {MAX_RESPONSE_BYTES // 2**20} MiB."
-            raise UnreadableBody(message, self._status, self._headers)

@@ -19,11 +19,8 @@ from ..minos import (
     Score,
     ScoreAnswer,
 )
+from ..minos.answers import check_total
 
-ROUNDING = 0.005
-"""How far each probability that a server sends may move the sum from 1: half a unit of the second decimal place."""
-
-_FLOAT_ERROR = 1e-6
 _NAMED_REFUSALS = 5
 
 
@@ -51,21 +48,21 @@ def read_answers(
             else:
                 answers[key] = _score(question, members)
     except (TypeError, ValueError) as error:
-        declined = [each for each in questions if type(sent.get(each)) is dict and sent[each].get("type") == "refusal"]
-        return refused(declined) if declined else _unfit(key, error)
+        declined = [name for name in questions if type(sent.get(name)) is dict and sent[name].get("type") == "refusal"]
+        return refused(declined) if declined else _unusable(key, error)
     return answers
 
 
 def check_response(response: DecisionResponse) -> DecisionResponse | DecisionError:
-    """The response if its answers pass the checks of `read_answers` that their constructors leave open."""
+    """The response, or an error if it fails the checks of `read_answers` that an answer's constructor does not make."""
     try:
         for key, answer in response.answers.items():  # noqa: B007 (the error names the key)
             if isinstance(answer, ChoiceAnswer):
-                _check_sum(sum(answer.probabilities.values()), len(answer.probabilities))
+                check_total(sum(answer.probabilities.values()), len(answer.probabilities))
             elif isinstance(answer, ScoreAnswer):
                 _check_score(answer, len(answer.probabilities))
     except ValueError as error:
-        return _unfit(key, error)
+        return _unusable(key, error)
     return response
 
 
@@ -84,14 +81,14 @@ def refused(keys: Iterable[str], reason: str | None = None) -> DecisionError:
     return DecisionError(DecisionErrorKind.REFUSED, message, status_code=200, failures=failures)
 
 
-def _unfit(key: str, cause: Exception) -> DecisionError:
+def _unusable(key: str, cause: Exception) -> DecisionError:
     return invalid(f"The answer to {key!r} cannot be used: {cause}")
 
 
 def _choice(question: Choice, members: dict[str, Any]) -> ChoiceAnswer:
     sent: Any = members.get("probabilities")
-    probabilities = check_distribution(_placed(dict.fromkeys(question.options, 0.0), sent), "probabilities")
-    _check_sum(sum(probabilities.values()), len(sent))
+    probabilities = check_distribution(_in_question_order(dict.fromkeys(question.options, 0.0), sent), "probabilities")
+    check_total(sum(probabilities.values()), len(sent))
     choice = members.get("choice")
     if type(choice) is not str or choice not in probabilities:
         raise ValueError("its choice is not one of the options.")
@@ -100,7 +97,7 @@ def _choice(question: Choice, members: dict[str, Any]) -> ChoiceAnswer:
 
 def _score(question: Score, members: dict[str, Any]) -> ScoreAnswer:
     sent: Any = members.get("probabilities")
-    probabilities = tuple(_placed(_zeros(len(question.levels)).copy(), sent).values())
+    probabilities = tuple(_in_question_order(_zeros(len(question.levels)).copy(), sent).values())
     score: Any = members.get("score")
     if type(score) is not float and type(score) is not int:
         raise ValueError("its score is not a number.")
@@ -114,8 +111,8 @@ def _zeros(levels: int) -> dict[str, float]:
     return dict.fromkeys(map(str, range(levels)), 0.0)
 
 
-def _placed(zeros: dict[str, float], sent: object) -> Mapping[str, Any]:
-    """What was sent, in the question's order. One left out stays 0, and the sum then shows whether it was."""
+def _in_question_order(zeros: dict[str, float], sent: object) -> Mapping[str, Any]:
+    """The probabilities that were sent. One left out stays 0, which the check of the sum confirms or refuses."""
     if type(sent) is not dict or not sent:
         raise ValueError("it has no probabilities.")
     asked = len(zeros)
@@ -126,11 +123,6 @@ def _placed(zeros: dict[str, float], sent: object) -> Mapping[str, Any]:
 
 
 def _check_score(answer: ScoreAnswer, sent: int) -> None:
-    _check_sum(sum(answer.probabilities), sent)
+    check_total(sum(answer.probabilities), sent)
     if not 0 <= answer.expected <= len(answer.probabilities) - 1:
         raise ValueError(f"its score is outside the levels, 0 to {len(answer.probabilities) - 1}.")
-
-
-def _check_sum(total: float, sent: int) -> None:
-    if not total or abs(total - 1.0) > ROUNDING * sent + _FLOAT_ERROR:
-        raise ValueError(f"its probabilities sum to {total:.6g}, not 1.")

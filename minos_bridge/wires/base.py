@@ -1,8 +1,8 @@
-"""The seam between a dialect and a transport."""
+"""The base class of the dialects, and the readers and rules that they share."""
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from sys import float_info
 from typing import Any, ClassVar
 
@@ -33,8 +33,6 @@ class Wire(ABC):
     `headers` are sent on every call. Response headers are given as a mapping that answers to lower-case names.
     """
 
-    dialect: ClassVar[str]
-    """The family of bodies: `systemone`, `openai`, `gateway` or `google`."""
     id_headers: ClassVar[tuple[str, ...]] = errors.REQUEST_ID_HEADERS
     """Where the request id is looked for, in order."""
     key_header: ClassVar[tuple[str, str]] = ("Authorization", "Bearer ")
@@ -42,7 +40,7 @@ class Wire(ABC):
 
     def __init__(self, url: str = "", api_key: str | None = None, *, headers: Mapping[str, str] | None = None) -> None:
         self._url = url
-        self._headers = {_header_name(name): header_value(each, name) for name, each in (headers or {}).items()}
+        self._headers = {_header_name(name): header_value(text, name) for name, text in (headers or {}).items()}
         if api_key:
             name, scheme = self.key_header
             if name.lower() in map(str.lower, self._headers):
@@ -100,13 +98,13 @@ class Wire(ABC):
                 result = invalid(f"The response's 'minos' member is malformed: {error}")
         if isinstance(result, DecisionResponse):
             return result
-        said = ""
+        reason = ""
         if result.kind is DecisionErrorKind.INVALID_RESPONSE and type(members) is dict:
-            said = errors.reason({name: members.get(name) for name in ("error", "errors", "detail", "message")})
+            reason = errors.reason({name: members.get(name) for name in ("error", "errors", "detail", "message")})
         return result.replace(
-            message=self.secrets.message(result.message + (said and f" The server said: {said}"), request),
+            message=self.secrets.message(result.message + (reason and f" The server said: {reason}"), request),
             status_code=status,
-            detail=errors.detail(members, self.secrets) if said and len(body) <= errors.MAX_DETAIL_BYTES else None,
+            detail=errors.detail(members, self.secrets) if reason and len(body) <= errors.MAX_DETAIL_BYTES else None,
             request_id=self.secrets.mask(request_id),
         )
 
@@ -125,26 +123,28 @@ class Wire(ABC):
             return invalid("The response is not a list of models.")
         models = []
         for entry in entries:
-            if not (name := string(entry.get("id")) or string(entry.get("name"))):
+            if not (name := read_text(entry.get("id")) or read_text(entry.get("name"))):
                 return invalid("A listed model has no name.")
             if entry.get("modelType") in (None, "decision", "evaluation"):
-                models.append(ModelInfo(name, string(entry.get("description")), string(entry.get("release_date"))))
+                models.append(
+                    ModelInfo(name, read_text(entry.get("description")), read_text(entry.get("release_date")))
+                )
         return tuple(models)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self._url}>"
 
 
-def header_value(given: object, name: str) -> str:
+def header_value(value: object, name: str) -> str:
     """Text that can go in a header as it is. The error does not quote it."""
-    value = check_text(given, name).strip(" ")
+    value = check_text(value, name).strip(" ")
     if not (value.isascii() and value.isprintable()):
         raise ValueError(f"{name} goes in an HTTP header, so it must be printable ASCII.")
     return value
 
 
-def _header_name(given: object) -> str:
-    name = check_text(given, "A header name")
+def _header_name(value: object) -> str:
+    name = check_text(value, "A header name")
     if not _HEADER_NAME.fullmatch(name):
         raise ValueError("A header name may hold only letters, digits and marks such as '-'.")
     if name.lower() in _TRANSPORT_HEADERS:
@@ -158,12 +158,23 @@ def state_as_string(request: DecisionRequest) -> bytes:
     return state.data if state.is_text else dumps(state.text)
 
 
-def string(sent: object) -> str | None:
+def image_marks(request: DecisionRequest) -> list[str]:
+    """For each image, the text by which the state and the questions refer to it."""
+    return [f"<image {number}>" for number in range(1, len(request.images) + 1)]
+
+
+def refers_to(request: DecisionRequest, mark: str) -> bool:
+    """Whether the state or a question holds an image's mark."""
+    escaped = dumps(mark)[1:-1]
+    return escaped in request.encoded_state.data or escaped in request.questions.derived(json_form.questions_to_bytes)
+
+
+def read_text(sent: object) -> str | None:
     """An optional member that holds text. Another type reads as absent: the answers do not depend on it."""
     return sent if type(sent) is str and sent else None
 
 
-def amount(sent: Any) -> float | None:
+def read_amount(sent: Any) -> float | None:
     """An optional member that holds a cost."""
     return float(sent) if (type(sent) is float or type(sent) is int) and 0 <= sent <= float_info.max else None
 
@@ -179,3 +190,22 @@ def _count(sent: object) -> int | None:
     if type(sent) is float and sent.is_integer():
         sent = int(sent)
     return sent if type(sent) is int and sent >= 0 else None
+
+
+def question_ids(questions: QuestionSet, allowed: re.Pattern[str]) -> dict[str, str]:
+    """The id that each key is sent as: itself, or `q0`, `q1` and so on if the vendor would refuse any of them."""
+    if all(map(allowed.fullmatch, questions)):
+        return {key: key for key in questions}
+    return {key: f"q{position}" for position, key in enumerate(questions)}
+
+
+def answers_by_key(sent: object, ids: dict[str, str]) -> dict[str, Any] | None:
+    """The answers under the caller's own keys."""
+    return {key: sent.get(name) for key, name in ids.items()} if type(sent) is dict else None
+
+
+def blank_instructions(provider: str, questions: QuestionSet) -> Iterator[QuestionFailure]:
+    """A failure for each question that has no instructions."""
+    for key, question in questions.items():
+        if isinstance(question.instructions, str) and not question.instructions.strip():
+            yield QuestionFailure("blankText", key, f"{provider} needs instructions, and {key!r} has none.")

@@ -8,9 +8,8 @@ from .._core.jsons import dumps
 from ..minos import DecisionError, DecisionRequest, DecisionResponse, QuestionFailure, QuestionSet
 from ..minos.json_form import question_to_json
 from .answers import invalid
-from .base import Wire
+from .base import Wire, answers_by_key, blank_instructions, question_ids
 from .errors import REQUEST_ID_HEADERS
-from .spelling import blank_instructions, by_key, question_ids
 from .systemone import IMAGE_FORMS, read_response
 
 _QUESTION_ID = re.compile("[A-Za-z0-9_.-]{1,100}")
@@ -19,7 +18,6 @@ _QUESTION_ID = re.compile("[A-Za-z0-9_.-]{1,100}")
 class CloudflareWire(Wire):
     """The Workers AI dialect. Its URL ends in `ai/run`, and the model's id is added to it."""
 
-    dialect = "systemone"
     id_headers = ("cf-ai-req-id", *REQUEST_ID_HEADERS, "cf-ray")
 
     def url(self, model: str) -> str:
@@ -46,7 +44,7 @@ class CloudflareWire(Wire):
         result = members.get("result")
         if type(result) is not dict or members.get("success") is False:
             return invalid("The response holds no result.")
-        answers = by_key(result.get("answers"), request.questions.derived(_encoded)[0])
+        answers = answers_by_key(result.get("answers"), request.questions.derived(_encoded)[0])
         return read_response(result, answers, request, request_id)
 
 

@@ -71,13 +71,13 @@ def status_error(
     with suppress(ValueError):
         if (relayed := relayed_error(parsed, len(body), secrets)) is not None:
             return relayed
-    said = reason(parsed)
+    text = reason(parsed)
     if parsed is None and headers.get("content-type", "").lower().startswith("text/plain"):
-        said = body.decode(errors="replace")
+        text = body.decode(errors="replace")
     redirect = " Redirects are not followed; check the base URL." if 300 <= status < 400 else ""
     return DecisionError(
         _kind(status, headers, parsed),
-        (secrets.message(said, request) or f"The API returned HTTP {status}.") + redirect,
+        (secrets.message(text, request) or f"The API returned HTTP {status}.") + redirect,
         status_code=status,
         retry_after=retry_after(headers),
         detail=detail(parsed, secrets) if len(body) <= MAX_DETAIL_BYTES else None,
@@ -134,15 +134,15 @@ def reason(item: Any, room: int = _DEEPEST_REASON) -> str:
         return "; ".join(filter(None, (reason(each, room - 1) for each in item[:_MOST_REASONS])))
     if not isinstance(item, dict):
         return ""
-    said = next(filter(None, (reason(item.get(name), room - 1) for name in _HOLDERS)), "")
-    if not said:
+    text = next(filter(None, (reason(item.get(name), room - 1) for name in _HOLDERS)), "")
+    if not text:
         return next((str(item[name]) for name in _CODES if type(item.get(name)) in (str, int) and item[name]), "")
     if routed := reason(member(item, "metadata", "raw"), room - 1):  # OpenRouter's "Provider returned error"
-        said = f"{said}: {routed}"
+        text = f"{text}: {routed}"
     place = item.get("loc") or item.get("path")
     if isinstance(place, list) and 0 < len(place) <= MAX_DEPTH and all(type(step) in (str, int) for step in place):
-        return f"{'.'.join(map(str, place))}: {said}"
-    return said
+        return f"{'.'.join(map(str, place))}: {text}"
+    return text
 
 
 def request_id(headers: Mapping[str, str], names: Iterable[str] = REQUEST_ID_HEADERS) -> str | None:
@@ -157,15 +157,15 @@ def request_id(headers: Mapping[str, str], names: Iterable[str] = REQUEST_ID_HEA
 def retry_after(headers: Mapping[str, str]) -> float | None:
     """The wait that the server asks for, in seconds: `retry-after-ms`, else `Retry-After` as a number or a date."""
     for name, per_second in (("retry-after-ms", 1000), ("retry-after", 1)):
-        given = headers.get(name, "").strip()
-        if _DECIMAL.fullmatch(given) and isfinite(wait := float(given) / per_second):
+        value = headers.get(name, "").strip()
+        if _DECIMAL.fullmatch(value) and isfinite(wait := float(value) / per_second):
             return wait
-    if not given:
+    if not value:
         return None
     from email.utils import mktime_tz, parsedate_tz
 
     try:
-        date = parsedate_tz(given)
+        date = parsedate_tz(value)
         return None if date is None else max(0.0, mktime_tz(date) - time.time())
     except (ValueError, OverflowError, IndexError):
         return None

@@ -21,9 +21,8 @@ from ..minos import (
 from ..minos.content import content_text
 from ..minos.json_form import criterion_to_json
 from .answers import read_answers, refused
-from .base import Wire, read_usage, state_as_string, string
+from .base import Wire, answers_by_key, blank_instructions, question_ids, read_text, read_usage, state_as_string
 from .errors import member
-from .spelling import blank_instructions, by_key, question_ids
 
 _QUESTION_ID = re.compile("[A-Za-z0-9_-]{1,64}")
 _OPTION_ID = re.compile("[!-~]([ -~]{0,126}[!-~])?")
@@ -40,7 +39,6 @@ class _Encoded(NamedTuple):
 class GoogleWire(Wire):
     """The Gemini Decisions dialect."""
 
-    dialect = "google"
     key_header = ("x-goog-api-key", "")
 
     def question_failures(self, provider: str, questions: QuestionSet) -> tuple[QuestionFailure, ...]:
@@ -56,7 +54,9 @@ class GoogleWire(Wire):
         """The JSON body."""
         state = state_as_string(request)
         if request.images:
-            images = [{"type": "image", "data": each.base64, "mime_type": each.media_type} for each in request.images]
+            images = [
+                {"type": "image", "data": image.base64, "mime_type": image.media_type} for image in request.images
+            ]
             state = b'[{"type":"text","text":%b},%b' % (state, dumps(images)[1:])
         questions = request.questions.derived(_encoded).data
         return b'{"model":%b,"input":%b,"questions":%b}' % (dumps(model), state, questions)
@@ -65,18 +65,18 @@ class GoogleWire(Wire):
         self, members: dict[str, Any], request: DecisionRequest, request_id: str | None
     ) -> DecisionResponse | DecisionError:
         """The response in a parsed body. A block refuses every question."""
-        if block := _block(members):
+        if block := _block_reason(members):
             return refused(request.questions, block)
         encoded = request.questions.derived(_encoded)
-        sent = by_key(members.get("answers"), encoded.ids)
+        sent = answers_by_key(members.get("answers"), encoded.ids)
         if sent is not None:
             for key, stand_ins in encoded.stand_ins.items():
-                sent[key] = _with_own_options(sent[key], stand_ins)
+                sent[key] = _with_option_keys(sent[key], stand_ins)
         answers = read_answers(request.questions, sent)
         if isinstance(answers, DecisionError):
             return answers
         usage = read_usage(members.get("usage"), "total_input_tokens", "total_output_tokens")
-        model, response_id = string(members.get("model")), string(members.get("id")) or request_id
+        model, response_id = read_text(members.get("model")), read_text(members.get("id")) or request_id
         return DecisionResponse(request.questions, answers, model=model, id=response_id, usage=usage)
 
     def error(
@@ -86,7 +86,9 @@ class GoogleWire(Wire):
         error = super().error(status, headers, body, request)
         if status != 400:
             return error
-        if request is not None and (_block(error.detail) or member(error.detail, "error", "code") in _BLOCK_CODES):
+        if request is not None and (
+            _block_reason(error.detail) or member(error.detail, "error", "code") in _BLOCK_CODES
+        ):
             return error.replace(kind=DecisionErrorKind.REFUSED, failures=refused(request.questions).failures)
         causes = member(error.detail, "error", "details")
         if isinstance(causes, list) and any(member(cause, "reason") == "API_KEY_INVALID" for cause in causes):
@@ -94,9 +96,9 @@ class GoogleWire(Wire):
         return error
 
 
-def _block(members: object) -> str:
-    said = (string(member(members, "prompt_feedback", name)) for name in ("block_reason", "block_reason_message"))
-    return ": ".join(filter(None, said))
+def _block_reason(members: object) -> str:
+    reasons = (read_text(member(members, "prompt_feedback", name)) for name in ("block_reason", "block_reason_message"))
+    return ": ".join(filter(None, reasons))
 
 
 def _encoded(questions: QuestionSet) -> _Encoded:
@@ -128,8 +130,8 @@ def _question(question: Question, stand_ins: dict[str, str]) -> dict[str, Any]:
         criteria, names = {}, {option: name for name, option in stand_ins.items()}
         for option, criterion in question.options.items():
             # The model reads an option's key, so one that cannot be the id leads the description.
-            said = [option if option in names else "", _text(criterion)]
-            criteria[names.get(option, option)] = ": ".join(filter(None, said))
+            parts = [option if option in names else "", _text(criterion)]
+            criteria[names.get(option, option)] = ": ".join(filter(None, parts))
     members = {"type": question.kind.value, "instructions": content_text(question.instructions)}
     return {**members, "criteria": criteria} if criteria else members
 
@@ -138,7 +140,7 @@ def _text(criterion: Criterion | None) -> str:
     return "" if criterion is None else content_text(criterion_to_json(criterion))
 
 
-def _with_own_options(answer: Any, stand_ins: dict[str, str]) -> object:
+def _with_option_keys(answer: Any, stand_ins: dict[str, str]) -> object:
     choice, sent = member(answer, "choice"), member(answer, "probabilities")
     if type(choice) is not str or type(sent) is not dict:
         return answer

@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 from .._core.jsons import dumps
 from .._core.text import printable
-from ..minos import DecisionRequest
+from ..minos import DecisionError, DecisionRequest
 
 MAX_MESSAGE_CHARS = 500
 """The most of a server's reason that an error's message carries. `detail` has the whole body."""
@@ -29,8 +29,8 @@ def is_credential(name: str) -> bool:
 
 def credentials(headers: Mapping[str, object]) -> list[str]:
     """The values of the headers whose names suggest a credential, each without a scheme such as `Bearer`."""
-    found = [each for name, each in headers.items() if isinstance(each, str) and is_credential(name)]
-    return [(each.partition(" ")[2] or each).strip() for each in found]
+    found = [value for name, value in headers.items() if isinstance(value, str) and is_credential(name)]
+    return [(value.partition(" ")[2] or value).strip() for value in found]
 
 
 class Secrets:
@@ -48,8 +48,8 @@ class Secrets:
         if not spellings:
             return item
         pattern = "|".join(
-            re.escape(each) if len(each) >= _DISTINCTIVE else rf"(?<![\w-]){re.escape(each)}(?![\w-])"
-            for each in sorted(spellings, key=len, reverse=True)
+            re.escape(text) if len(text) >= _DISTINCTIVE else rf"(?<![\w-]){re.escape(text)}(?![\w-])"
+            for text in sorted(spellings, key=len, reverse=True)
         )
         return _masked(item, re.compile(pattern))
 
@@ -62,9 +62,14 @@ class Secrets:
             if r"\u" in text:  # Python's servers escape whatever is not ASCII
                 spellings.add(json.dumps(state.value, separators=(",", ":"))[1:-1])
             for spelling in spellings:
-                text = _without(self.mask(spelling), text)
+                text = _without_state(self.mask(spelling), text)
         text = printable(" ".join(text.split()))
         return text if len(text) <= MAX_MESSAGE_CHARS else text[: MAX_MESSAGE_CHARS - 3] + "..."
+
+    def masked_error(self, error: DecisionError, request: DecisionRequest | None) -> DecisionError:
+        """An error that was made from someone else's text, with no secret in it and no state in its message."""
+        message = self.message(error.message, request)
+        return error.replace(message=message, detail=self.mask(error.detail), request_id=self.mask(error.request_id))
 
 
 def _spellings(secret: str) -> tuple[str, ...]:
@@ -82,7 +87,7 @@ def _masked(item: Any, secrets: re.Pattern[str]) -> Any:
     return item
 
 
-def _without(state: str, text: str) -> str:
+def _without_state(state: str, text: str) -> str:
     """The text with `[state]` for the whole state, and for each long run of it."""
     if len(state) >= _DISTINCTIVE:
         text = text.replace(state, "[state]")

@@ -24,15 +24,15 @@ from .systemone import read_response
 class OpenAIWire(Wire):
     """The OpenAI Decisions dialect."""
 
-    dialect = "openai"
-
     def question_failures(self, provider: str, questions: QuestionSet) -> tuple[QuestionFailure, ...]:
         """A Noul's meanings of yes and no (MIN204), and a criterion's examples and exclusions (MIN205)."""
         return tuple(_failures(provider, questions))
 
     def encode(self, request: DecisionRequest, model: str) -> bytes:
         """The JSON body."""
-        state = dumps(input_to_json(request)) if request.images else state_as_string(request)
+        state = (
+            dumps(input_to_json(request, request.encoded_state.text)) if request.images else state_as_string(request)
+        )
         questions = request.questions.derived(_questions_to_bytes)
         return b"".join((b'{"model":', dumps(model), b',"input":', state, b',"questions":', questions, b"}"))
 
@@ -76,14 +76,13 @@ def _failures(provider: str, questions: QuestionSet) -> Iterator[QuestionFailure
                 yield QuestionFailure("MIN204", key, message)
             continue
         criteria = question.options.values() if isinstance(question, Choice) else question.levels
-        if any(each and (each.examples or each.not_for) for each in criteria):
+        if any(criterion and (criterion.examples or criterion.not_for) for criterion in criteria):
             message = f"{provider} takes no examples or not_for; move those of {key!r} into its descriptions."
             yield QuestionFailure("MIN205", key, message)
 
 
-def input_to_json(request: DecisionRequest) -> str | list[dict[str, Any]]:
-    """The `input` member, as the OpenAI SDK also takes it."""
-    text = request.encoded_state.text
+def input_to_json(request: DecisionRequest, text: str) -> str | list[dict[str, Any]]:
+    """The `input` member for the state's text, as the OpenAI SDK also takes it."""
     if not request.images:
         return text
     images = [{"type": "input_image", "image_url": image.data_url} for image in request.images]

@@ -8,10 +8,10 @@ from .._core.jsons import dumps
 from ..minos import DecisionError, DecisionImage, DecisionRequest, DecisionResponse
 from ..minos.json_form import questions_to_bytes
 from .answers import read_answers
-from .base import Wire, amount, read_usage, state_as_string, string
+from .base import Wire, image_marks, read_amount, read_text, read_usage, refers_to, state_as_string
 from .errors import member
 
-_BOUNDARY = os.urandom(16).hex()  # which whoever supplies a state or an image cannot know
+_BOUNDARY = os.urandom(16).hex()  # random, so that no state or image can contain it
 
 
 def _in_state(request: DecisionRequest, text: bytes) -> bytes:
@@ -19,11 +19,31 @@ def _in_state(request: DecisionRequest, text: bytes) -> bytes:
     return b"[%b,%b" % (text, dumps(parts)[1:])
 
 
-def _as_assets(request: DecisionRequest, sources: Iterable[dict[str, str]]) -> bytes:
-    """An image takes the place of its `<image N>` mark. One that nothing refers to follows the state."""
-    assets = {f"<image {number}>": {"type": "image", **source} for number, source in enumerate(sources, 1)}
-    state, questions = request.encoded_state.data, request.questions.derived(questions_to_bytes)
-    if unplaced := [mark for mark in assets if mark.encode() not in state and mark.encode() not in questions]:
+def _unplaced_marks(request: DecisionRequest) -> list[str]:
+    """The marks of the images that neither the state nor a question refers to."""
+    return [mark for mark in image_marks(request) if not refers_to(request, mark)]
+
+
+def with_image_marks(state: Any, request: DecisionRequest) -> Any:
+    """The parsed state, followed by any mark that it lacks: a server puts each image in the place of its mark."""
+    return [state, *unplaced] if request.images and (unplaced := _unplaced_marks(request)) else state
+
+
+def inline_assets(request: DecisionRequest) -> dict[str, Any]:
+    """The `assets` member, with each image in base64 under its mark."""
+    return {
+        mark: {"type": "image", "format": image.media_type.removeprefix("image/"), "data_base64": image.base64}
+        for mark, image in zip(image_marks(request), request.images, strict=True)
+    }
+
+
+def _attached_assets(request: DecisionRequest) -> dict[str, Any]:
+    return {mark: {"type": "image", "part": f"asset-{number}"} for number, mark in enumerate(image_marks(request))}
+
+
+def _with_assets(request: DecisionRequest, assets: dict[str, Any]) -> bytes:
+    state = request.encoded_state.data
+    if unplaced := _unplaced_marks(request):
         state = b"[%b,%b" % (state, dumps(unplaced)[1:])
     return b'%b,"assets":%b' % (state, dumps(assets))
 
@@ -45,10 +65,8 @@ def _beside_state(request: DecisionRequest, images: list[str]) -> bytes:
 IMAGE_FORMS: dict[str, Callable[[DecisionRequest], bytes]] = {
     "parts": lambda request: _in_state(request, b'{"type":"text","text":%b}' % state_as_string(request)),
     "items": lambda request: _in_state(request, state_as_string(request)),
-    "assets": lambda request: _as_assets(
-        request, ({"format": image.media_type[6:], "data_base64": image.base64} for image in request.images)
-    ),
-    "multipart": lambda request: _as_assets(request, ({"part": f"asset-{n}"} for n in range(len(request.images)))),
+    "assets": lambda request: _with_assets(request, inline_assets(request)),
+    "multipart": lambda request: _with_assets(request, _attached_assets(request)),
     "data_urls": lambda request: _beside_state(request, [image.data_url for image in request.images]),
     "base64": lambda request: _beside_state(request, [image.base64 for image in request.images]),
 }
@@ -57,8 +75,6 @@ IMAGE_FORMS: dict[str, Callable[[DecisionRequest], bytes]] = {
 
 class SystemOneWire(Wire):
     """The System One dialect. `image_form` is a key of `IMAGE_FORMS`; `members` are added to every body."""
-
-    dialect = "systemone"
 
     def __init__(
         self,
@@ -116,17 +132,17 @@ def read_response(
     return DecisionResponse(
         request.questions,
         answers,
-        model=string(members.get("model")),
-        id=string(members.get("id")) or request_id,
+        model=read_text(members.get("model")),
+        id=read_text(members.get("id")) or request_id,
         usage=read_usage(usage, "input_tokens", "output_tokens", cost),
-        upstream_provider=string(members.get("provider")),
+        upstream_provider=read_text(members.get("provider")),
     )
 
 
 def _cost(usage: dict[str, Any]) -> float | None:
-    cost = amount(usage["cost"])
+    cost = read_amount(usage["cost"])
     if cost is None or usage.get("is_byok") is not True:
         return cost
     # With the caller's own provider key, OpenRouter's `cost` is only its fee.
-    inference = amount(member(usage, "cost_details", "upstream_inference_cost"))
-    return amount(cost + (inference or 0.0))
+    inference = read_amount(member(usage, "cost_details", "upstream_inference_cost"))
+    return read_amount(cost + (inference or 0.0))

@@ -7,14 +7,13 @@ from .._core.jsons import dumps
 from ..minos import DecisionError, DecisionRequest, DecisionResponse, Noul, NoulAnswer, QuestionSet, ScoreAnswer
 from ..minos.json_form import question_to_json
 from .answers import read_answers
-from .base import Wire, amount, header_value, read_usage, string
+from .base import Wire, header_value, read_amount, read_text, read_usage
 from .errors import REQUEST_ID_HEADERS, member
 
 
 class VercelWire(Wire):
     """The gateway's `decision-model` route."""
 
-    dialect = "gateway"
     id_headers = ("x-vercel-id", *REQUEST_ID_HEADERS)
     _version_header: ClassVar[str] = "Ai-Decision-Model-Specification-Version"
 
@@ -59,10 +58,10 @@ class VercelWire(Wire):
         return DecisionResponse(
             request.questions,
             answers,
-            model=string(members.get("model")),
-            id=string(members.get("id")) or request_id,
+            model=read_text(members.get("model")),
+            id=read_text(members.get("id")) or request_id,
             usage=read_usage(members.get("usage"), "inputTokens", "outputTokens", _cost(metadata)),
-            upstream_provider=string(member(metadata, "gateway", "routing", "finalProvider")),
+            upstream_provider=read_text(member(metadata, "gateway", "routing", "finalProvider")),
         )
 
 
@@ -91,4 +90,4 @@ def _cost(metadata: object) -> float | None:
     if type(cost) is str:  # the gateway writes amounts as decimal text
         with suppress(ValueError):
             cost = float(cost)
-    return amount(cost)
+    return read_amount(cost)

@@ -67,6 +67,7 @@ def in_child(action):
 
 
 @every_sdk
+@pytest.mark.slow
 def test_the_timeout_and_the_deadline_cut_a_blocking_call(name, stub):
     stub.default = dripping
     with wrap(sdks.SDKS[name](stub.url), timeout=0.15, max_retries=0) as client:
@@ -77,6 +78,7 @@ def test_the_timeout_and_the_deadline_cut_a_blocking_call(name, stub):
 
 
 @every_sdk
+@pytest.mark.slow
 async def test_the_sdks_own_timeout_stands_until_it_is_replaced(name, stub):
     sdk = sdks.SDKS[name](stub.url, timeout=0.05)
     stub.script(silent)
@@ -135,6 +137,7 @@ async def test_threads_are_reused_up_to_the_limit(monkeypatch):
     assert threading.get_ident() not in used
 
 
+@pytest.mark.slow
 def test_an_abandoned_call_does_not_hold_up_the_exit(stub):
     stub.default = dripping
     program = f"""

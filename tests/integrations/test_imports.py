@@ -5,6 +5,8 @@ import sys
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 LIBRARIES = {"httpx", "httpx2", "typesafe_sdk", "openai", "pydantic_ai", "langchain_typesafe", "openrouter"}
 HEAVY = {"aiohttp", "pydantic", "starlette", "uvicorn", "fastapi", "redis", "numpy", "rich", "opentelemetry", "dask"}
 

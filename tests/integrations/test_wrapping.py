@@ -1,8 +1,10 @@
 """`wrap`: what it takes, what it sends, and what it says about the client."""
 
+import asyncio
 import gc
 import json
 import logging
+import threading
 
 import httpx
 import httpx2
@@ -169,6 +171,72 @@ async def test_a_redirect_is_not_followed(name, stub):
     assert len(stub.requests) == 1
 
 
+async def test_a_patched_send_still_follows_no_redirect_and_has_its_keys_masked(stub):
+    sdk = sdks.SDKS["async openai"](stub.url, follow_redirects=True)
+    real = sdk._client.send
+
+    async def send(request, **options):
+        request.headers["x-proxy-token"] = "added-on-the-way"
+        return await real(request, **options)
+
+    sdk._client.send = send
+    stub.script(reply({"error": "added-on-the-way"}, 307, {"location": f"{stub.url}/elsewhere"}))
+    async with wrap(sdk) as client:
+        error = await client.evaluate(REQUEST)
+    assert (error.status_code, error.detail, len(stub.requests)) == (307, {"error": "***"}, 1)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("has_own_client", [False, True])
+async def test_a_google_model_follows_no_redirect_and_stays_open(has_own_client, stub):
+    from google import genai
+    from pydantic_ai.models.google_decisions import GoogleDecisionsModel
+    from pydantic_ai.providers.google import GoogleProvider
+
+    google = genai.Client(api_key=sdks.KEY, http_options={"base_url": stub.url})
+    provider = GoogleProvider(client=google) if has_own_client else GoogleProvider(api_key=sdks.KEY, base_url=stub.url)
+    answer = {"answers": {"q0": {"type": "noul", "noul": 0.8}}, "usage": {"total_input_tokens": 4}}
+    stub.default = reply(answer)
+    stub.script(reply({"error": {"message": sdks.KEY}}, 307, {"location": f"{stub.url}/elsewhere"}))
+    request = DecisionRequest("Late.", {"urgent": Noul("Urgent?")})
+    async with wrap(GoogleDecisionsModel("gemini-decision-2", provider=provider)) as client:
+        error = await client.evaluate(request)
+        assert (error.kind, sdks.KEY in error.message, len(stub.requests)) == (Kind.HTTP, False, 1)
+        assert (await client.evaluate(request))["urgent"].probability == 0.8
+    del client
+    gc.collect()
+    assert not provider.client._api_client._httpx_client.is_closed
+    assert not provider.client._api_client._async_httpx_client.is_closed
+
+
+@pytest.mark.parametrize(
+    ("name", "attribute", "library"),
+    [
+        ("typesafe", "_config", "typesafe-sdk"),
+        ("typesafe", "_http_client", "typesafe-sdk"),
+        ("openai", "_client", "openai"),
+        ("openai", "_custom_headers", "openai"),
+        ("TypeSafeModel", "_provider", "pydantic-ai-slim"),
+    ],
+)
+def test_a_release_that_renames_a_private_part_is_refused_with_the_versions_that_work(name, attribute, library):
+    sdk = sdks.SDKS[name](UNUSED)
+    vars(sdk)["_renamed"] = vars(sdk).pop(attribute)
+    with pytest.raises(RuntimeError, match=f"It works with {library}>="):
+        wrap(sdk)
+
+
+@every_sdk
+async def test_many_connections_that_were_dropped_unseen_cost_one_retry(name, stub):
+    together = threading.Barrier(4)
+    stub.script(*[lambda received: (together.wait(20), sdks.vendor()(received))[1]] * 4)
+    stub.default = lambda received: None if received.connection < 4 else sdks.vendor()(received)
+    async with wrap(sdks.SDKS[name](stub.url), max_retries=1, initial_backoff=0.001) as client:
+        await asyncio.gather(*(client.ask("fill the pool", sdks.QUESTIONS) for _ in range(4)))
+        assert (await client.evaluate(REQUEST)).model == "far-model"
+    assert len(stub.requests) == 6
+
+
 @pytest.mark.parametrize("name", ["async typesafe", "async openai", *sdks.MODELS])
 async def test_a_status_that_a_hook_raises_is_still_that_status(name, stub):
     async def strict(response):
@@ -332,6 +400,15 @@ async def test_a_subclass_with_default_settings_is_called_through_its_own_method
     async with wrap(Audited(api_key=sdks.KEY, base_url=stub.url, model="pinned")) as client:
         assert (await client.evaluate(REQUEST))["urgent"].probability == 0.8
     assert (seen, stub.requests[0].json["model"]) == ([REQUEST.state], "pinned")
+
+
+async def test_an_openai_subclass_may_have_a_constructor_of_its_own(stub):
+    class Pinned(openai.AsyncOpenAI):  # which `with_options` cannot copy
+        def __init__(self):
+            super().__init__(api_key=sdks.KEY, base_url=f"{stub.url}/v1")
+
+    async with wrap(Pinned()) as client:
+        assert (await client.evaluate(REQUEST))["urgent"].probability == 0.8
 
 
 async def test_openai_on_plain_httpx(stub):

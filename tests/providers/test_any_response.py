@@ -54,6 +54,7 @@ def test_any_odd_value_in_any_place(wire):
 
 @pytest.mark.parametrize("wire", CASES)
 @given(data=st.data(), status=st.sampled_from([200, 200, 400]) | st.integers(100, 999))
+@pytest.mark.slow
 def test_any_json_status_and_headers(wire, data, status):
     body = data.draw(st.sampled_from([*valid_bodies(wire)]))
     for _ in range(data.draw(st.integers(0, 3))):
@@ -89,6 +90,7 @@ def damaged(chance):
     return bytes(data)
 
 
+@pytest.mark.slow
 async def test_any_bytes_over_a_socket(client_for, stub):
     chance, client, outcomes = random.Random(3), client_for(timeout=30), set()
     for _ in range(150):

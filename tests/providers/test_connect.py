@@ -5,6 +5,7 @@ import httpx
 import pytest
 
 from minos_bridge import connect
+from minos_bridge.conformance import FIXTURE_WIRES
 from minos_bridge.minos import (
     Choice,
     Criterion,
@@ -17,7 +18,7 @@ from minos_bridge.minos import (
 )
 from minos_bridge.providers import PRESETS, Preset
 from minos_bridge.stages.retry import DecisionRetryOptions
-from minos_bridge.wires import FIXTURE_WIRES, Wire
+from minos_bridge.wires import Wire
 from tests.support.providers import KEY, plain_environment  # noqa: F401 (fixtures)
 from tests.support.wire_cases import CASES, QUESTIONS, REQUEST, valid_body
 

@@ -56,13 +56,12 @@ async def test_a_ca_bundle_comes_from_the_environment(tls_stub, bundle, monkeypa
 
 
 @pytest.mark.parametrize("size", [1, 2**21])
-def test_a_tls_connection_that_closed_while_the_loop_was_paused_fails_no_call(tls_stub, bundle, monkeypatch, size):
+def test_a_tls_connection_that_closed_between_calls_fails_no_call(tls_stub, bundle, monkeypatch, size):
     monkeypatch.setenv("SSL_CERT_FILE", bundle)
-    monkeypatch.setattr("minos_bridge.providers.transport.STALE_SECONDS", 30.0)
-    with connect("systemone", base_url=tls_stub.url, max_retries=0) as client:
+    with connect("systemone", base_url=tls_stub.url, max_retries=1) as client:
         for _ in range(3):
             client.ask_sync("x" * size, QUESTIONS)
-            with contextlib.suppress(OSError):  # a replacement connection is not kept alive
+            with contextlib.suppress(OSError):
                 socket.socket.shutdown(tls_stub.requests[-1].socket, socket.SHUT_RDWR)
     assert len(tls_stub.requests) == 3
 
@@ -103,14 +102,7 @@ def test_which_hosts_go_round_the_proxy(monkeypatch):
         proxy_for("https://one.test/v1")
 
 
-async def test_an_aiohttp_that_never_calls_our_private_hook_sends_nothing_twice(stub, monkeypatch):
-    monkeypatch.delattr("minos_bridge.providers.over_aiohttp._Connector._create_connection")
-    stub.script(answer_system_one, None)
-    async with connect("systemone", base_url=stub.url, max_retries=0) as client:
-        await client.ask("answered", QUESTIONS)
-        assert ((await client.evaluate(REQUEST)).kind, len(stub.requests)) == ("network", 2)
-
-
+@pytest.mark.slow
 async def test_calls_in_flight_are_not_capped(stub):
     together = threading.Barrier(130)
     stub.default = lambda received: (together.wait(30), answer_system_one(received))[1]
@@ -119,6 +111,7 @@ async def test_calls_in_flight_are_not_capped(stub):
     assert [response.id for response in responses] == [*map(str, range(130))]
 
 
+@pytest.mark.slow
 def test_a_script_imports_late_and_may_leave_its_client_open(stub):
     script = f"""
 import asyncio, sys

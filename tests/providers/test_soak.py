@@ -3,9 +3,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from benchmarks.soak import soak
 from benchmarks.storm_providers import probability
 from minos_bridge.minos import DecisionClient, DecisionResponse, NoulAnswer
+
+pytestmark = pytest.mark.slow
 
 
 def run(*arguments):

@@ -87,6 +87,7 @@ async def test_the_first_of_a_repeated_header_counts(client_for, stub):
 
 
 @pytest.mark.parametrize("step", [hang, drip])
+@pytest.mark.slow
 async def test_the_timeout_bounds_the_whole_attempt_and_frees_the_connection(client_for, stub, step):
     stub.script(step)
     error = await client_for(timeout=0.3).evaluate(REQUEST)
@@ -94,6 +95,7 @@ async def test_the_timeout_bounds_the_whole_attempt_and_frees_the_connection(cli
     await until(lambda: not stub.open_connections)
 
 
+@pytest.mark.slow
 async def test_each_call_has_its_own_timeout(client_for, stub):
     stub.default = hang
     client = client_for(timeout=0.3)
@@ -139,52 +141,60 @@ async def test_closing_ends_calls_in_flight_on_every_loop(client_for, stub):
         await client.evaluate(REQUEST)
 
 
-def test_connections_that_the_server_closed_while_the_loop_was_paused_fail_no_call(client_for, stub):
-    client = client_for()
+async def fill_the_pool(client, stub, connections):
+    together = threading.Barrier(connections)
+    stub.script(*[lambda received: (together.wait(20), answer_system_one(received))[1]] * connections)
+    await asyncio.gather(*(client.ask("fill the pool", QUESTIONS) for _ in range(connections)))
+    stub.requests.clear()
+
+
+def test_connections_that_the_server_closed_between_blocking_calls_fail_no_call(client_for, stub):
+    client = client_for(max_retries=1, initial_backoff=30)
     for state in "abc":
-        assert client.ask_sync(state, QUESTIONS).id == state
+        assert client.ask_sync(state, QUESTIONS, deadline=time.monotonic() + 20).id == state
         stub.drop_connections()
     assert [each.json["state"] for each in stub.requests] == ["a", "b", "c"]
 
 
-def test_a_408_left_on_an_idle_connection_is_not_taken_as_the_answer(client_for, stub):
+async def test_a_reused_connection_that_closes_unanswered_is_not_sent_to_again(client_for, stub):
     client = client_for()
-    client.ask_sync("a", QUESTIONS)
-    stub.requests[0].socket.sendall(farewell := reply(b"", 408, {"connection": "close"}))
-    stub.drop_connections()
-    assert client.ask_sync("b", QUESTIONS).id == "b"
-    stub.script(farewell)
-    assert client_for().evaluate_sync(REQUEST).status_code == 408
+    await client.evaluate(REQUEST)
+    stub.script(None, reply({"models": []}), None)
+    error = await client.evaluate(REQUEST)
+    assert (error.kind, error.retry_after, len(stub.requests)) == ("network", 0, 2)
+    await client.list_models()
+    with pytest.raises(DecisionError) as caught:
+        await client.list_models()
+    assert (caught.value.kind, caught.value.retry_after, len(stub.requests)) == ("network", 0, 4)
 
 
-async def test_a_reused_connection_that_closes_as_the_request_arrives_is_replaced_once(client_for, stub):
-    client = client_for()
-    stub.script(answer_system_one, None, answer_system_one, None)
-    assert [(await client.ask(state, QUESTIONS)).id for state in "ab"] == ["a", "b"]
-    assert [each.connection for each in stub.requests] == [0, 0, 1]
+async def test_many_connections_that_were_dropped_unseen_cost_one_retry_and_no_wait(client_for, stub):
+    client = client_for(max_retries=1, initial_backoff=30)
+    await fill_the_pool(client, stub, 8)
+    stub.default = lambda received: None if received.connection < 8 else answer_system_one(received)
+    for state in "ab":
+        assert (await client.ask(state, QUESTIONS, deadline=time.monotonic() + 20)).id == state
+    assert [each.connection for each in stub.requests[1:]] == [8, 8]
+    await until(lambda: stub.open_connections == 1)
 
 
 @pytest.mark.parametrize("retries", [0, 2])
-async def test_a_request_that_kills_every_connection_is_sent_once_more_than_the_policy_says(client_for, stub, retries):
-    client, together = client_for(max_retries=retries, initial_backoff=0.001), threading.Barrier(4)
-    stub.default = lambda received: (together.wait(20), answer_system_one(received))[1]
-    await asyncio.gather(*(client.ask("fill the pool", QUESTIONS) for _ in range(4)))
+async def test_a_request_that_kills_every_connection_is_sent_as_often_as_the_policy_says(client_for, stub, retries):
+    client = client_for(max_retries=retries, initial_backoff=0.001)
+    await fill_the_pool(client, stub, 4)
     stub.default = None
-    assert (await client.evaluate(REQUEST)).kind == "network"
-    assert len(stub.requests) == 4 + retries + 2
+    assert ((await client.evaluate(REQUEST)).kind, len(stub.requests)) == ("network", retries + 1)
 
 
-@pytest.mark.parametrize("case", ["new connection", "half answered", "worked on it"])
-async def test_a_request_that_a_live_server_took_is_not_sent_again(client_for, stub, monkeypatch, case):
+@pytest.mark.parametrize("case", ["new connection", "half answered"])
+async def test_any_other_dropped_connection_gets_the_usual_backoff(client_for, stub, case):
     client = client_for()
-    if case != "new connection":
+    if case == "half answered":
         await client.evaluate(REQUEST)
-    if case == "worked on it":
-        monkeypatch.setattr(transport, "STALE_SECONDS", 0.0)
     half = b"HTTP/1.1 200 OK\r\ncontent-length: 99\r\n\r\n{" if case == "half answered" else b""
     stub.script(lambda received: received.socket.sendall(half))
-    stub.requests.clear()
-    assert ((await client.evaluate(REQUEST)).kind, len(stub.requests)) == ("network", 1)
+    error = await client.evaluate(REQUEST)
+    assert (error.kind, error.retry_after) == ("network", None)
 
 
 def in_two_members(body):
@@ -281,6 +291,7 @@ def test_a_forked_child_shares_no_connection_with_its_parent(client_for, stub):
     assert [each.connection for each in stub.requests] == [0, 1, 0]
 
 
+@pytest.mark.slow
 async def test_a_dropped_client_closes_its_connections(stub):
     from minos_bridge import connect
 

@@ -163,6 +163,7 @@ async def test_google_by_pydantic_ai(state):
     assert meaning(await ours("google", None, state, RICH)) == meaning(await by_pydantic_ai(model, state, RICH))
 
 
+@pytest.mark.slow
 async def test_google_sdk_with_an_image():
     from google import genai
 

@@ -7,7 +7,6 @@ import httpx2
 import pytest
 
 from minos_bridge import connect
-from minos_bridge.providers import transport
 from tests.support.http_stub import HttpStub
 
 KEY = "sk-live-0123456789abcdef"
@@ -39,11 +38,10 @@ _lent = {}
 
 
 @pytest.fixture(params=TRANSPORTS)
-def client_for(request, stub, monkeypatch):
+def client_for(request, stub):
     """Builds clients of the stub, with no retries, over each transport in turn."""
     if request.param not in _lent:  # an httpx client is slow to build, and ours never change it
         _lent[request.param] = TRANSPORTS[request.param]()
-    monkeypatch.setattr(transport, "STALE_SECONDS", 30.0)  # a busy machine must not look like a working server
     built = []
 
     def build(provider="systemone", **options):

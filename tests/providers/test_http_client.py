@@ -10,7 +10,7 @@ import httpx2
 import pytest
 
 from minos_bridge import connect
-from minos_bridge.providers.lending import Pools
+from minos_bridge.providers.httpx_transport import PoolCopies
 from tests.support.http_stub import reply
 from tests.support.providers import plain_environment, stub  # noqa: F401 (fixtures)
 from tests.support.wire_cases import QUESTIONS, REQUEST, valid_body
@@ -71,6 +71,18 @@ async def test_closing_from_inside_a_call_leaves_no_stray_cancellation(library):
     await asyncio.sleep(0)
 
 
+async def test_a_call_from_inside_a_call_leaves_the_outer_timeout_in_force(library):
+    async def answer(request):
+        if b"outer" in request.content:
+            await client.ask("inner", QUESTIONS)
+            await asyncio.sleep(20)
+        return library.Response(200, json=valid_body("systemone"))
+
+    lent = library.AsyncClient(transport=library.MockTransport(answer))
+    client = connect("typesafe", api_key="k", http_client=lent, timeout=0.1, max_retries=0)
+    assert (await client.evaluate(REQUEST.replace(state="outer"))).kind == "timeout"
+
+
 def lent_to(lent, stub, **options):
     return connect("systemone", base_url=stub.url, http_client=lent, **options)
 
@@ -119,6 +131,7 @@ def test_a_subclass_that_sends_in_its_own_way_keeps_its_state(library, stub):
         assert ([client.ask_sync(state, QUESTIONS).id for state in "ab"], lent.calls) == (["a", "b"], 2)
 
 
+@pytest.mark.slow
 def test_a_client_that_closes_itself_when_dropped_loses_no_connection_with_our_copies(library, stub):
     class Tidy(library.Client):  # as openai's and Google's
         def __del__(self):
@@ -134,7 +147,7 @@ def test_a_client_that_closes_itself_when_dropped_loses_no_connection_with_our_c
 def test_stock_transports_get_pools_of_their_own(library):
     own = library.HTTPTransport(socket_options=[(1, 9, 1)], uds="nowhere")
     mounts = {"https://": library.HTTPTransport(proxy="http://me:pass@127.0.0.1:9"), "all://direct.test": None}
-    assert Pools(library.Client(transport=own, mounts=mounts)).lend()[1] == []
+    assert PoolCopies(library.Client(transport=own, mounts=mounts)).copy_client()[1] == []
 
 
 def test_a_release_that_keeps_connections_elsewhere_shares_none_between_loops(library, stub):
@@ -150,7 +163,7 @@ def test_a_release_that_renames_a_private_part_is_shared_and_not_copied(library,
     lent = library.Client(trust_env=False)
     holder = next(each for each in (lent, lent._transport, lent._transport._pool) if name in vars(each))
     vars(holder)["_renamed"] = vars(holder).pop(name)
-    assert len(Pools(lent).lend()[1]) == 1
+    assert len(PoolCopies(lent).copy_client()[1]) == 1
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
