@@ -2,6 +2,14 @@
 
 from .reader import LogProblem, read_decisions
 from .recorder import DecisionRecorder
-from .records import ConfirmedOutcome, DecisionRecord, SignalOutcome
+from .records import ConfirmedOutcome, DecisionRecord, ShadowRecord, SignalOutcome
 
-__all__ = ["ConfirmedOutcome", "DecisionRecord", "DecisionRecorder", "LogProblem", "SignalOutcome", "read_decisions"]
+__all__ = [
+    "ConfirmedOutcome",
+    "DecisionRecord",
+    "DecisionRecorder",
+    "LogProblem",
+    "ShadowRecord",
+    "SignalOutcome",
+    "read_decisions",
+]

@@ -7,10 +7,10 @@ from typing import Self, TypeVar
 
 from ..bridge.metadata import metadata_to_upstream
 from ..decision_log import ConfirmedOutcome, DecisionRecord, DecisionRecorder, LogProblem, SignalOutcome, read_decisions
+from ..decision_log.erasure import PendingLine
 from ..decision_log.lines import UNKNOWN, CallDetails, Redact, check_redact, record_line, redacted
-from ..decision_log.log_file import MAX_LINE_BYTES
+from ..decision_log.log_file import LOGGER, MAX_LINE_BYTES
 from ..decision_log.records import check_name, check_optional_name
-from ..decision_log.writer import LOGGER
 from ..minos import DecisionClient, DecisionError, DecisionErrorKind, DecisionRequest, DecisionResponse
 from ..minos.fingerprint import fingerprint
 from .base import DelegatingDecisionClient
@@ -43,7 +43,7 @@ def _new_decision_id() -> str:
 
 
 class DecisionScope:
-    """Calls made inside `with DecisionScope(...)` are recorded under this id and erasure key.
+    """Calls made inside `with DecisionScope(...)` are recorded under this id, erasure key and caller.
 
     With no `decision_id`, the scope generates one. Scopes do not nest.
     """
@@ -52,10 +52,15 @@ class DecisionScope:
     """The id that outcomes and erasures refer to."""
     erasure_key: str | None
     """A key that erases this decision together with others, such as a customer's id."""
+    caller: str | None
+    """Who asked. An outcome that names a caller counts only for that caller's decisions."""
 
-    def __init__(self, decision_id: str | None = None, *, erasure_key: str | None = None) -> None:
+    def __init__(
+        self, decision_id: str | None = None, *, erasure_key: str | None = None, caller: str | None = None
+    ) -> None:
         self.decision_id = _new_decision_id() if decision_id is None else check_name(decision_id, "decision_id")
         self.erasure_key = check_optional_name(erasure_key, "erasure_key")
+        self.caller = check_optional_name(caller, "caller")
         # By log and request: when an answer was recorded, and the calls around the one that gave it.
         self._answers: dict[object, tuple[float, tuple[float, ...]]] = {}
 
@@ -105,20 +110,16 @@ class RecordingDecisionClient(DelegatingDecisionClient):
         self._owns_recorder = self.recorder is not path
 
     async def evaluate(self, request: DecisionRequest) -> DecisionResponse | DecisionError:
-        """The inner client's result, as it is. While the log's queue is full, the call waits."""
+        """The inner client's result, once its record is in the file. If the log cannot be written, nothing is sent."""
         self.check_open()
-        self.recorder.check_open()
         if len(request.encoded_state.data) > MAX_LINE_BYTES // 2:
             message = f"A state of more than {MAX_LINE_BYTES // 2} bytes cannot be recorded."
             return DecisionError(DecisionErrorKind.UNSUPPORTED, message)
-        scope = _scope.get() or DecisionScope()
-        writer, started = self.recorder._writer, time.time()
-        # Callers who leave at their deadline would otherwise grow a stuck queue without end.
-        if writer.is_full:
-            if not await writer.room(request.deadline):
-                return DecisionError(DecisionErrorKind.TIMEOUT, "The deadline passed while the log's queue was full.")
-            if self.closed:
-                return DecisionError.disposed()
+        scope, started = _scope.get() or DecisionScope(), time.time()
+        if (refusal := await self.recorder.admit(request.deadline)) is not None:
+            return refusal
+        if self.closed:
+            return DecisionError.disposed()
         began = time.perf_counter()
         token = _outer_calls.set((*_outer_calls.get(), began))
         try:
@@ -134,13 +135,13 @@ class RecordingDecisionClient(DelegatingDecisionClient):
         if shown is not None:
             key = fingerprint(shown)
             request_key = self.recorder.path, key or fingerprint(shown.replace(extensions=None))
-            if not scope._should_record(request_key, began, isinstance(result, DecisionError)):
-                return result
-            ids = scope.decision_id, scope.erasure_key
-            call = CallDetails(*ids, started, latency, *self._provider, shown is not request, key)
-            writer.add((record_line(call, shown, result), started, *ids))
-            if writer.is_full:
-                await writer.room(request.deadline)
+            line = None
+            if scope._should_record(request_key, began, isinstance(result, DecisionError)):
+                ids = scope.decision_id, scope.erasure_key
+                call = CallDetails(*ids, scope.caller, started, latency, *self._provider, shown is not request, key)
+                line = PendingLine(record_line(call, shown, result), started, *ids)
+            # With no line it waits too, or it would reach the caller before the answer that was recorded.
+            await self.recorder.append(line, request.deadline)
         return result
 
     def get_service(self, service_type: type[S], key: object = None) -> S | None:

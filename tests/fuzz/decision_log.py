@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from minos_bridge.decision_log import erasure, lines
-from minos_bridge.minos import DecisionClientMetadata, DecisionRequest
+from minos_bridge.minos import DecisionRequest
 from minos_bridge.stages import ReplayDecisionClient, read_decisions
 from tests.support.scratch import file_with
 
@@ -16,7 +16,9 @@ def corpus():
     calls = b'"version":4,"calls":[{"client":"c","cached":false,"status":1,"errorKind":"Server","usage":{"cost":1}}]'
     route = b'{"answeredBy":"c","reason":"FellBack","primaryCertainty":0.5,"key"'
     routed = rows[2].replace(b'"version":1', calls).replace(b'{"key"', route)
-    return [LOG, *rows, rows[0] + rows[3] + erased, routed]
+    shadow = b'"caller":"c","shadow":{"provider":"p","latencyMs":1,"errorKind":"Timeout"},"started"'
+    shadowed = rows[0] + rows[0].replace(b'"started"', shadow) + rows[3].replace(b'"source"', b'"caller":"c","source"')
+    return [LOG, *rows, shadowed, rows[0] + rows[3] + erased, routed]
 
 
 def read(path):
@@ -28,12 +30,15 @@ def check(data):
     records = read(path)
     ReplayDecisionClient(records)
     for record in records:
-        call = lines.CallDetails(record.decision_id, None, 0.0, 0.0, DecisionClientMetadata("p"), False, False, None)
-        line = lines.record_line(call, DecisionRequest(record.encoded_state, record.questions), record.result)
-        line += b"".join(lines.outcome_line(record.decision_id, each) for each in record.outcomes)
+        call = lines.CallDetails(record.decision_id, None, record.caller, 0, 0, lines.UNKNOWN, False, False, None)
+        request = DecisionRequest(record.encoded_state, record.questions)
+        line = lines.record_line(call, request, record.result, record.shadow)
+        line += b"".join(lines.outcome_line(record.decision_id, None, outcome) for outcome in record.outcomes)
         (again,) = read(file_with(line, "again.jsonl"))
         assert (again.encoded_state, again.questions) == (record.encoded_state, record.questions)
         assert (again.result, again.outcomes) == (record.result, record.outcomes)
+        assert (again.caller, again.shadow is None) == (record.caller, record.shadow is None)
     erasure.erase(str(path), "erasureKey", "customer-1")
-    kept = [record for record in records if record.erasure_key != "customer-1"]
-    assert read(path) == kept
+    # An outcome goes if it has the key, or shares its id with a line that has.
+    kept = [record._replace(outcomes=()) for record in records if record.erasure_key != "customer-1"]
+    assert [record._replace(outcomes=()) for record in read(path)] == kept

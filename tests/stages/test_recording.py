@@ -24,6 +24,7 @@ from minos_bridge.stages import (
     DecisionRecorder,
     DecisionScope,
     RecordingDecisionClient,
+    ReplayDecisionClient,
     read_decisions,
 )
 from minos_bridge.stages import recording as stage
@@ -158,6 +159,28 @@ async def test_a_stage_around_another_on_one_log_records_what_the_caller_got(log
     assert [record.result.id for record in read_decisions(log)] == ["outer"]
 
 
+async def test_two_requests_in_one_scope_are_both_read_and_replayed(log):
+    async with RecordingDecisionClient(numbered(), log) as client:
+        with DecisionScope("d"):
+            for state in "aba":
+                await client.evaluate(ask(state))
+    assert [(record.state, record.result.id) for record in read_decisions(log)] == [("b", "2"), ("a", "3")]
+    replay = ReplayDecisionClient(log)
+    assert [(await replay.evaluate(ask(state))).id for state in "ab"] == ["3", "2"]
+
+
+async def test_the_caller_is_recorded_and_only_its_own_confirmation_counts(log):
+    async with RecordingDecisionClient(numbered(), log) as client:
+        with DecisionScope("d", caller="ann"):
+            await client.evaluate(ask())
+        for caller in ("ann", "eve", None):
+            await client.recorder.confirm("d", {"urgent": True}, source="app", caller=caller)
+    problems = []
+    (record,) = read_decisions(log, on_problem=problems.append)
+    assert (record.caller, [outcome.caller for outcome in record.outcomes]) == ("ann", ["ann", None])
+    assert [problem.line_number for problem in problems] == [3]
+
+
 async def test_tasks_have_scopes_of_their_own(log):
     async def call(name):
         with DecisionScope(name):
@@ -177,6 +200,7 @@ async def test_tasks_have_scopes_of_their_own(log):
         lambda recorder: recorder.confirm("", {"q": 1}, source="s"),
         lambda recorder: recorder.signal("d", "n", source=""),
         lambda recorder: recorder.signal("d", "n", source="s", value=float("nan")),
+        lambda recorder: recorder.confirm("d", {"q": 1}, source="s", caller=""),
         lambda recorder: recorder.erase(),
         lambda recorder: recorder.erase(erasure_key=""),
         lambda recorder: recorder.erase(erasure_key="k", decision_id="d"),
