@@ -16,11 +16,12 @@ from .content import Content, Criterion, DecisionImage
 from .errors import DecisionError, DecisionErrorKind, QuestionFailure
 from .metadata import DecisionCapabilities, DecisionClientMetadata, ModelInfo
 from .path import CallStatus, DecisionCall, DecisionPath, QuestionRoute, RouteReason
+from .question_files import read_questions
 from .questions import Choice, Noul, Question, QuestionKind, QuestionSet, Score
 from .request import DecisionRequest
 from .response import DecisionResponse
 from .rules import question_warnings
-from .typed import TypedChoice, TypedNoul, TypedQuestions, TypedScore, bind, question, questions_of
+from .typed import TypedChoice, TypedNoul, TypedQuestions, TypedScore, TypedSelection, bind, question, questions_of
 from .usage import DecisionUsage
 
 __all__ = [
@@ -59,10 +60,12 @@ __all__ = [
     "TypedNoul",
     "TypedQuestions",
     "TypedScore",
+    "TypedSelection",
     "answer_from_probabilities",
     "bind",
     "question",
     "question_warnings",
     "questions_of",
     "read_in_thread",
+    "read_questions",
 ]

@@ -5,7 +5,7 @@ from typing import Any, Self, TypeAlias, final
 
 import pybase64
 
-from .._core.checks import check_sequence, check_text, wrong_type
+from .._core.checks import check_sequence, check_text, wrong_json_type, wrong_type
 from .._core.jsons import dumps, freeze
 from .._core.value import Value, set_field, value
 
@@ -18,19 +18,19 @@ MAX_CONTENT_DEPTH = 60
 IMAGE_TYPES = ("image/png", "image/jpeg", "image/webp", "image/gif")
 
 
-def content(given: object, name: str) -> Content:
+def content(source: object, name: str) -> Content:
     """Check content, and freeze it if it is JSON."""
-    if isinstance(given, str):
-        return check_text(given, name)
-    frozen = freeze(given, name, MAX_CONTENT_DEPTH)
+    if isinstance(source, str):
+        return check_text(source, name)
+    frozen = freeze(source, name, MAX_CONTENT_DEPTH)
     if not isinstance(frozen, str | dict | list):
-        raise wrong_type(given, name, "text, a JSON object or a JSON array")
+        raise wrong_json_type(source, name, "text, a JSON object or a JSON array")
     return frozen
 
 
-def content_text(given: Content) -> str:
+def content_text(source: Content) -> str:
     """Text as it is, and JSON as compact JSON text, for a slot that holds only text."""
-    return given if isinstance(given, str) else dumps(given).decode()
+    return source if isinstance(source, str) else dumps(source).decode()
 
 
 @final
@@ -53,7 +53,7 @@ class Criterion(Value):
         if type(description) is not str:
             if examples or not_for:
                 raise ValueError("A JSON description takes no examples or not_for; put them in the JSON.")
-            if isinstance(description, dict) and _spells_a_criterion(description):
+            if isinstance(description, dict) and _is_criterion_object(description):
                 examples = _texts(description.get("examples", ()), "examples")
                 not_for = _texts(description.get("not_for", ()), "not_for")
                 description = description["description"]
@@ -62,11 +62,11 @@ class Criterion(Value):
         set_field(self, "not_for", not_for)
 
 
-def _texts(given: Iterable[str | None], name: str) -> tuple[str, ...]:
-    return tuple(check_text(entry, f"Each of {name}") for entry in check_sequence(given, name) if entry is not None)
+def _texts(source: Iterable[str | None], name: str) -> tuple[str, ...]:
+    return tuple(check_text(entry, f"Each of {name}") for entry in check_sequence(source, name) if entry is not None)
 
 
-def _spells_a_criterion(members: dict[str, Any]) -> bool:
+def _is_criterion_object(members: dict[str, Any]) -> bool:
     lists = [members[name] for name in ("examples", "not_for") if name in members]
     return (
         isinstance(members.get("description"), str)

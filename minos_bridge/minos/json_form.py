@@ -9,10 +9,10 @@ from functools import wraps
 from math import isfinite
 from typing import Any, ParamSpec, TypeVar
 
-from .._core.checks import check_integer, check_json_array, check_json_object
+from .._core.checks import check_integer, check_json_array, check_json_object, wrong_json_type
 from .._core.jsons import dumps, is_json
 from .answers import Answer, ChoiceAnswer, NoulAnswer, ProbabilitySource, ScoreAnswer
-from .content import Criterion
+from .content import Criterion, content
 from .errors import DecisionError, QuestionFailure
 from .path import DecisionCall, DecisionPath, QuestionRoute
 from .questions import Choice, Noul, Question, QuestionSet, Score
@@ -21,6 +21,9 @@ from .usage import DecisionUsage
 
 P = ParamSpec("P")
 T = TypeVar("T")
+
+QUESTION_TYPES: dict[str, type] = {"noul": Noul, "boolean": Noul, "choice": Choice, "score": Score}
+"""What a question's `type` may be. `boolean` is Vercel's word for a yes/no question."""
 
 _NON_FINITE = {"NaN": float("nan"), "Infinity": float("inf"), "-Infinity": float("-inf")}
 
@@ -77,24 +80,26 @@ def question_to_json(question: Question) -> dict[str, Any]:
 
 
 @_reader
-def question_from_json(given: Any) -> Question:
-    """One question from its System One form. Missing instructions read as empty text."""
-    members = check_json_object(given, "A question")
+def question_from_json(parsed: Any) -> Question:
+    """One question from its System One form. Missing instructions read as empty text; options may be a list."""
+    members = check_json_object(parsed, "A question")
     instructions = "" if members.get("instructions") is None else members["instructions"]
-    match members["type"]:
-        case "noul":
-            sides = (
-                {} if members.get("criteria") is None else check_json_object(members["criteria"], "A noul's criteria")
-            )
-            if not sides.keys() <= {"true", "false"}:
-                raise ValueError("A noul's criteria may hold only 'true' and 'false'.")
-            return Noul(instructions, sides.get("true"), sides.get("false"))
-        case "choice":
-            return Choice(instructions, check_json_object(members["criteria"], "A choice's criteria"))
-        case "score":
-            return Score(instructions, check_json_array(members["criteria"], "A score's criteria"))
-        case other:
-            raise ValueError(f"The type must be 'noul', 'choice' or 'score', not {str(other)[:40]!r}.")
+    kind = QUESTION_TYPES.get(str(members["type"]))
+    if kind is Noul:
+        sides = {} if members.get("criteria") is None else check_json_object(members["criteria"], "A noul's criteria")
+        if not sides.keys() <= {"true", "false"}:
+            raise ValueError("A noul's criteria may hold only 'true' and 'false'.")
+        meanings = [None if sides.get(side) is None else content(sides[side], repr(side)) for side in ("true", "false")]
+        return Noul(instructions, *meanings)
+    if kind is Score:
+        return Score(instructions, check_json_array(members["criteria"], "A score's criteria"))
+    if kind is None:
+        raise ValueError(f"The type must be 'noul', 'choice' or 'score', not {str(members['type'])[:40]!r}.")
+    if not isinstance(options := members["criteria"], Mapping | list | tuple):
+        raise wrong_json_type(options, "A choice's criteria", "an object or an array of names")
+    if not isinstance(options, Mapping) and (odd := [name for name in options if not isinstance(name, str)]):
+        raise wrong_json_type(odd[0], "An option's name", "text")
+    return Choice(instructions, options)
 
 
 def questions_to_json(questions: QuestionSet) -> dict[str, Any]:
@@ -108,10 +113,10 @@ def questions_to_bytes(questions: QuestionSet) -> bytes:
 
 
 @_reader
-def questions_from_json(given: Any) -> QuestionSet:
+def questions_from_json(parsed: Any) -> QuestionSet:
     """A question set from its System One form. An error names the question."""
     questions = {}
-    for key, question in check_json_object(given, "The questions").items():
+    for key, question in check_json_object(parsed, "The questions").items():
         try:
             questions[key] = question_from_json(question)
         except ValueError as error:
@@ -141,18 +146,16 @@ def answer_to_json(key: str, answer: Answer) -> dict[str, Any]:
 
 
 @_reader
-def answer_from_json(given: Any, question: Question) -> Answer:
+def answer_from_json(parsed: Any, question: Question) -> Answer:
     """The answer to `question`."""
-    members = check_json_object(given, "An answer")
+    members = check_json_object(parsed, "An answer")
     if members["kind"] != question.kind:
         raise ValueError(f"An answer to a {question.kind} question is of another kind.")
     source, extensions = members.get("probabilitySource", ProbabilitySource.MODEL), members.get("extensions")
     if isinstance(question, Noul):
         return NoulAnswer(members["probability"], source=source, extensions=extensions)
-    values, chosen = (
-        check_json_array(members["probabilities"], "probabilities"),
-        check_integer(members["chosenIndex"], "chosenIndex"),
-    )
+    values = check_json_array(members["probabilities"], "probabilities")
+    chosen = check_integer(members["chosenIndex"], "chosenIndex")
     rest = {"confidence_assumed": members.get("confidenceAssumed", False), "source": source, "extensions": extensions}
     if isinstance(question, Score):
         return ScoreAnswer(members["expected"], values, members["confidence"], level=chosen, **rest)
@@ -173,9 +176,9 @@ def usage_to_json(usage: DecisionUsage | None) -> dict[str, Any]:
 
 
 @_reader
-def usage_from_json(given: Any) -> DecisionUsage:
+def usage_from_json(parsed: Any) -> DecisionUsage:
     """The usage in an object's `inputTokens`, `outputTokens` and `cost`."""
-    members = check_json_object(given, "usage")
+    members = check_json_object(parsed, "usage")
     cost: Any = members.get("cost")
     cost = _NON_FINITE.get(cost, cost) if isinstance(cost, str) else cost
     return DecisionUsage(members.get("inputTokens"), members.get("outputTokens"), cost)
@@ -210,22 +213,22 @@ def _call_to_json(call: DecisionCall) -> dict[str, Any]:
 
 
 @_reader
-def path_from_json(given: Any) -> DecisionPath:
+def path_from_json(parsed: Any) -> DecisionPath:
     """The path in a `minos.path` object."""
-    members = check_json_object(given, "A path")
+    members = check_json_object(parsed, "A path")
     routes, calls = check_json_array(members["routes"], "routes"), check_json_array(members["calls"], "calls")
     return DecisionPath([*map(_route_from_json, routes)], [*map(_call_from_json, calls)])
 
 
-def _route_from_json(given: Any) -> QuestionRoute:
-    route = check_json_object(given, "A route")
+def _route_from_json(parsed: Any) -> QuestionRoute:
+    route = check_json_object(parsed, "A route")
     return QuestionRoute(
         route["key"], route["answeredBy"], route["reason"], route["primaryCertainty"], route.get("targetCertainty")
     )
 
 
-def _call_from_json(given: Any) -> DecisionCall:
-    call = check_json_object(given, "A call")
+def _call_from_json(parsed: Any) -> DecisionCall:
+    call = check_json_object(parsed, "A call")
     return DecisionCall(
         call["clientName"],
         call["status"],
@@ -251,9 +254,9 @@ def response_to_json(response: DecisionResponse) -> dict[str, Any]:
 
 
 @_reader
-def response_from_json(given: Any, questions: QuestionSet) -> DecisionResponse:
+def response_from_json(parsed: Any, questions: QuestionSet) -> DecisionResponse:
     """The response to `questions`."""
-    members = check_json_object(given, "A response")
+    members = check_json_object(parsed, "A response")
     answers = check_json_array(members["answers"], "answers")
     if [check_json_object(answer, "An answer")["key"] for answer in answers] != [*questions]:
         raise ValueError("The answers are not those of the questions, in order.")
@@ -285,12 +288,11 @@ def error_to_json(error: DecisionError) -> dict[str, Any]:
 
 
 @_reader
-def error_from_json(given: Any) -> DecisionError:
+def error_from_json(parsed: Any) -> DecisionError:
     """The error that `error_to_json` wrote."""
-    members = check_json_object(given, "An error")
-    failures = [
-        check_json_object(each, "A failure") for each in check_json_array(members.get("failures", ()), "failures")
-    ]
+    members = check_json_object(parsed, "An error")
+    listed = check_json_array(members.get("failures", ()), "failures")
+    failures = [check_json_object(failure, "A failure") for failure in listed]
     return DecisionError(
         members["kind"],
         members["message"],

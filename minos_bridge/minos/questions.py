@@ -64,7 +64,7 @@ class Choice(QuestionBase):
             if len(options) != len(keys):
                 raise ValueError("An option key is repeated (MIN106).")
         if not options:
-            raise ValueError("A Choice needs at least one option (MIN001).")
+            raise ValueError("A choice needs at least one option (MIN001).")
         set_field(self, "instructions", content(instructions, "instructions"))
         criteria = {
             _key(key, "An option key"): None if item is None else _criterion(item) for key, item in options.items()
@@ -88,7 +88,7 @@ class Score(QuestionBase):
         set_field(self, "instructions", content(instructions, "instructions"))
         set_field(self, "levels", tuple(map(_criterion, check_sequence(levels, "levels"))))
         if not self.levels:
-            raise ValueError("A Score needs at least one level (MIN002).")
+            raise ValueError("A score needs at least one level (MIN002).")
 
 
 Question: TypeAlias = Noul | Choice | Score

@@ -17,7 +17,8 @@ from .._core.frozen import EMPTY
 from .._core.jsons import EncodedJson
 from .._core.value import Value, names_only, set_field, stands_for, value
 from .content import DecisionImage
-from .questions import QuestionBase, QuestionSet
+from .questions import QuestionSet
+from .typed import Askable, questions_of
 
 _DAY = 86_400.0
 _YEAR = 365 * _DAY
@@ -57,7 +58,10 @@ class DecisionRequest(Value):
     """The state and the questions of one call.
 
     The state is text, a JSON object or array, a pydantic model or a dataclass. It is serialised here, once, and
-    `encoded_state.data` holds the bytes. `model` None means the client's default. `deadline` is a
+    `encoded_state.data` holds the bytes. The questions are anything that `ask` takes; `bind` fills a typed class
+    from the response.
+
+    `model` None means the client's default. `deadline` is a
     `time.monotonic()` value that bounds the whole call. `extensions` is the caller's own and reaches no provider.
     """
 
@@ -72,7 +76,7 @@ class DecisionRequest(Value):
     def __init__(
         self,
         state: object,
-        questions: Mapping[str, QuestionBase],
+        questions: Askable,
         *,
         model: str | None = None,
         images: Iterable[DecisionImage] = (),
@@ -86,7 +90,7 @@ class DecisionRequest(Value):
         if (retry_attempt := check_integer(retry_attempt, "retry_attempt")) < 0:
             raise ValueError("retry_attempt must not be negative.")
         set_field(self, "encoded_state", encoded)
-        set_field(self, "questions", questions if type(questions) is QuestionSet else QuestionSet(questions))
+        set_field(self, "questions", questions if type(questions) is QuestionSet else questions_of(questions))
         set_field(self, "model", check_optional_text(model, "model"))
         set_field(self, "images", () if images == () else check_sequence_of(DecisionImage, images, "images"))
         set_field(self, "retry_attempt", retry_attempt)

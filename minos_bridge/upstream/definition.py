@@ -1,7 +1,6 @@
 """Questions declared on the fields of a pydantic model or a dataclass, and responses bound to that type."""
 
 import dataclasses
-import inspect
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from enum import Enum, Flag
@@ -20,6 +19,7 @@ from typing import (
 )
 
 from .._core.checks import check_sequence, is_model_class, wrong_type
+from .._core.text import enum_docstring
 from .binding import DecisionEnumDefinition, DecisionEnumValue
 from .errors import DecisionProtocolException
 from .questions import (
@@ -80,12 +80,6 @@ def _build(result_type: Any, fields: Mapping[str, _ResultField], values: Mapping
     if dataclasses.is_dataclass(result_type):
         return result_type(**{fields[name].id: item for name, item in values.items()})  # type: ignore[operator]
     return result_type.model_validate(values, by_alias=False, by_name=True)
-
-
-def _type_description(annotation: Any) -> str | None:
-    """An enum's own docstring."""
-    written = vars(annotation).get("__doc__") if isinstance(annotation, type) and issubclass(annotation, Enum) else None
-    return inspect.cleandoc(written) if written else None
 
 
 def _members_of(name: str, annotation: Any, descriptions: Mapping[Any, str]) -> DecisionEnumDefinition[Any]:
@@ -197,7 +191,7 @@ class DecisionDefinitionBuilder:
         if given is not None:
             return required_text(given, "instructions")
         found = self._fields[name]
-        return found.description or _type_description(found.annotation) or name
+        return found.description or enum_docstring(found.annotation) or name
 
 
 @final

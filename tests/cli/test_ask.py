@@ -156,7 +156,7 @@ def test_a_questions_file_as_people_save_it(command, stub, tmp_path, text):
         (b'{"q": {"type": "noul", "Type": "score"}}', "'type' is given twice"),
         (b'{"q": {"type": "rank"}}', "Question 'q': The type must be"),
         (b'{"q": {"type": "noul", "instructions": {"n": NaN}}}', "NaN"),
-        (f'{{"state": "Late.", "questions": {ONE}}}'.encode(), "'state' stands beside 'questions'"),
+        (f'{ONE[:-1]}, "questions": {ONE}}}'.encode(), "'q' stands beside 'questions'"),
     ],
     ids=lambda given: "" if isinstance(given, bytes) else given,
 )

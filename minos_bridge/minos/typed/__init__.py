@@ -1,6 +1,6 @@
 """Classes whose fields are the questions, and whose instances are the answers."""
 
-from .answers import TypedChoice, TypedNoul, TypedScore
+from .answers import TypedChoice, TypedNoul, TypedScore, TypedSelection
 from .classes import Askable, PydanticModel, QuestionMapping, TypedQuestions, bind, questions_of
 from .fields import question
 
@@ -12,6 +12,7 @@ __all__ = [
     "TypedNoul",
     "TypedQuestions",
     "TypedScore",
+    "TypedSelection",
     "bind",
     "question",
     "questions_of",

@@ -106,3 +106,32 @@ class TypedScore(_WithConfidence, Generic[T]):
 
     def __repr__(self) -> str:
         return f"TypedScore({self.value!r}, expected={self.expected}, confidence={self.confidence})"
+
+
+@final
+@dataclass(frozen=True, repr=False)
+class TypedSelection(Generic[T]):
+    """Any number of the members of an `Enum` or the values of a `Literal`. Each is asked as a yes/no question."""
+
+    answers: Mapping[T, NoulAnswer]
+
+    @property
+    def value(self) -> list[T]:
+        """The options whose answer is yes, in option order."""
+        return [option for option, answer in self.answers.items() if answer.value]
+
+    @property
+    def probabilities(self) -> Mapping[T, float]:
+        """Each option's probability of yes. They need not sum to 1."""
+        return {option: answer.probability for option, answer in self.answers.items()}
+
+    @property
+    def certainty(self) -> float:
+        """The certainty of the least certain answer."""
+        return min(answer.certainty for answer in self.answers.values())
+
+    def __hash__(self) -> int:
+        return hash((*self.answers.items(),))
+
+    def __repr__(self) -> str:
+        return f"TypedSelection({self.value!r}, certainty={self.certainty})"

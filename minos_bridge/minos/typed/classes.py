@@ -4,21 +4,35 @@ import sys
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import FrozenInstanceError
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeAlias, TypeVar, get_args, get_origin, get_type_hints
+from types import NoneType
+from typing import (
+    TYPE_CHECKING,
+    Annotated,
+    Any,
+    ClassVar,
+    Protocol,
+    TypeAlias,
+    TypeVar,
+    get_args,
+    get_origin,
+    get_type_hints,
+)
 from weakref import WeakKeyDictionary
 
 from typing_extensions import Format, get_annotations
 
-from ..._core.checks import wrong_type
+from ..._core.checks import is_model_class, wrong_type
+from ..._core.text import enum_docstring
 from ..errors import QuestionFailure
-from ..json_form import question_to_json, questions_from_json
-from ..questions import Choice, Noul, QuestionBase, QuestionKind, QuestionSet, Score
+from ..question_files import to_question
+from ..questions import QuestionBase, QuestionSet
 from ..response import DecisionResponse
-from .answers import TypedChoice, TypedNoul, TypedScore
-from .fields import Field, Plan, Wording, bare, field_failure, members_of, plan, snake_case
+from .answers import TypedChoice, TypedNoul, TypedScore, TypedSelection
+from .fields import Field, Plan, Wording, bare, field_failure, json_value, members_of, plan, snake_case
+from .schemas import describe_type
 
-_KINDS = {TypedNoul: QuestionKind.NOUL, TypedChoice: QuestionKind.CHOICE, TypedScore: QuestionKind.SCORE}
-_MEMBERS = frozenset({"type", "instructions", "criteria"})
+_FIELD_TYPES = (TypedNoul, TypedChoice, TypedScore, TypedSelection)
+_COLLECTIONS = (list, set, frozenset)
 _plans: WeakKeyDictionary[type, Plan] = WeakKeyDictionary()
 
 
@@ -68,18 +82,19 @@ class TypedQuestions:
         return type(self), (self.response,)
 
     def __repr__(self) -> str:
-        fields = (f"{name}={getattr(self, name).value!r}" for name, _ in _plan_of(type(self)).readers)
+        fields = (f"{name}={getattr(self, name).value!r}" for name in _plan_of(type(self)).readers)
         return f"{type(self).__name__}({', '.join(fields)})"
 
 
 class PydanticModel(Protocol):
     """Any pydantic model, to a type checker, without the cost of importing pydantic."""
 
-    __pydantic_complete__: ClassVar[bool]
+    @property
+    def model_fields_set(self) -> set[str]: ...
 
 
-QuestionMapping: TypeAlias = Mapping[str, QuestionBase | Mapping[str, Any]]
-"""Questions by key. Each is a `Noul`, a `Choice` or a `Score`, or a dict in System One form."""
+QuestionMapping: TypeAlias = Mapping[str, QuestionBase | Mapping[str, Any] | PydanticModel]
+"""Questions by key: our own, dicts in System One form, or the objects of typesafe-sdk or langchain-typesafe."""
 
 Askable: TypeAlias = QuestionMapping | type[TypedQuestions] | type[PydanticModel]
 """Anything that `ask` takes as its questions."""
@@ -98,10 +113,7 @@ def questions_of(questions: Askable) -> QuestionSet:
         raise wrong_type(questions, "questions", "a mapping, a TypedQuestions class or a pydantic model class")
     if type(questions) is QuestionSet:
         return questions
-    for each in questions.values():
-        if type(each) not in (Noul, Choice, Score):
-            return questions_from_json({key: _json_form(key, given) for key, given in questions.items()})
-    return QuestionSet(questions)  # type: ignore[arg-type]
+    return QuestionSet({key: to_question(key, question) for key, question in questions.items()})
 
 
 def bind(response: DecisionResponse, cls: type[Typed]) -> Typed:
@@ -109,18 +121,17 @@ def bind(response: DecisionResponse, cls: type[Typed]) -> Typed:
     model: Any = cls
     if issubclass(cls, TypedQuestions):
         return model(response)  # type: ignore[no-any-return]
-    values = {name: typed.value for name, typed in _read(cls, response).items()}
+    values = {name: _model_value(typed.value, model.model_fields[name]) for name, typed in _read(cls, response).items()}
     return model.model_validate(values, by_alias=False, by_name=True)  # type: ignore[no-any-return]
 
 
-def _json_form(key: str, given: object) -> object:
-    if isinstance(given, Noul | Choice | Score):
-        return question_to_json(given)
-    if not isinstance(given, Mapping):
-        raise wrong_type(given, f"Question {key!r}", "a Noul, a Choice, a Score or a dict")
-    if unknown := sorted(map(repr, given.keys() - _MEMBERS)):  # a misspelt member would be dropped in silence
-        raise ValueError(f"Question {key!r} has {', '.join(unknown)}; it may have type, instructions and criteria.")
-    return given
+def _model_value(value: object, info: Any) -> object:
+    """The value in the type that a strict model demands: a set for a set, or the member that stands for yes or no."""
+    if type(value) is list:
+        return get_origin(bare(info.annotation))(value)
+    if type(value) is bool and info.annotation is not bool:
+        return next((member for member in members_of(info.annotation) or () if json_value(member) is value), value)
+    return value
 
 
 def _read(cls: type, response: DecisionResponse) -> dict[str, Any]:
@@ -129,7 +140,7 @@ def _read(cls: type, response: DecisionResponse) -> dict[str, Any]:
         raise wrong_type(response, "response", "a DecisionResponse")
     if response.questions is not questions and response.questions != questions:
         raise ValueError(f"The response answers other questions than those of {cls.__name__}.")
-    return {name: read(answer) for (name, read), answer in zip(readers, response.answers.values(), strict=True)}
+    return {name: read(response.answers) for name, read in readers.items()}
 
 
 def _plan_of(cls: type) -> Plan:
@@ -137,7 +148,7 @@ def _plan_of(cls: type) -> Plan:
     if found is None:
         if issubclass(cls, TypedQuestions):
             fields = _declared_fields(cls)
-        elif hasattr(cls, "__pydantic_root_model__") and not cls.__pydantic_root_model__:
+        elif is_model_class(cls) and not issubclass(cls, sys.modules["pydantic"].RootModel):
             fields = _model_fields(cls)
         else:
             raise TypeError(f"{cls.__name__} must derive from TypedQuestions or from pydantic's BaseModel.")
@@ -151,7 +162,7 @@ def _nested(cls: type) -> dict[str, Any]:
 
 def _resolved(hint: object, module: dict[str, Any], scope: dict[str, Any]) -> Any:
     holder = type("Holder", (), {"__annotations__": {"field": hint}})
-    return get_type_hints(holder, module, scope)["field"]
+    return get_type_hints(holder, module, scope, include_extras=True)["field"]
 
 
 def _declared_fields(cls: type) -> Iterator[Field | QuestionFailure]:
@@ -177,23 +188,53 @@ def _declared_fields(cls: type) -> Iterator[Field | QuestionFailure]:
             continue
         if name == "response":
             yield field_failure(name, "this name holds the response; rename the field and pass key='response'")
-        elif not (isinstance(origin, type) and origin in _KINDS):
-            yield field_failure(name, "annotate it as TypedNoul, TypedChoice[options] or TypedScore[levels]")
+        elif origin not in _FIELD_TYPES:
+            yield field_failure(
+                name, "annotate it as TypedNoul, TypedChoice[...], TypedScore[...] or TypedSelection[...]"
+            )
         elif not isinstance(wording, Wording):
             yield field_failure(name, "it needs its wording: = question(...)")
+        elif origin is TypedNoul:
+            yield Field(name, origin, wording, [], {})
+        elif (members := members_of(options := next(iter(get_args(hint)), None))) is None:
+            yield field_failure(
+                name, f"its options must be an Enum (not a Flag) or a Literal of str or int, not {options}"
+            )
         else:
-            yield Field(name, _KINDS[origin], next(iter(get_args(hint)), None), wording)
+            try:
+                yield Field(name, origin, wording, members, describe_type(options).options)
+            except Exception as error:  # a schema is made by the type's own code
+                yield field_failure(name, f"its type cannot be described: {error}")
 
 
 def _model_fields(model: Any) -> Iterator[Field | QuestionFailure]:
     model.model_rebuild(raise_errors=False)
     for name, info in model.model_fields.items():
-        hint = bare(info.annotation)
-        wording = Wording(info.description or info.title or snake_case(name).replace("_", " "))
-        if hint is bool:
-            yield Field(name, QuestionKind.NOUL, None, wording)
-        elif members_of(hint) is not None:
-            yield Field(name, QuestionKind.CHOICE, hint, wording)
-        else:
-            shown = hint.__name__ if isinstance(hint, type) else hint
-            yield field_failure(name, f"a decision model can fill a bool, an Enum or a Literal, not {shown}")
+        try:
+            yield _model_field(name, info)
+        except Exception as error:  # a schema is made by the type's own code
+            yield field_failure(name, f"its type cannot be described: {error}")
+
+
+def _model_field(name: str, info: Any) -> Field | QuestionFailure:
+    hint = bare(info.annotation)
+    is_collection = get_origin(hint) in _COLLECTIONS
+    options = bare(get_args(hint)[0]) if is_collection and get_args(hint) else hint
+    described = describe_type(Annotated[info.annotation, *info.metadata] if info.metadata else info.annotation)
+    meanings, members = described.options, members_of(options)
+    has_meanings = any(meaning for value, meaning in meanings.items() if value is not None)
+    docstring = enum_docstring(type(members[0])) if members else None
+    instructions = info.description or info.title or docstring or snake_case(name).replace("_", " ")
+    if hint is bool or (has_meanings and not described.is_array and [*map(type, meanings)] == [bool, bool]):
+        return Field(name, TypedNoul, Wording(instructions, None, meanings.get(True), meanings.get(False)), [], {})
+    is_listed = described.is_closed and {*map(type, meanings)} - {NoneType} in ({str}, {int})
+    if members is None and is_listed and described.is_array == is_collection:
+        members = [*meanings]  # a type that lists its options only in its schema, as pydantic-ai's `Choices` does
+    if members is None:
+        shown = hint.__name__ if isinstance(hint, type) else hint
+        kinds = "a bool, an Enum or a Literal, an optional Enum or Literal, or a list of one"
+        return field_failure(name, f"a decision model can fill {kinds}, not {shown}")
+    if described.limits_count:
+        return field_failure(name, "each option is asked on its own, so their number cannot be limited")
+    kind = TypedSelection if is_collection else TypedScore if described.is_scale else TypedChoice
+    return Field(name, kind, Wording(instructions), members, meanings, keyed_by_value=has_meanings)

@@ -238,7 +238,7 @@ def test_one_error_lists_every_broken_rule_and_nothing_is_sent():
         (TypedChoice[Team], question("?", {Team.BILLING: nested(61)}), "MIN108"),
         (TypedChoice, question("?"), "declaration"),
         (TypedChoice[str], question("?"), "declaration"),
-        (TypedChoice[Team | None], question("?"), "declaration"),
+        (TypedScore[Team | None], question("?"), "declaration"),
         (TypedChoice[Flag("Bits", ["A", "B"])], question("?"), "declaration"),
         (TypedChoice[Team], question("?", {"billing": "not a member"}), "declaration"),
         (TypedChoice[Team], question("?", ["a list"]), "declaration"),

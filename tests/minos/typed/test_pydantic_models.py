@@ -61,7 +61,7 @@ def test_every_unsupported_field_is_named():
         fine: bool
         summary: str
         maybe: bool | None = None
-        tags: list[Team]
+        tags: list[str]
         inner: Base
 
     with pytest.raises(DecisionError, match=r"'summary': a decision model can fill a bool.* not str") as raised:

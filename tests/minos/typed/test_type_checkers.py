@@ -19,7 +19,7 @@ from pydantic import BaseModel
 
 from minos_bridge.minos import (
     Choice, DecisionClient, DecisionError, DecisionRequest, DecisionResponse, Noul, QuestionSet,
-    TypedChoice, TypedNoul, TypedQuestions, TypedScore, bind, question, questions_of,
+    TypedChoice, TypedNoul, TypedQuestions, TypedScore, TypedSelection, bind, question, questions_of,
 )
 
 class Team(Enum):
@@ -32,6 +32,8 @@ class Triage(TypedQuestions):
 
 class Wider(Triage):
     mood: TypedScore[Literal["calm", "furious"]] = question("How upset?")
+    copied: TypedSelection[Team] = question("Who else?")
+    owner: TypedChoice[Team | None] = question("Whose?")
 
 class Plain(BaseModel):
     team: Team
@@ -43,6 +45,9 @@ async def use(client: DecisionClient) -> None:
     assert_type(triage.team.value, Team)
     assert_type(triage.team.probabilities, Mapping[Team, float])
     assert_type(triage.mood.value, Literal["calm", "furious"])
+    assert_type(triage.copied.value, list[Team])
+    assert_type(triage.owner.value, Team | None)
+    DecisionRequest("text", Plain)
     assert_type(triage.mood.certainty, float)
     assert_type(triage.response, DecisionResponse)
     assert_type(client.ask_sync("text", Triage).team.value, Team)
@@ -62,6 +67,7 @@ async def use(client: DecisionClient) -> None:
     client.ask_sync("text", Triage, modle="m")  # refused
 """
 REFUSED = {number for number, line in enumerate(PROGRAM.splitlines(), 1) if line.endswith("# refused")}
+pytestmark = pytest.mark.slow
 ROOT = str(Path(minos_bridge.__file__).parent.parent)
 
 
