@@ -1,4 +1,4 @@
-"""Serve a provider or a pipeline over HTTP, to TypeSafe's, OpenAI's and OpenRouter's clients.
+"""Serve a provider or a pipeline over HTTP, to TypeSafe's, OpenAI's, OpenRouter's and Vercel's clients.
 
 Client keys come from MINOS_GATEWAY_KEYS or --keys-file, never from the command line, where other users can read
 them. Without any, only programs on this machine are served.
@@ -23,7 +23,7 @@ KEYS_VARIABLE = "MINOS_GATEWAY_KEYS"
 
 EXAMPLES = """\
   minos-bridge serve --provider local
-  minos-bridge serve --provider typesafe --allow-model jev-1.16.0 --port 8080
+  minos-bridge serve --provider typesafe --allow-model jev-1.16.0 --alias jev-1.13.0=default --port 8080
   minos-bridge serve --config minos.json --host 0.0.0.0 --keys-file keys.txt --workers 4
 """
 
@@ -42,6 +42,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="a configured pipeline or provider that a request's model may name (default: every pipeline)",
     )
     add("--allow-model", metavar="ID", action="append", default=[], help="another model that callers may ask for")
+    add(
+        "--alias",
+        metavar="NAME=TARGET",
+        action="append",
+        default=[],
+        help="serve callers who ask for NAME as if they had asked for TARGET: default, a pipeline or an allowed model",
+    )
+    add(
+        "--pass-member",
+        metavar="NAME",
+        action="append",
+        default=[],
+        help="a member of callers' requests to pass on to the provider, such as user or provider.only",
+    )
     add("--max-in-flight", metavar="N", type=int, default=MAX_IN_FLIGHT, help="for each worker (default: %(default)s)")
     add(
         "--read-timeout",
@@ -69,17 +83,38 @@ def run(args: argparse.Namespace) -> int:
     with needs_extra("server", "The gateway"):
         from ..server import running
     running.check_uvicorn()
+    files = running.raise_open_file_limit()
 
     with ExitStack() as clients:
-        app = _app(args, keys, clients, True)  # here first, so that a mistake is one line and a model downloads once
+        # Built here first, so that a mistake is one line and a model downloads once.
+        app = _app(args, keys, files, clients, True)
         if args.workers > 1:
             del app
             clients.close()
-        build = partial(_app, args, keys, ExitStack(), False) if args.workers > 1 else lambda: app
+        build = partial(_app, args, keys, files, ExitStack(), False) if args.workers > 1 else lambda: app
         listener, url = running.listen(args.host, args.port)
         with listener:
-            say(f"Serving on {url} to {'callers with a key' if keys else 'this machine only'}.", sys.stderr)
-            return 0 if running.run(build, listener, args.workers, args.read_timeout, args.access_log) else FAILED
+            audience = "callers with a key" if keys else "this machine only"
+            announce = partial(say, f"Serving on {url} to {audience}.", sys.stderr)
+            started = running.run(
+                build,
+                listener,
+                announce,
+                workers=args.workers,
+                files=files,
+                read_timeout=args.read_timeout,
+                log=args.access_log,
+            )
+            return 0 if started else FAILED
+
+
+def _aliases(options: list[str]) -> dict[str, str]:
+    aliases: dict[str, str] = {}
+    for option in options:
+        name, _, target = (part.strip() for part in option.partition("="))
+        if not (name and target) or aliases.setdefault(name, target) != target:
+            raise ValueError(f"--alias takes NAME=TARGET, with one target for each name, not {option!r}.")
+    return aliases
 
 
 def _keys(path: str | None) -> list[str] | None:
@@ -95,7 +130,9 @@ def _keys(path: str | None) -> list[str] | None:
     return keys
 
 
-def _app(args: argparse.Namespace, keys: list[str] | None, clients: ExitStack, warn: bool) -> Gateway:
+def _app(args: argparse.Namespace, keys: list[str] | None, files: int, clients: ExitStack, warn: bool) -> Gateway:
+    from ..server.running import calls_that_fit
+
     config = load_config(args)
     client = clients.enter_context(build_client(args))
     pipelines = {name: client} if (name := declared_name(args, config)) else {}
@@ -107,12 +144,17 @@ def _app(args: argparse.Namespace, keys: list[str] | None, clients: ExitStack, w
                 raise
             if warn:
                 say(f"minos-bridge: the pipeline {name!r} is not served: {error}", sys.stderr)
+    calls = min(args.max_in_flight, calls_that_fit(files, [client, *pipelines.values()]))
+    if warn and calls < args.max_in_flight:
+        say(f"minos-bridge: the limit on open files (ulimit -Hn) allows only {calls} calls in flight.", sys.stderr)
     app = create_app(
         client,
         pipelines=pipelines,
         models=args.allow_model,
+        aliases=_aliases(args.alias),
+        pass_members=args.pass_member,
         keys=keys,
-        max_in_flight=args.max_in_flight,
+        max_in_flight=calls,
         read_timeout=args.read_timeout,
         close_clients=True,
     )

@@ -11,7 +11,8 @@ import httpx
 
 from .. import upstream
 from ..bridge import OverUpstream
-from ..minos import DecisionClient, DecisionClientMetadata
+from ..minos import DecisionClient, DecisionClientMetadata, DecisionError, DecisionRequest
+from ..minos.calls import RejectedResponse, Result
 from ..providers import PRESETS, connect
 from ..providers.network import base_address, is_loopback
 from ..stages import DelegatingDecisionClient
@@ -80,6 +81,12 @@ def rule_for(provider: str, model: str | None) -> ModelRule | None:
 
 
 class _LeftOpen(DelegatingDecisionClient):
+    async def evaluate(self, request: DecisionRequest) -> Result:
+        """The inner client's result, with faulty answers as they are, so that the checks can name the fault."""
+        result = await self.call(self.inner, request)
+        cause = result.exception if isinstance(result, DecisionError) else None
+        return cause.response if isinstance(cause, RejectedResponse) and not cause.other_questions else result
+
     async def _release(self) -> None:
         """Leave the inner client open for its owner."""
 

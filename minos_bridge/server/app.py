@@ -1,13 +1,16 @@
 """The gateway as an ASGI app: access checks and capacity limits around the endpoint."""
 
 import logging
+import sys
 from collections.abc import Awaitable, Callable, Iterable, Mapping
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
+from importlib import import_module
 from traceback import format_tb
 
 from .._core.checks import check_integer, check_number
 from ..minos import DecisionClient
+from ..providers.transport import create_transport
 from .access import Access
 from .bodies import MAX_BODY_BYTES, too_large
 from .capacity import MAX_BYTES_IN_FLIGHT, Capacity, InFlightRequest, Message, Receive, StallMonitor
@@ -30,6 +33,8 @@ def create_app(
     *,
     pipelines: Mapping[str, DecisionClient] | None = None,
     models: Iterable[str] = (),
+    aliases: Mapping[str, str] | None = None,
+    pass_members: Iterable[str] = (),
     keys: Iterable[str] | None = None,
     allow_anyone: bool = False,
     max_in_flight: int = MAX_IN_FLIGHT,
@@ -38,9 +43,9 @@ def create_app(
 ) -> "Gateway":
     """An ASGI app that serves `client`, to run on its own or to mount in FastAPI or Starlette.
 
-    `pipelines` and `models` are as for `Endpoint`. With `keys`, a caller needs one of them; without, only programs
-    on this machine are answered. `allow_anyone` turns both checks off, for an app that has its own in front.
-    `close_clients` closes the clients when the server stops; a mounted app is not told of that.
+    `pipelines`, `models`, `aliases` and `pass_members` are as for `Endpoint`. With `keys`, a caller needs one of them;
+    without, only programs on this machine are answered. `allow_anyone` turns both checks off, for an app that has its
+    own in front. `close_clients` closes the clients when the server stops; a mounted app is not told of that.
     """
     if allow_anyone and keys is not None:
         raise ValueError("Give keys or allow_anyone, not both.")
@@ -48,8 +53,8 @@ def create_app(
         raise ValueError("max_in_flight must be at least 1.")
     if not check_number(read_timeout, "read_timeout") > 0:
         raise ValueError("read_timeout must be more than 0 seconds.")
-    endpoint = Endpoint(client, pipelines=pipelines, models=models)
-    owned = [client, *(pipelines or {}).values()] if close_clients else []
+    endpoint = Endpoint(client, pipelines=pipelines, models=models, aliases=aliases, pass_members=pass_members)
+    owned = endpoint.pipelines if close_clients else []
     access = None if allow_anyone else Access(keys)
     return Gateway(endpoint, access, Capacity(max_in_flight, MAX_BYTES_IN_FLIGHT), StallMonitor(read_timeout), owned)
 
@@ -87,6 +92,7 @@ class Gateway:
             for client in self._owned:
                 stack.push_async_callback(client.aclose)
             await receive()
+            await _warm_up()
             await send({"type": "lifespan.startup.complete"})
             await receive()
         await send({"type": "lifespan.shutdown.complete"})
@@ -113,3 +119,11 @@ class Gateway:
             return request.timeout_reply()
         finally:
             request.close()
+
+
+async def _warm_up() -> None:
+    """Import what the first callers would wait for, which takes a third of a second. Nothing is sent."""
+    await create_transport("http://localhost").open().aclose()
+    for module in ("python_multipart", "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"):
+        with suppress(ImportError):  # a request that needs it is told which extra to install
+            import_module(module)

@@ -12,7 +12,7 @@ MAX_BODY_BYTES = 32 << 20
 """The largest request body, as sent and again after decompression."""
 
 LARGE_BODY_BYTES = 128 << 10
-"""The size above which a body is read on a thread."""
+"""The size above which a body is read on a thread, and may be refused for the bytes that others hold."""
 
 _MULTIPART_STEP = 128 << 10
 

@@ -15,14 +15,14 @@ from collections.abc import Awaitable, Callable, MutableMapping
 from dataclasses import dataclass
 from typing import Any
 
-from .bodies import MAX_BODY_BYTES, too_large
+from .bodies import LARGE_BODY_BYTES, MAX_BODY_BYTES, too_large
 from .reply import Rejection, Reply
 
 Message = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Message]]
 
 MAX_BYTES_IN_FLIGHT = 128 << 20
-"""The most bytes of request bodies, decompressed, and of their parsed questions that one worker holds at once."""
+"""The bytes of request bodies, decompressed, and of their parsed questions past which a worker refuses large ones."""
 
 MIN_BYTES_PER_SECOND = 16 << 10
 """The slowest that a body may arrive: one that falls behind this by the read timeout is refused."""
@@ -44,8 +44,12 @@ class Capacity:
         self.free_calls -= 1
 
     def grow(self, held: int, more: int) -> None:
-        """Take `more` bytes for a request that holds `held` already."""
-        if more > self.free_bytes:
+        """Take `more` bytes for a request that holds `held` already.
+
+        So that large requests never lock smaller ones out, each must leave a quarter of its own size free. A small
+        one always fits, since the limit on calls bounds what those hold together.
+        """
+        if (size := held + more) > LARGE_BODY_BYTES and self.free_bytes - more < size // 4:
             raise _busy("bytes")
         self.free_bytes -= more
 

@@ -4,6 +4,7 @@ A large request can take seconds to decompress, read and answer, so those steps 
 time, while the event loop goes on serving. They share no mutable state. A cancelled request's queued step is dropped.
 """
 
+import re
 from asyncio import wrap_future
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -11,12 +12,16 @@ from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar
 
 from .._core.loops import reset_now_and_after_fork
+from ..decision_log import DecisionRecorder
 from ..minos import DecisionClient, DecisionError, DecisionErrorKind, DecisionRequest, DecisionResponse
+from ..minos.calls import checked_call
 from ..minos.json_form import error_to_json, response_to_json
-from ..wires.served import openai, raw, system_one
-from ..wires.served.call import Call, Parts
+from ..stages import reachable_clients, single_attempt
+from ..wires.served import openai, raw, system_one, vercel
+from ..wires.served.call import IMAGE_MARKS, Call, Parts
 from ..wires.served.errors import error_body, status_of
 from . import bodies
+from .demands import REQUEST_MEMBERS, Demands
 from .models import Models, default_model
 from .reply import Rejection, Reply, failure, header_safe, json_reply, new_id, shareable
 
@@ -24,10 +29,11 @@ T = TypeVar("T")
 
 
 class _Dialect(NamedTuple):
-    read: Callable[[Mapping[str, bytes], Parts], Call]
+    read: Callable[[Mapping[str, bytes], Parts, bool], Call]
     write: Callable[[Call, DecisionResponse, str], dict[str, Any]]
     write_refusal: Callable[[Call, str], dict[str, Any]] | None
     statuses: Mapping[int, int]
+    model_header: str | None = None
 
 
 # OpenRouter's SDK has no exception for 422 or 504. TypeSafe has no refusal, and its SDK drops one in silence.
@@ -37,20 +43,26 @@ _DIALECTS = {
     "/v1/decisions": _Dialect(openai.read, openai.write, openai.write_refusal, {}),
     "/api/v1/systemone": _OPENROUTER,
     "/api/alpha/decisions": _OPENROUTER,
+    "/v4/ai/decision-model": _Dialect(vercel.read, vercel.write, vercel.write_refusal, {}, "ai-model-id"),
 }
 
 HEALTH_PATH = "/health"
-_PAGES = ("/v1/models", "/api/v1/models", HEALTH_PATH)
+_VERCEL_MODELS_PATH = "/v4/ai/config"
+_PAGES = ("/v1/models", "/api/v1/models", _VERCEL_MODELS_PATH, HEALTH_PATH)
+
+_OUR_AGENT = "minos-bridge/"
+_RETRYING_AGENT = re.compile(rf"{_OUR_AGENT}|speakeasy-sdk/|ai-sdk|\bai/\d")  # ours, OpenRouter's and Vercel's
 
 
 class Endpoint:
-    """Serves a Minos client on the System One, OpenRouter and OpenAI paths. It checks no keys and closes nothing.
+    """Serves a Minos client on the System One, OpenRouter, OpenAI and Vercel paths. It checks no keys.
 
     A request's `model` may name one of `pipelines`, or one of `models`, which is passed on to `client`. An SDK's
-    default name means `client` with its own model, and any other name is a 404.
+    default name means `client` with its own model, and any other name is a 404. `aliases` maps further names to
+    those. `pass_members` lists the members of a request, such as `user` or `provider.only`, that reach the provider.
 
     Set `trusted` when the caller is the owner's own code, in the same process: any other model name is then passed
-    on, and errors go out whole, a provider's 401 as a 401.
+    on, errors go out whole, a provider's 401 as a 401, and the pipeline retries whatever the SDK may do.
     """
 
     def __init__(
@@ -59,9 +71,13 @@ class Endpoint:
         *,
         pipelines: Mapping[str, DecisionClient] | None = None,
         models: Iterable[str] = (),
+        aliases: Mapping[str, str] | None = None,
+        pass_members: Iterable[str] = (),
         trusted: bool = False,
     ) -> None:
-        self._models = Models(client, pipelines or {}, models, any_name=trusted)
+        self._models = Models(client, pipelines or {}, models, aliases or {}, any_name=trusted)
+        self._demands = Demands(pass_members)
+        self.pipelines = [client, *(pipelines or {}).values()]
         self._trusted = trusted
         reset_now_and_after_fork(self)
 
@@ -100,7 +116,12 @@ class Endpoint:
                 reserve(memory)
         except Rejection as rejection:
             return rejection.reply
-        done = dialect, client, call, request, await client.evaluate(request)
+        if self._trusted or not _retries_itself(headers):
+            result = await checked_call(client, request)
+        else:
+            with single_attempt():
+                result = await checked_call(client, request)
+        done = dialect, client, call, request, result
         return await self._on_thread(self._write, *done) if large else self._write(*done)
 
     async def _on_thread(self, step: Callable[..., T], *args: Any) -> T | Reply:
@@ -125,15 +146,24 @@ class Endpoint:
     ) -> tuple[DecisionClient, Call, DecisionRequest, int]:
         try:
             members, parts = bodies.unpack(body, headers.get("content-type", ""))
-            name = raw.parsed(members.get("model"), "'model'")
+            name = headers.get(dialect.model_header) if dialect.model_header else None
+            name = name or raw.parsed(members.get("model"), "'model'")
             if name is not None and type(name) is not str:
                 raise ValueError("'model' must be a string.")
             client, model = self._models.select(name)
-            call = dialect.read(members, parts)
+            extensions = {} if REQUEST_MEMBERS.issuperset(members) else self._demands.extensions(members, client)
+            call = dialect.read(members, parts, headers.get("user-agent", "").startswith(_OUR_AGENT))
+            if call.images and call.images.tag:
+                extensions[IMAGE_MARKS] = call.images.marks
             retries = headers.get("x-typesafe-retry-count") or headers.get("x-stainless-retry-count")
             attempt = int(retries) if retries and retries.isdecimal() and len(retries) < 10 else 0
             request = DecisionRequest(
-                call.state, call.questions, model=model, images=call.images, retry_attempt=attempt
+                call.state,
+                call.questions,
+                model=model,
+                images=call.images.images if call.images else (),
+                retry_attempt=attempt,
+                extensions=extensions or None,
             )
         except (TypeError, ValueError) as error:
             raise Rejection(400, str(error)) from None
@@ -162,7 +192,29 @@ class Endpoint:
             raise Rejection(404, f"No such path. This gateway serves {', '.join([*_DIALECTS, *_PAGES])}.")
         if method not in ("GET", "HEAD"):
             raise Rejection(405, f"{path} takes GET.", allow="GET, HEAD")
-        return json_reply(200, {"status": "ok"} if path == HEALTH_PATH else self._models.listing(), new_id())
+        if path == HEALTH_PATH:
+            return self._health()
+        listing = self._models.vercel_listing() if path == _VERCEL_MODELS_PATH else self._models.listing()
+        return json_reply(200, listing, new_id())
+
+    def _health(self) -> Reply:
+        """Only faults of this process count: a provider that is down is down for every replica."""
+        for client in (client for pipeline in self.pipelines for client in reachable_clients(pipeline)):
+            if client.closed:
+                raise Rejection(503, "A pipeline of this gateway is closed.")
+            if (recorder := client.get_service(DecisionRecorder)) is not None and not recorder.is_writable:
+                raise Rejection(503, "This gateway cannot write its decision log.")
+        return json_reply(200, {"status": "ok"}, new_id())
+
+
+def _retries_itself(headers: Mapping[str, str]) -> bool:
+    """Whether the caller is a client that retries. The pipeline's retries would multiply its attempts."""
+    return (
+        "x-typesafe-sdk" in headers
+        or "x-stainless-retry-count" in headers
+        or "x-typesafe-retry-count" in headers
+        or _RETRYING_AGENT.search(headers.get("user-agent", "")) is not None
+    )
 
 
 def _model(client: DecisionClient, request: DecisionRequest) -> str:

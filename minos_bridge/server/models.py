@@ -7,7 +7,7 @@ from .._core.checks import check_sequence_of, check_text, wrong_type
 from ..minos import DecisionClient, DecisionClientMetadata
 from .reply import Rejection
 
-DEFAULT_NAMES = ("default", "jev-latest", "~typesafe/jev-latest", "gpt-6-luna")
+DEFAULT_NAMES = ("default", "jev-latest", "~typesafe/jev-latest", "gpt-6-luna", "typesafe-ai/jev")
 """Names that mean the default pipeline with its own model. SDKs send these when their user has chosen none."""
 
 Selection = tuple[DecisionClient, str | None]
@@ -17,19 +17,31 @@ class Models:
     """The names that a gateway serves. Only the owner's own names reach a provider, unless `any_name` is set."""
 
     def __init__(
-        self, client: DecisionClient, pipelines: Mapping[str, DecisionClient], allowed: Iterable[str], any_name: bool
+        self,
+        client: DecisionClient,
+        pipelines: Mapping[str, DecisionClient],
+        allowed: Iterable[str],
+        aliases: Mapping[str, str],
+        any_name: bool,
     ) -> None:
         for pipeline in (client, *pipelines.values()):
             if not isinstance(pipeline, DecisionClient):
                 raise wrong_type(pipeline, "A pipeline", "a Minos DecisionClient")
         self._client, self._any_name = client, any_name
-        own = default_model(client)
+        own, allowed = default_model(client), check_sequence_of(str, allowed, "models")
         self._served: dict[str | None, Selection] = {
             **({own: (client, own)} if own else {}),
             **dict.fromkeys((None, *DEFAULT_NAMES), (client, None)),
-            **{name: (client, name) for name in check_sequence_of(str, allowed, "models")},
+            **{name: (client, name) for name in allowed},
             **{check_text(name, "A pipeline's name"): (pipeline, None) for name, pipeline in pipelines.items()},
         }
+        targets = {name: selection for name, selection in self._served.items() if name}
+        for alias, target in aliases.items():
+            if check_text(alias, "An alias") in pipelines or alias in allowed:
+                raise ValueError(f"The alias {alias!r} is already the name of a pipeline or of an allowed model.")
+            if target not in targets:
+                raise ValueError(f"The alias {alias!r} must stand for one of: {', '.join(targets)}.")
+            self._served[alias] = targets[target]
 
     def select(self, name: str | None) -> Selection:
         """The client that answers for this name, and the model to ask it for."""
@@ -40,13 +52,32 @@ class Models:
         served = ", ".join(filter(None, self._served))
         raise Rejection(404, f"The model {str(name)[:100]!r} is not served here. Ask for one of: {served}.")
 
-    def listing(self) -> dict[str, Any]:
-        """The body of `/v1/models`, in TypeSafe's form and OpenAI's at once."""
-        described = {
+    def _descriptions(self) -> dict[str, str]:
+        return {
             name: f"Answered by {model or default_model(client) or 'a pipeline'}."
             for name, (client, model) in self._served.items()
             if name
         }
+
+    def vercel_listing(self) -> dict[str, Any]:
+        """The body of `/v4/ai/config`."""
+        origin = {"specificationVersion": "v4", "provider": "minos-bridge"}
+        return {
+            "models": [
+                {
+                    "id": name,
+                    "name": name,
+                    "description": about,
+                    "modelType": "decision",
+                    "specification": {**origin, "modelId": name},
+                }
+                for name, about in self._descriptions().items()
+            ]
+        }
+
+    def listing(self) -> dict[str, Any]:
+        """The body of `/v1/models`, in TypeSafe's form and OpenAI's at once."""
+        described = self._descriptions()
         return {
             "object": "list",
             "models": [{"name": name, "description": about, "release_date": ""} for name, about in described.items()],

@@ -5,6 +5,8 @@ Invariants, for one connection, whose methods all run on its event loop:
 - The head timer runs from the connection's start, or from the first byte after a complete reply, until a head is
   complete. It never runs while the app has a request: the app times the body.
 - The write timer runs while bytes wait in the transport, and aborts the connection if none of them leaves.
+- Connections never use more than `max_connections` file descriptors, but for one being refused. Only half of them
+  are kept alive, so idle connections never lock a new caller out.
 - `_reparse` is set only inside `data_received`, between a head that offers an upgrade and its second parse.
 """
 
@@ -75,21 +77,32 @@ class BufferedTransport:
 class GuardedProtocol(HttpToolsProtocol):
     """Ends a connection that sends a head too slowly or without end. No ASGI app can: it is called after the head."""
 
-    __slots__ = ("_buffered", "_head_end", "_head_timer", "_read_timeout", "_reparse", "_unfinished")
+    __slots__ = (
+        "_buffered",
+        "_head_end",
+        "_head_timer",
+        "_max_connections",
+        "_read_timeout",
+        "_reparse",
+        "_unfinished",
+    )
 
-    def __init__(self, *args: Any, read_timeout: float, **kwargs: Any) -> None:
+    def __init__(self, *args: Any, read_timeout: float, max_connections: int = sys.maxsize, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self._read_timeout = read_timeout
+        self._read_timeout, self._max_connections = read_timeout, max_connections
         self._head_timer: asyncio.TimerHandle | None = None
         self._unfinished = 0
         self._reparse = b""
 
     @override
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        """Start timing the first head."""
+        """Start timing the first head, or refuse a connection too many."""
         self._buffered = BufferedTransport(transport, self._read_timeout)
         super().connection_made(cast(asyncio.Transport, self._buffered))
-        self._start_head_timer()
+        if len(self.connections) > self._max_connections:
+            self._reject(429, "The gateway has too many connections. Try again shortly.", retry_after=1)
+        else:
+            self._start_head_timer()
 
     @override
     def connection_lost(self, exc: Exception | None) -> None:
@@ -125,6 +138,8 @@ class GuardedProtocol(HttpToolsProtocol):
         self._unfinished = 0
         self._stop_head_timer()
         super().on_headers_complete()
+        if 2 * len(self.connections) > self._max_connections:
+            self.cycle.keep_alive = False
 
     @override
     def _unsupported_upgrade_warning(self) -> None:
@@ -163,11 +178,11 @@ class GuardedProtocol(HttpToolsProtocol):
             self._head_timer.cancel()
             self._head_timer = None
 
-    def _reject(self, status: int, message: str) -> None:
+    def _reject(self, status: int, message: str, retry_after: float | None = None) -> None:
         cycle = self.cycle
         answered = cycle is not None and cycle.scope is self.scope and cycle.response_started
         if not (answered or self.transport.is_closing()):
-            reply = Rejection(status, message, connection="close").reply
+            reply = Rejection(status, message, retry_after=retry_after, connection="close").reply
             lines = [f"HTTP/1.1 {status} {HTTPStatus(status).phrase}", f"content-length: {len(reply.body)}"]
             lines += [f"{name}: {value}" for name, value in reply.headers.items()]
             self.transport.write("\r\n".join([*lines, "", ""]).encode() + reply.body)

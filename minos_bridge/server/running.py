@@ -1,18 +1,24 @@
 """Runs the gateway on Uvicorn, in this process or in several. This module and `protocol` use Uvicorn's internals."""
 
+import multiprocessing
 import os
 import signal
 import socket
 import sys
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import uvicorn
 from typing_extensions import override
 from uvicorn import Config, Server
+from uvicorn.config import STARTUP_FAILURE
 from uvicorn.supervisors import Multiprocess
 
+from ..minos import DecisionClient
+from ..stages.base import reachable_clients, wrapped_client
 from .app import Gateway
 from .protocol import GuardedProtocol
 
@@ -24,6 +30,8 @@ _KEEP_ALIVE = 75
 _BACKLOG = 2048
 _TESTED_UVICORN = "0.58"
 _WORKER_SILENCE = 30
+_WANTED_FILES = (1 << 20, 65536, 10240)  # macOS reports no hard limit, and refuses one above its own
+_RESERVED_FILES = 96  # for the event loop, logs, Redis and name look-ups
 
 
 def check_uvicorn() -> None:
@@ -33,6 +41,31 @@ def check_uvicorn() -> None:
             f"The gateway works with Uvicorn {_TESTED_UVICORN}, and {uvicorn.__version__} is installed. "
             f"Run: pip install 'uvicorn=={_TESTED_UVICORN}.*'"
         )
+
+
+def raise_open_file_limit() -> int:
+    """Raise this process's limit on open files as far as it may, and give the number that connections can use."""
+    if sys.platform == "win32":  # sockets do not count against a limit there
+        return sys.maxsize
+    import resource
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    for wanted in _WANTED_FILES:
+        if 0 <= soft < (allowed := wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)):
+            with suppress(ValueError, OSError):
+                resource.setrlimit(resource.RLIMIT_NOFILE, (allowed, hard))
+                soft = allowed
+    return sys.maxsize if soft < 0 else max(soft - _RESERVED_FILES, 8)
+
+
+def calls_that_fit(files: int, pipelines: Iterable[DecisionClient]) -> int:
+    """The most calls in flight that cannot run out of files.
+
+    Callers' connections get half of the files. Of the other half, a call may leave a connection in the pool of each
+    provider, and a hedged call holds two.
+    """
+    reached = {id(client): client for pipeline in pipelines for client in reachable_clients(pipeline)}
+    return max(1, files // 2 // max(2, sum(wrapped_client(client) is None for client in reached.values())))
 
 
 def listen(host: str, port: int) -> tuple[socket.socket, str]:
@@ -47,14 +80,23 @@ def listen(host: str, port: int) -> tuple[socket.socket, str]:
     return listener, f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
 
 
-def run(build: Callable[[], Gateway], listener: socket.socket, workers: int, read_timeout: float, log: bool) -> bool:
+def run(
+    build: Callable[[], Gateway],
+    listener: socket.socket,
+    on_ready: Callable[[], object],
+    *,
+    workers: int,
+    files: int,
+    read_timeout: float,
+    log: bool,
+) -> bool:
     """Serve until SIGTERM or Ctrl-C, then drain. With several workers, `build` is pickled and each one calls it.
 
-    Returns whether every worker had started.
+    `on_ready` is called once every worker takes calls. Returns False if a worker failed to start.
     """
-    protocol: Any = partial(GuardedProtocol, read_timeout=read_timeout)
+    protocol: Any = partial(GuardedProtocol, read_timeout=read_timeout, max_connections=files // 2)
     config = Config(
-        build,
+        partial(_build_in_worker, build) if workers > 1 else build,
         factory=True,
         workers=workers,
         http=protocol,
@@ -71,18 +113,53 @@ def run(build: Callable[[], Gateway], listener: socket.socket, workers: int, rea
     )
     if workers > 1:
         supervisor = _Supervisor(config, sockets=[listener])
+        supervisor.on_ready = on_ready
         supervisor.run()
-        return all(worker.exitcode in (0, -signal.SIGTERM) for worker in supervisor.processes)
+        return not supervisor.failed
     # Uvicorn raises the signal again once it has drained, and a drained server has not failed.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-    server = Server(config)
+    server = _Server(config)
+    server.on_ready = on_ready
     server.run([listener])
     return server.started
 
 
+def _build_in_worker(build: Callable[[], Gateway]) -> Gateway:
+    """The app, in a worker that drains and ends when its supervisor does, even if that is killed."""
+
+    def stop_with_supervisor() -> None:
+        if (supervisor := multiprocessing.parent_process()) is not None:
+            supervisor.join()
+            signal.raise_signal(signal.SIGTERM)
+
+    threading.Thread(target=stop_with_supervisor, name="minos-bridge-supervisor-watch", daemon=True).start()
+    return build()
+
+
+class _Server(Server):
+    on_ready: Callable[[], object]
+
+    @override
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().startup(sockets)
+        self.on_ready()
+
+
 class _Supervisor(Multiprocess):
+    on_ready: Callable[[], object] | None
+    failed = False
+
+    @override
+    def keep_subprocess_alive(self) -> None:
+        super().keep_subprocess_alive()
+        if self.on_ready and all(worker.is_ready(_WORKER_SILENCE) for worker in self.processes):
+            self.on_ready()
+            self.on_ready = None
+
     @override
     def terminate_all(self) -> None:
+        # Read before the workers are told to stop: the exit code for that differs between systems.
+        self.failed = any(worker.exitcode == STARTUP_FAILURE for worker in self.processes)
         super().terminate_all()
         for listener in self.sockets:  # left open, it would take connections that no worker will answer
             listener.close()

@@ -3,10 +3,14 @@
 import asyncio
 import gzip
 import json
+import os
+import signal
 import socket
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import aiohttp
 import httpx
 import openai
 import pytest
@@ -19,7 +23,9 @@ from minos_bridge.server import create_app, running
 from minos_bridge.server.bodies import MAX_BODY_BYTES
 from minos_bridge.testing import ScriptedClient
 from minos_bridge.wires.served.raw import MAX_VALUES
-from tests.support.gateway import body, connection, eventually, head, serve_command, serving, status
+from tests.support.gateway import NOUL, PNG, Held, body, connection, eventually, head, serve_command, serving, status
+
+posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs signals and resource limits")
 
 KEY = "gateway-key"
 TICKET = "I was charged twice this month. Please send my money back."
@@ -28,6 +34,14 @@ TEAMS = {"technical": "bugs and outages", "billing": "payments and refunds"}
 
 def far(url):
     return "--provider", "systemone", "--base-url", url, "--model", "default"
+
+
+def refuses_connections(url):
+    try:
+        connection(url).close()
+    except ConnectionError:
+        return True
+    return False
 
 
 @pytest.fixture
@@ -63,7 +77,18 @@ def test_it_listens_on_loopback_by_default(never_binds):
 
 @pytest.mark.parametrize(
     "wrong",
-    ["--port 70000", "--workers 0", "--max-in-flight 0", "--read-timeout nan", "--keys-file no", "--pipeline no"],
+    [
+        "--port 70000",
+        "--workers 0",
+        "--max-in-flight 0",
+        "--read-timeout nan",
+        "--keys-file no",
+        "--pipeline no",
+        "--alias a",
+        "--alias a=unserved",
+        "--alias a=default --alias a=jev-latest",
+        "--pass-member state",
+    ],
 )
 def test_a_wrong_option_is_one_line(wrong, never_binds, capsys):
     assert (main(["serve", *wrong.split(), *far("http://127.0.0.1:1")]), never_binds) == (2, [])
@@ -118,19 +143,13 @@ def test_pipelines_by_name_and_keys_that_go_no_further(tmp_path):
 
 @pytest.mark.parametrize("workers", [1, 2])
 @pytest.mark.slow
+@posix_only
 def test_sigterm_drains(workers):
     release = threading.Event()
 
     async def held(request):
         await asyncio.to_thread(release.wait, 120)
         return {"q": 0.75}
-
-    def refuses_connections():
-        try:
-            connection(gateway.url).close()
-        except ConnectionError:
-            return True
-        return False
 
     with (
         serving(create_app(provider := ScriptedClient(held))) as url,
@@ -141,7 +160,7 @@ def test_sigterm_drains(workers):
             call = threads.submit(httpx.post, gateway.url + "/v1/systemone", content=body(), timeout=120)
             eventually(lambda: provider.requests)
             gateway.terminate()
-            eventually(refuses_connections)
+            eventually(lambda: refuses_connections(gateway.url))
         finally:
             release.set()
         assert call.result().json()["answers"]["q"]["noul"] == 0.75
@@ -149,6 +168,7 @@ def test_sigterm_drains(workers):
 
 
 @pytest.mark.slow
+@posix_only
 def test_bad_requests_get_a_4xx_under_a_memory_cap():
     room = MAX_BODY_BYTES - 200
 
@@ -184,6 +204,100 @@ def test_bad_requests_get_a_4xx_under_a_memory_cap():
         assert status(silent) == status(stalled) == 408
         assert client.post("/v1/systemone", content=body("x" * room)).status_code == 200
         assert "Traceback" not in gateway.output()
+
+
+@pytest.mark.slow
+@posix_only
+def test_workers_finish_their_calls_and_end_when_their_supervisor_is_killed():
+    with (
+        serving(create_app(provider := Held())) as url,
+        serve_command(*far(url), "--workers", 2) as gateway,
+        ThreadPoolExecutor() as threads,
+    ):
+        try:
+            call = threads.submit(httpx.post, gateway.url + "/v1/systemone", content=body(), timeout=120)
+            eventually(lambda: provider.requests)
+            os.kill(gateway.pid, signal.SIGKILL)
+            eventually(lambda: refuses_connections(gateway.url))
+        finally:
+            provider.release.set()
+        assert call.result().status_code == 200
+
+
+@pytest.mark.slow
+def test_a_caller_that_hangs_up_cancels_the_providers_request():
+    with serving(create_app(provider := Held())) as url, serve_command(*far(url)) as gateway:
+        with connection(gateway.url) as opened:
+            opened.sendall(head(len(body())) + body())
+            eventually(lambda: provider.requests)
+        eventually(lambda: provider.cancelled)
+    assert len(provider.requests) == 1
+
+
+@pytest.mark.slow
+@posix_only
+@pytest.mark.parametrize(("hard", "answered"), [(4096, 300), (256, 40)])
+async def test_callers_get_an_answer_or_a_429_whatever_the_limit_on_open_files(hard, answered):
+    limit = f"import resource; resource.setrlimit(resource.RLIMIT_NOFILE, (256, {hard}))"
+    with serving(create_app(provider := Held())) as url, serve_command(*far(url), prelude=limit) as gateway:
+        async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as session:
+
+            async def ask():
+                async with session.post(gateway.url + "/v1/systemone", data=body()) as reply:
+                    return reply.status
+
+            calls = [asyncio.create_task(ask()) for _ in range(300)]
+            try:
+                while len(provider.requests) + sum(call.done() for call in calls) < len(calls):
+                    await asyncio.sleep(0.02)
+            finally:
+                provider.release.set()
+            statuses = await asyncio.gather(*calls)
+            assert await ask() == 200
+        assert sorted(statuses) == [200] * answered + [429] * (300 - answered)
+        assert "open files (ulimit" in gateway.output() and "Traceback" not in gateway.output()
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="needs prlimit")
+def test_while_the_log_cannot_be_written_no_call_is_paid_for_and_health_fails(tmp_path):
+    import resource
+
+    with serving(create_app(provider := ScriptedClient())) as url:
+        providers = {"a": {"Provider": "systemone", "BaseAddress": url}}
+        pipelines = {"main": {"Client": "a", "Recording": {"Path": str(tmp_path / "private-folder.jsonl")}}}
+        settings = {"Minos": {"Active": "main", "Providers": providers, "Pipelines": pipelines}}
+        (tmp_path / "minos.json").write_text(json.dumps(settings))
+        with (
+            serve_command("--config", tmp_path / "minos.json") as gateway,
+            httpx.Client(base_url=gateway.url) as caller,
+        ):
+            resource.prlimit(gateway.pid, resource.RLIMIT_FSIZE, (20_000, resource.RLIM_INFINITY))
+            refusal = eventually(lambda: (reply := caller.post("/v1/systemone", content=body())).is_error and reply)
+            paid = len(provider.requests)
+            assert {caller.post("/v1/systemone", content=body()).status_code for _ in range(20)} == {503}
+            assert (len(provider.requests), caller.get("/health").status_code) == (paid, 503)
+            assert "decision log" in refusal.text and "private-folder" not in refusal.text
+            resource.prlimit(gateway.pid, resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
+            eventually(lambda: caller.get("/health").is_success)
+            assert caller.post("/v1/systemone", content=body()).status_code == 200
+
+
+@pytest.mark.slow
+def test_the_first_requests_import_no_library():
+    report = (
+        "import sys; sys.addaudithook(lambda event, args: event == 'import' and print('import', args[0], flush=True))"
+    )
+    with (
+        serving(create_app(ScriptedClient())) as url,
+        serve_command(
+            "--provider", "typesafe", "--base-url", url, env={"TYPESAFE_API_KEY": KEY}, prelude=report
+        ) as gateway,
+        ts.TypeSafeClient(api_key=KEY, base_url=gateway.url) as client,
+    ):
+        client.system_one({"photo": ts.Image(PNG.data), "note": TICKET * 50}, NOUL)
+        before, _, after = gateway.output().partition("Serving on")
+    assert "import aiohttp" in before and not any(name in after for name in ("aiohttp", "multipart", "zstd"))
 
 
 @pytest.fixture(scope="module")

@@ -35,6 +35,10 @@ def of_answers(*checks):
 NO_HTTP_SKIPS = ALWAYS_SKIPPED | of_answers("S1", "S2", "R1", "R2", "R3") | {"invalid:E3", "bad-key:E2", "bad-key:E3"}
 
 
+def only_asked(request, script):
+    return {key: script.get(key) for key in request.questions}
+
+
 def target(stub, provider="typesafe", **options):
     return Target.for_provider(provider, base_url=stub.url, **{"api_key": KEY, "max_retries": 0, **options})
 
@@ -87,7 +91,7 @@ def test_an_upstream_client_is_checked_without_http_and_left_open(build):
 
 
 async def test_a_faulty_client_without_http_fails():
-    client = ScriptedClient({"effort": ScoreAnswer(2.0, [0.5, 0.2, 0.1])})
+    client = ScriptedClient(lambda request: only_asked(request, {"effort": ScoreAnswer(2.0, [0.5, 0.2, 0.1])}))
     assert (await run_conformance(client)).failed == ["keyed:D2", "keyed:D3", "invalid:E1"]
     with pytest.raises(ValueError, match="none to record"):
         await run_conformance(client, record="unused.json")
@@ -118,16 +122,19 @@ async def test_the_local_model_conforms():
 
 
 def thirds(request):
-    return respond(request, {"is_urgent": 1 / 3, "frustration": [1 / 7, 2 / 7, 4 / 7]}, model="scripted")
+    return respond(
+        request, only_asked(request, {"is_urgent": 1 / 3, "frustration": [1 / 7, 2 / 7, 4 / 7]}), model="scripted"
+    )
 
 
-@pytest.mark.parametrize("provider", ["systemone", "openai"])
+@pytest.mark.parametrize("provider", ["systemone", "openai", "vercel"])
 @pytest.mark.parametrize("script", [thirds, {}], ids=["unrounded", "no model"])
 def test_our_gateway_conforms(provider, script):
     with serving(create_app(ScriptedClient(script), keys=[KEY], models=["m"])) as url:
         report = run_conformance_sync(Target.for_provider(provider, base_url=url, api_key=KEY, model="m"))
     assert [(probe, check) for probe, check in report.rows() if check.outcome == "Fail"] == []
-    assert set(report.skipped) == ALWAYS_SKIPPED | of_answers("R2")
+    no_usage = of_answers("R3") if provider == "vercel" else set()
+    assert set(report.skipped) == ALWAYS_SKIPPED | of_answers("R2") | no_usage
 
 
 @pytest.mark.parametrize("provider", ["systemone", "openai"])

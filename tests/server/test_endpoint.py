@@ -9,14 +9,26 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from minos_bridge._core import loops
-from minos_bridge.minos import Choice, DecisionClientMetadata, Noul, QuestionSet, Score
+from minos_bridge._core.jsons import raw_items
+from minos_bridge.minos import Choice, DecisionClient, DecisionClientMetadata, DecisionError, Noul, QuestionSet, Score
 from minos_bridge.providers.compression import MAX_FRAMES
 from minos_bridge.server import Endpoint
 from minos_bridge.server.bodies import MAX_BODY_BYTES
 from minos_bridge.testing import ScriptedClient, respond, strategies
 from minos_bridge.wires.served import raw
 from minos_bridge.wires.served.call import MAX_IMAGES, MAX_OPTIONS, MAX_QUESTIONS
-from tests.support.gateway import ASSET, IMAGE_PART, NOUL, PNG, PREDICATE, RICH, body, openai_body
+from tests.support.gateway import (
+    ASSET,
+    FILE_PART,
+    IMAGE_PART,
+    NOUL,
+    PNG,
+    PREDICATE,
+    RICH,
+    body,
+    openai_body,
+    vercel_body,
+)
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -51,7 +63,10 @@ def multipart(**files):
         (b'{"state":"a","questions":{"q":{"type":"choice","criteria":{"x":"1","x":"2"}}}}', "'x' is repeated"),
         (body().replace(b"Late", b"\xff"), "can't decode byte 0xff"),
         (body(unknown="X").replace(b"X", b"\xb6"), "can't decode byte 0xb6"),
-        (body("\ud800"), "The state is not valid JSON"),
+        (body("Dented \ud83d"), "The state holds a lone surrogate"),
+        (body({"a": ["\udc00"]}), "lone surrogate"),
+        (body(questions={"q": {"type": "noul", "instructions": "\ud83d?"}}), "lone surrogate"),
+        (body([1]).replace(b"[1]", b"[%b]" % (b"9" * 5000)), "digits"),
         (body([float("nan")]), "it holds NaN"),
         (body(unknown=float("inf")), "it holds Infinity"),
         (body([1]).replace(b"[1]", b"[1e999]"), "infinity"),
@@ -130,7 +145,7 @@ def test_members_and_items_agree_with_the_json_module(value, indent):
     data = json.dumps(value, indent=indent, ensure_ascii=bool(indent)).encode()
     assert {name: json.loads(text) for name, text in raw.members(data, "It").items()} == value
     array = json.dumps([*value.values()], indent=indent, ensure_ascii=False).encode()
-    assert [*map(json.loads, raw.items(array))] == [*value.values()]
+    assert [*map(json.loads, raw_items(array))] == [*value.values()]
 
 
 def test_values_are_counted_outside_strings_only():
@@ -164,6 +179,61 @@ def test_placeholders_become_numbered_marks_in_values_only():
     assert asked.state == {"OLD": "<image 1>, then <image 2>"}
     assert asked.questions["OLD"] == Noul("Is <image 2> worse than <image 1>?")
     assert asked.images == (PNG, PNG)
+
+
+OWN_WORDS = "The form says <image 1>."
+
+
+@pytest.mark.parametrize("spell", [lambda data: data, lambda data: data.replace(b"<", b"\\u003c")], ids=["<", "Go's <"])
+@pytest.mark.parametrize(
+    ("path", "data", "state"),
+    [
+        ("/v1/systemone", body([OWN_WORDS, "See PHOTO!"], assets={"PHOTO": ASSET}), [OWN_WORDS, "See {}!"]),
+        ("/v1/systemone", body([OWN_WORDS, {"type": "image_url", "image_url": PNG.data_url}]), OWN_WORDS),
+        ("/v1/systemone", body(OWN_WORDS, images=[PNG.base64]), OWN_WORDS),
+        ("/v1/systemone", body("x", {"q": {"type": "noul", "instructions": OWN_WORDS}}, images=[PNG.base64]), "x"),
+        (
+            "/v1/decisions",
+            openai_body([{"role": "user", "content": [{"type": "input_text", "text": OWN_WORDS}, IMAGE_PART]}]),
+            OWN_WORDS,
+        ),
+        ("/v4/ai/decision-model", vercel_body([FILE_PART, {"type": "text", "text": OWN_WORDS}]), ["{}", OWN_WORDS]),
+    ],
+)
+def test_a_users_own_words_are_never_an_images_mark(path, data, state, spell):
+    asked = post(spell(data), path)[2]
+    [mark] = asked.extensions["minos.imageMarks"]
+    assert mark.encode() not in data and "<image 1>" not in mark and asked.images == (PNG,)
+    assert asked.state == (state if isinstance(state, str) else [text.format(mark) for text in state])
+
+
+def test_marks_that_the_caller_chose_as_placeholders_stay_marks():
+    asked = post(body("<image 2>, not <image 1>", assets={"<image 2>": ASSET, "<image 1>": ASSET}))[2]
+    assert (asked.state, asked.extensions) == ("<image 1>, not <image 2>", {})
+
+
+def test_a_legend_has_the_callers_own_placeholder():
+    _, reply, asked = post(body("x", {"s": {"type": "score", "criteria": ["as PHOTO", "b"]}}, assets={"PHOTO": ASSET}))
+    assert asked.questions["s"].levels[0].description == "as <image 1>"
+    assert reply["answers"]["s"]["legend"] == {"0": "as PHOTO", "1": "b"}
+
+
+@pytest.mark.parametrize(
+    ("parts", "state"),
+    [
+        ([{"type": "json", "value": [1]}, FILE_PART], [1]),
+        ([{"type": "json", "value": 3}], [3]),
+        ([FILE_PART], ["<image 1>"]),
+        ([{"type": "text", "text": "a"}, FILE_PART, {"type": "json", "value": {"b": 1}}], ["a", "<image 1>", {"b": 1}]),
+    ],
+)
+def test_vercels_state_parts(parts, state):
+    assert post(vercel_body(parts), "/v4/ai/decision-model")[2].state == state
+
+
+def test_vercels_older_body_and_its_model_header():
+    assert post(body({"a": 1}), "/v4/ai/decision-model")[2].state == {"a": 1}
+    assert post(vercel_body(), "/v4/ai/decision-model", {"ai-model-id": "someone/dear"})[0] == 404
 
 
 def test_each_part_of_a_multipart_body_is_claimed_once():
@@ -259,12 +329,50 @@ async def test_what_a_model_name_selects():
     assert main.requests[-1].model == "any"
 
 
+async def test_an_alias_is_served_as_its_target():
+    main, cheap = ScriptedClient(), ScriptedClient()
+    aliases = {"jev-1.13.0": "default", "jev-preview": "big", "gpt-6-luna": "cheap"}
+    endpoint = Endpoint(main, pipelines={"cheap": cheap}, models=["big"], aliases=aliases)
+    for name in aliases:
+        assert (await endpoint.handle("POST", "/v1/systemone", {}, body(model=name))).status == 200
+    assert ([request.model for request in main.requests], len(cheap.requests)) == ([None, "big"], 1)
+    assert b"jev-1.13.0" in (await endpoint.handle("GET", "/v1/models", {}, b"")).body
+
+
+@pytest.mark.parametrize(
+    "aliases", [{"a": "unserved"}, {"a": "default", "b": "a"}, {"cheap": "default"}, {"big": "cheap"}]
+)
+def test_an_alias_that_leads_nowhere_or_hides_a_name_is_refused(aliases):
+    with pytest.raises(ValueError, match="alias"):
+        Endpoint(ScriptedClient(), pipelines={"cheap": ScriptedClient()}, models=["big"], aliases=aliases)
+
+
 @pytest.mark.parametrize(
     ("method", "path", "status"),
     [("GET", "/health", 200), ("GET", "/v1/systemone", 405), ("POST", "/v1/models", 405), ("POST", "/decisions", 404)],
 )
 async def test_other_paths(method, path, status):
     assert (await Endpoint(ScriptedClient()).handle(method, path, {}, b"")).status == status
+
+
+async def test_a_users_client_that_raises_its_error_or_returns_nothing_gets_a_reply_that_says_so():
+    class Faulty(DecisionClient):
+        async def evaluate(self, request):
+            if request.state == "raise":
+                raise DecisionError("rateLimited", "Slow down.")
+
+    replies = [await Endpoint(Faulty()).handle("POST", "/v1/systemone", {}, body(state)) for state in ("raise", "none")]
+    assert [reply.status for reply in replies] == [429, 424] and b"returned None" in replies[1].body
+
+
+async def test_health_fails_for_a_closed_pipeline_and_not_for_a_provider_that_is_down():
+    down, other = ScriptedClient(DecisionError("network", "Down.")), ScriptedClient()
+    endpoint = Endpoint(down, pipelines={"other": other})
+    assert (await endpoint.handle("POST", "/v1/systemone", {}, body())).status == 502
+    assert (await endpoint.handle("GET", "/health", {}, b"")).status == 200
+    await other.aclose()
+    assert (await endpoint.handle("GET", "/health", {}, b"")).status == 503
+    assert len(down.requests) == 1
 
 
 @pytest.mark.slow

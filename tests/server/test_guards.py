@@ -13,7 +13,7 @@ from fastapi import FastAPI
 from minos_bridge.server import bodies, create_app
 from minos_bridge.server.bodies import MAX_BODY_BYTES
 from minos_bridge.testing import ScriptedClient
-from tests.support.gateway import body, connection, eventually, head, serving, status
+from tests.support.gateway import Held, body, connection, eventually, head, serving, status
 
 
 async def call(app, headers=None, peer="127.0.0.1", method="POST", path="/v1/systemone", content=None):
@@ -87,23 +87,6 @@ async def test_a_pipeline_that_raises_is_logged_by_type_and_place_without_the_st
     assert "Card" not in response.text + caplog.text
 
 
-class Held(ScriptedClient):
-    """Answers once `release` is set, and notes each call that is cancelled."""
-
-    def __init__(self):
-        super().__init__(self.wait)
-        self.release, self.cancelled = threading.Event(), 0
-
-    async def wait(self, request):
-        try:
-            while not self.release.is_set():
-                await asyncio.sleep(0.005)
-        except asyncio.CancelledError:
-            self.cancelled += 1
-            raise
-        return {}
-
-
 async def test_calls_and_bytes_in_flight_are_bounded_and_given_back(monkeypatch):
     monkeypatch.setattr("minos_bridge.server.app.MAX_BYTES_IN_FLIGHT", 300_000)
     large = {"content": gzip.compress(body("x" * 200_000)), "headers": {"content-encoding": "gzip"}}
@@ -117,6 +100,45 @@ async def test_calls_and_bytes_in_flight_are_bounded_and_given_back(monkeypatch)
         assert (second.status_code, second.headers["retry-after"]) == (429, "1")
         pipeline.release.set()
         assert (await first).status_code == (await call(app, **options)).status_code == 200
+
+
+async def test_large_requests_leave_room_for_smaller_ones(monkeypatch):
+    monkeypatch.setattr("minos_bridge.server.app.MAX_BYTES_IN_FLIGHT", 4_000_000)
+    app, calls = create_app(pipeline := Held()), []
+
+    async def is_admitted(size):
+        before = len(pipeline.requests)
+        calls.append(asyncio.create_task(call(app, content=body("x" * size))))
+        while len(pipeline.requests) == before and not calls[-1].done():
+            await asyncio.sleep(0.001)
+        return not calls[-1].done()
+
+    sizes = [999_000] * 4 + [500_000] * 2 + [200_000, 150_000, 150_000] + [100_000] * 5
+    assert [await is_admitted(size) for size in sizes] == [1, 1, 1, 0, 1, 0, 1, 1, 0, 1, 1, 1, 1, 1]
+    pipeline.release.set()
+    assert sorted(reply.status_code for reply in await asyncio.gather(*calls)) == [200] * 11 + [429] * 3
+
+
+async def test_a_timeout_error_of_the_pipelines_own_is_not_a_slow_body():
+    def times_out(request):
+        raise TimeoutError
+
+    assert (await call(create_app(ScriptedClient(times_out)))).status_code == 500
+
+
+@pytest.mark.slow
+def test_connections_past_the_limit_get_a_429_and_idle_ones_lock_nobody_out():
+    with serving(create_app(ScriptedClient()), max_connections=4) as url, ExitStack() as stack:
+        replies = []
+        for _ in range(6):
+            opened = stack.enter_context(connection(url))
+            opened.sendall(head(len(body())) + body())
+            replies.append(opened.recv(65536))
+            assert b"connection: close" not in replies[-1] or not opened.recv(1)
+        assert [b"connection: close" in reply for reply in replies] == [False] * 2 + [True] * 4
+        assert all(reply.startswith(b"HTTP/1.1 200") for reply in replies)
+        *_, surplus = (stack.enter_context(connection(url)) for _ in range(3))
+        assert status(surplus) == 429
 
 
 async def test_a_cancellation_from_outside_passes_through():

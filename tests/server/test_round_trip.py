@@ -1,6 +1,7 @@
 """A Minos call through the gateway comes back equal."""
 
 import json
+from decimal import Decimal
 
 import pytest
 from hypothesis import given, settings
@@ -8,17 +9,28 @@ from hypothesis import strategies as st
 
 from minos_bridge._core import loops
 from minos_bridge._core.jsons import EncodedJson
-from minos_bridge.minos import Choice, DecisionError, DecisionErrorKind, DecisionImage, DecisionRequest, Noul, Score
+from minos_bridge.minos import (
+    Choice,
+    ChoiceAnswer,
+    DecisionError,
+    DecisionErrorKind,
+    DecisionImage,
+    DecisionRequest,
+    Noul,
+    Score,
+    ScoreAnswer,
+)
 from minos_bridge.minos.content import content_text
 from minos_bridge.server import Endpoint
 from minos_bridge.testing import ScriptedClient, strategies
-from minos_bridge.wires import OpenAIWire, SystemOneWire
+from minos_bridge.wires import OpenAIWire, SystemOneWire, VercelWire
 from minos_bridge.wires.systemone import IMAGE_FORMS
 
 WIRES = {
     "/v1/systemone": SystemOneWire(image_form="assets"),
     "/api/alpha/decisions": SystemOneWire(image_form="data_urls"),
     "/v1/decisions": OpenAIWire(),
+    "/v4/ai/decision-model": VercelWire(),
 }
 REQUEST = DecisionRequest("Late.", {"a": Noul("Urgent?"), "b": Noul("Rude?")})
 
@@ -27,6 +39,7 @@ def through(path, request, step, wire=None, **options):
     """What the pipeline was asked, what the caller got, and the reply between them."""
     wire, pipeline = wire or WIRES[path], ScriptedClient(step)
     headers = {name.lower(): value for name, value in wire.request_headers(request).items()}
+    headers |= {"user-agent": "minos-bridge/1", "ai-model-id": request.model or "default"}
     endpoint = Endpoint(pipeline, models=[] if request.model is None else [request.model], **options)
     sent = wire.encode(request, "default" if request.model is None else request.model)
     reply = loops.run(endpoint.handle("POST", path, headers, sent))
@@ -46,6 +59,7 @@ def as_text(question):
 
 
 @pytest.mark.parametrize("path", WIRES)
+@pytest.mark.slow
 @settings(max_examples=60)
 @given(request=strategies.requests(deadlines=False), data=st.data())
 def test_a_call_comes_back_equal(path, request, data):
@@ -54,6 +68,8 @@ def test_a_call_comes_back_equal(path, request, data):
     if path == "/v1/decisions":
         questions = {key: as_text(each) for key, each in request.questions.items()}
         request = request.replace(state=request.encoded_state.text, questions=questions, retry_attempt=0)
+    elif path == "/v4/ai/decision-model":
+        request = request.replace(retry_attempt=0)
     response = data.draw(strategies.responses(request.questions))
     assert through(path, request, response)[:2] == (request, response)
 
@@ -127,3 +143,22 @@ def test_numbers_go_out_rounded_beside_the_exact_ones():
     assert json.loads(reply.body)["answers"]["a"]["noul"] == 0.333333
     assert got["a"].probability == 1 / 3
     assert got.id is None and reply.headers["x-typesafe-request-id"].startswith("req_")
+
+
+@given(st.lists(st.integers(0, 30), min_size=1, max_size=40).filter(any), st.sampled_from([1, 3, 8]))
+def test_rounded_probabilities_sum_to_one_in_their_own_order(weights, power):
+    exact = [weight**power / sum(other**power for other in weights) for weight in weights]
+    last_top = max(range(len(exact)), key=lambda at: (exact[at], at))
+    answer = ChoiceAnswer(str(last_top), {str(at): value for at, value in enumerate(exact)})
+    request = DecisionRequest("Late.", {"a": Choice("Which?", dict.fromkeys(answer.probabilities))})
+    reply = through("/v1/systemone", request, {"a": answer})[2]
+    sent = [*json.loads(reply.body, parse_float=Decimal)["answers"]["a"]["probabilities"].values()]
+    assert sum(sent) == 1 and sent[last_top] == max(sent)
+    assert [*map(float, sent)] == pytest.approx(exact, abs=1e-6)
+    assert all(sent[a] <= sent[b] for a in range(len(sent)) for b in range(len(sent)) if exact[a] < exact[b])
+
+
+def test_a_sum_that_the_provider_left_short_is_not_renormalised():
+    request = DecisionRequest("Late.", {"a": Score("How?", ["a", "b", "c"])})
+    reply = through("/v1/systemone", request, {"a": ScoreAnswer(0.99, [0.33] * 3)})[2]
+    assert [*json.loads(reply.body)["answers"]["a"]["probabilities"].values()] == [0.33] * 3

@@ -3,6 +3,7 @@
 import random
 from typing import Literal
 
+import httpx
 import openai
 import openrouter
 import pytest
@@ -25,8 +26,9 @@ from pydantic_ai.providers.typesafe import TypeSafeProvider
 from minos_bridge import connect
 from minos_bridge.minos import DecisionError, DecisionErrorKind, DecisionImage, DecisionRequest, DecisionUsage, Noul
 from minos_bridge.server import create_app
+from minos_bridge.stages import RetryingDecisionClient
 from minos_bridge.testing import ScriptedClient, respond
-from tests.support.gateway import serving
+from tests.support.gateway import body, serving
 
 KEY = "gateway-key"
 PNG = DecisionImage("image/png", b"\x89PNG\r\n\x1a\n" + bytes(range(256)) * 8)
@@ -110,7 +112,9 @@ def test_openai_and_openrouter_get_answers(gateway):
         assert (answers["urgent"].noul, answers["team"].choice, answers["mood"].score) == (0.9, "billing", 0.6)
 
 
-@pytest.mark.parametrize(("provider", "options"), [("systemone", {"image_form": "assets"}), ("openai", {})])
+@pytest.mark.parametrize(
+    ("provider", "options"), [("systemone", {"image_form": "assets"}), ("openai", {}), ("vercel", {})]
+)
 def test_a_minos_call_comes_back_equal_over_a_socket(gateway, provider, options):
     state = {"days": 3} if options else "Late."
     request = DecisionRequest(state, {"urgent": Noul("Urgent?")}, images=[PNG])
@@ -242,3 +246,28 @@ async def test_no_sdk_misses_a_refusal(gateway):
 def test_a_box_question_is_refused_by_name(gateway):
     with pytest.raises(ts.TypeSafeBadRequestError, match="'box' question"):
         typesafe(gateway.url, questions={"where": ts.Box(instructions="Where?")})
+
+
+@pytest.mark.slow
+def test_attempts_do_not_multiply_and_a_caller_that_never_retries_gets_the_pipelines():
+    provider = ScriptedClient(DecisionError("overloaded", "Busy.", retry_after=0.001))
+    predicate = [{"type": "predicate", "instructions": "Urgent?"}]
+
+    def attempts(call, error):
+        provider.requests.clear()
+        with pytest.raises(error):
+            call()
+        return len(provider.requests)
+
+    with serving(create_app(RetryingDecisionClient(provider), keys=[KEY])) as url:
+        for name in ("systemone", "openai", "vercel"):
+            with connect(name, base_url=url, api_key=KEY) as ours:
+                assert attempts(lambda: ours.ask_sync("Late.", {"q": Noul("Urgent?")}), DecisionError) == 3
+        with ts.TypeSafeClient(api_key=KEY, base_url=url) as sdk:
+            assert attempts(lambda: sdk.system_one("Late.", QUESTIONS), ts.TypeSafeAPIError) == 3
+        with openai.OpenAI(api_key=KEY, base_url=url + "/v1") as sdk:
+            asking = {"model": "default", "input": "Late.", "questions": predicate}
+            assert attempts(lambda: sdk.decisions.create(**asking), openai.APIStatusError) == 3
+        assert attempts(lambda: router(url), router_errors.ServiceUnavailableResponseError) == 1
+        plain = {"content": body(), "headers": {"x-api-key": KEY}}
+        assert attempts(lambda: httpx.post(url + "/v1/systemone", **plain).raise_for_status(), httpx.HTTPError) == 3

@@ -1,5 +1,6 @@
 """A gateway on loopback: in a thread around any app, or as the real command in a process of its own."""
 
+import asyncio
 import json
 import os
 import re
@@ -18,11 +19,14 @@ import uvicorn
 
 from minos_bridge.minos import DecisionImage
 from minos_bridge.server.protocol import GuardedProtocol
+from minos_bridge.testing import ScriptedClient
 
 NOUL = {"q": {"type": "noul", "instructions": "Urgent?"}}
 PNG = DecisionImage("image/png", b"\x89PNG\r\n\x1a\n")
 ASSET = {"type": "image", "format": "png", "data_base64": PNG.base64}
 IMAGE_PART = {"type": "input_image", "image_url": PNG.data_url}
+FILE_PART = {"type": "file", "mediaType": "image/png", "data": {"type": "data", "data": PNG.base64}}
+BOOLEAN = {"q": {"type": "boolean", "instructions": "Urgent?"}}
 PREDICATE = {"type": "predicate", "instructions": "Urgent?"}
 
 
@@ -30,8 +34,12 @@ def body(state="Late.", questions=NOUL, **members):
     return json.dumps({"state": state, "questions": questions, **members}).encode()
 
 
-def openai_body(given="Late.", questions=(PREDICATE,)):
-    return json.dumps({"model": "gpt-6-luna", "input": given, "questions": questions}).encode()
+def openai_body(given="Late.", questions=(PREDICATE,), **members):
+    return json.dumps({"model": "gpt-6-luna", "input": given, "questions": questions, **members}).encode()
+
+
+def vercel_body(parts=({"type": "text", "text": "Late."},), questions=BOOLEAN, **members):
+    return json.dumps({"stateParts": parts, "questions": questions, **members}).encode()
 
 
 RICH = {
@@ -40,6 +48,7 @@ RICH = {
         {**NOUL, "c": {"type": "choice", "criteria": {"a": None}}, "s": {"type": "score", "criteria": ["a", "b"]}},
         assets={"a": ASSET},
         images=[PNG.base64],
+        provider={"zdr": False, "only": []},
     ),
     "/v1/decisions": openai_body(
         [{"role": "user", "content": [{"type": "input_json", "data": {}}, IMAGE_PART]}],
@@ -48,7 +57,29 @@ RICH = {
             {"type": "score", "instructions": [{"type": "input_text", "text": "a"}], "levels": [{"label": "a"}]},
         ],
     ),
+    "/v4/ai/decision-model": vercel_body(
+        [{"type": "text", "text": "<image 1>"}, FILE_PART, {"type": "json", "value": {"a": 1}}],
+        {**BOOLEAN, "c": {"type": "choice", "criteria": {"a": None}}, "s": {"type": "score", "criteria": ["a", "b"]}},
+        providerOptions={"gateway": {"user": "a"}},
+    ),
 }
+
+
+class Held(ScriptedClient):
+    """Answers once `release` is set, and notes each call that is cancelled."""
+
+    def __init__(self):
+        super().__init__(self.wait)
+        self.release, self.cancelled = threading.Event(), 0
+
+    async def wait(self, request):
+        try:
+            while not self.release.is_set():
+                await asyncio.sleep(0.005)
+        except asyncio.CancelledError:
+            self.cancelled += 1
+            raise
+        return {}
 
 
 def eventually(condition, seconds=60):
@@ -61,9 +92,9 @@ def eventually(condition, seconds=60):
 
 
 @contextmanager
-def serving(app, read_timeout=30):
+def serving(app, read_timeout=30, **limits):
     """Serve an ASGI app from a thread, and give its URL."""
-    protocol = partial(GuardedProtocol, read_timeout=read_timeout)
+    protocol = partial(GuardedProtocol, read_timeout=read_timeout, **limits)
     server = uvicorn.Server(uvicorn.Config(app, http=protocol, log_config=None, ws="none", timeout_keep_alive=60))
     with socket.create_server(("127.0.0.1", 0)) as listener:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"

@@ -1,1 +1,4 @@
-"""The server side of the System One and OpenAI wires: a request's bytes to a `Call`, and its result to a body."""
+"""The server side of the System One, OpenAI and Vercel wires: request bytes to a `Call`, and its result to a body.
+
+Each wire's `read` takes `writes_marks`: whether the caller is a Minos client, whose `<image N>` refers to an image.
+"""

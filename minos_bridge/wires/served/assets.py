@@ -1,16 +1,16 @@
 """The images of a System One request, in each form that its clients send.
 
-A Minos request has a list of images and no placeholders, so the text refers to each as `<image N>`.
+A Minos request has a list of images and no placeholders, so the text refers to each by a mark: see `call.Images`.
 """
 
 import re
 from collections.abc import Mapping
 from typing import Any
 
-from ..._core.jsons import dumps
+from ..._core.jsons import dumps, raw_items
 from ...minos import DecisionImage
 from . import raw
-from .call import Parts, add_image, inline_image, shaped
+from .call import Images, Parts, shaped, unservable
 
 MAX_PLACEHOLDER_LENGTH = 200
 """The longest name of an asset, in characters."""
@@ -23,42 +23,44 @@ MAX_SEARCHED = 256 << 20
 
 _BETWEEN = "\udfff"
 _MEMBERS = frozenset({"assets", "images", "files"})
+_MEDIA_WORDS = (b'"image_url"', b'"audio_url"', b'"video_url"', b'"input_audio"', b'"input_video"', b'"file_data"')
 _FORMATS = {"png": "image/png", "jpg": "image/jpeg", "jpeg": "image/jpeg", "webp": "image/webp", "gif": "image/gif"}
 _BASE64_SIGNATURES = {"iVBOR": "png", "/9j/": "jpeg", "UklGR": "webp", "R0lGO": "gif"}
 _STRING = re.compile(rb'("(?:[^"\\]++|\\.)*+")([ \t\r\n]*:)?')
 
 
 def may_have_images(body: Mapping[str, bytes], parts: Parts, state: bytes) -> bool:
-    """A quick look, which spares most requests `take_images`."""
-    return bool(parts) or not _MEMBERS.isdisjoint(body) or _may_have_image_items(state)
+    """A quick test, which lets most requests skip `take_images`."""
+    return bool(parts) or not _MEMBERS.isdisjoint(body) or _may_have_media_items(state)
 
 
-def _may_have_image_items(state: bytes) -> bool:
-    return state.startswith(b"[") and b'"image_url"' in state
+def _may_have_media_items(state: bytes) -> bool:
+    return state.startswith(b"[") and b'"type"' in state and any(word in state for word in _MEDIA_WORDS)
 
 
 def take_images(
-    body: Mapping[str, bytes], parts: Parts, state: bytes, questions: bytes
-) -> tuple[bytes, bytes, tuple[DecisionImage, ...]]:
-    """The state and the questions with their placeholders numbered, and the images."""
-    images: list[DecisionImage] = []
+    body: Mapping[str, bytes], parts: Parts, state: bytes, questions: bytes, writes_marks: bool
+) -> tuple[bytes, bytes, Images]:
+    """The state and the questions with marks for their placeholders, and the images."""
+    assets = shaped(raw.parsed(body.get("assets"), "'assets'") or {}, dict, "'assets'")
+    images = Images(() if writes_marks and (not assets or "<image 1>" in assets) else (state, questions), assets)
     unclaimed, labels = dict(parts), {}
-    for placeholder, asset in shaped(raw.parsed(body.get("assets"), "'assets'") or {}, dict, "'assets'").items():
+    for placeholder, asset in assets.items():
         if not 0 < len(placeholder) <= MAX_PLACEHOLDER_LENGTH:
             raise ValueError(f"An asset's name must have 1 to {MAX_PLACEHOLDER_LENGTH} characters.")
-        labels[placeholder] = add_image(images, _asset(shaped(asset, dict, "An asset"), unclaimed))
+        labels[placeholder] = images.add(_asset(shaped(asset, dict, "An asset"), unclaimed))
     if unclaimed:
         raise ValueError(f"No asset claims the part {next(iter(unclaimed))[:100]!r}.")
     if any(placeholder != label for placeholder, label in labels.items()):
         state, questions = _relabelled(state, labels), _relabelled(questions, labels)
-    if _may_have_image_items(state):
+    if _may_have_media_items(state):
         state = _without_image_items(state, images)
-    if images and state.startswith(b"[") and state[:-1].rstrip().endswith(b'>"'):
-        state = _unwrapped(state, questions, len(images))
+    if images.marks and state.startswith(b"[") and state[:-1].rstrip().endswith(b'>"'):
+        state = _unwrapped(state, questions, [mark.encode() for mark in images.marks])
     for member in ("images", "files"):
-        for each in shaped(raw.parsed(body.get(member), repr(member)) or [], list, repr(member)):
-            add_image(images, _listed(shaped(each, str, f"Each of {member!r}")))
-    return state, questions, tuple(images)
+        for listed in shaped(raw.parsed(body.get(member), repr(member)) or [], list, repr(member)):
+            _add_listed(shaped(listed, str, f"Each of {member!r}"), images)
+    return state, questions, images
 
 
 def _asset(asset: dict[str, Any], unclaimed: dict[str, tuple[str, bytes]]) -> DecisionImage:
@@ -74,12 +76,12 @@ def _asset(asset: dict[str, Any], unclaimed: dict[str, tuple[str, bytes]]) -> De
     return DecisionImage.from_base64(media_type, shaped(asset.get("data_base64"), str, "An asset's data_base64"))
 
 
-def _listed(given: str) -> DecisionImage:
-    """A data URL, or the bare base64 that Ollama's clients send."""
+def _add_listed(image: str, images: Images) -> str:
+    """Add a data URL, or the bare base64 that Ollama's clients send."""
     for signature, name in _BASE64_SIGNATURES.items():
-        if given.startswith(signature):
-            return DecisionImage.from_base64(_FORMATS[name], given)
-    return inline_image(given)
+        if image.startswith(signature):
+            return images.add(DecisionImage.from_base64(_FORMATS[name], image))
+    return images.add_url(image)
 
 
 def _relabelled(data: bytes, labels: Mapping[str, str]) -> bytes:
@@ -89,7 +91,7 @@ def _relabelled(data: bytes, labels: Mapping[str, str]) -> bytes:
     pieces = _STRING.split(data)  # for each string: what is before it, itself, and its colon if it is a name
     places = [at for at in range(1, len(pieces), 3) if not pieces[at + 1]]
     before = raw.parsed(b"[%b]" % b",".join([pieces[at] for at in places]), "The request")
-    # Parsed text holds no lone surrogate, so these can part the strings and keep a label from being matched again.
+    # Parsed text holds no lone surrogate, so surrogates can separate the strings and stand in for the labels.
     # One pattern of all the placeholders would be shorter, but could take their total length at each character.
     text, marks = _BETWEEN.join(before), {}
     for number, placeholder in enumerate(sorted(labels, key=len, reverse=True)):
@@ -105,31 +107,35 @@ def _relabelled(data: bytes, labels: Mapping[str, str]) -> bytes:
     return b"".join(filter(None, pieces))
 
 
-def _without_image_items(state: bytes, images: list[DecisionImage]) -> bytes:
+def _without_image_items(state: bytes, images: Images) -> bytes:
     """The array state without its `image_url` items, which are added to `images`."""
-    given = raw.items(state)
-    values = [raw.parsed(item, "The state") for item in given]
-    before = len(images)
+    items = raw_items(state)
+    values = [raw.parsed(item, "The state") for item in items]
+    before = len(images.marks)
     for position, value in enumerate(values):
         match value:
             case {"type": "image_url", "image_url": {"url": url} | url}:
-                given[position] = dumps(add_image(images, inline_image(url)))
-    if len(images) == before:
+                items[position] = dumps(images.add_url(url))
+            case {"type": "input_audio" | "input_video" | "audio_url" | "video_url" as kind} if kind in value:
+                raise unservable(kind)
+            case {"type": "file", "file": {"file_data": _}}:
+                raise unservable("file")
+    if len(images.marks) == before:
         return state
     match values[0]:
-        case {"type": "text", "text": str(text)} if len(images) - before == len(values) - 1:
-            given[0] = dumps(text)
-    return b"[%b]" % b",".join(given)
+        case {"type": "text", "text": str(text)} if len(images.marks) - before == len(values) - 1:
+            items[0] = dumps(text)
+    return b"[%b]" % b",".join(items)
 
 
-def _unwrapped(state: bytes, questions: bytes, count: int) -> bytes:
-    """The content of an array state that holds only it and then the marks of images that nothing else refers to.
+def _unwrapped(state: bytes, questions: bytes, marks: list[bytes]) -> bytes:
+    """The first item of an array state whose other items are only marks that follow it; else the state itself.
 
-    Clients wrap a state so when the wire has no other place for such an image.
+    A client sends `[state, mark, ...]` when the wire has no other place for an image that the text does not refer to.
     """
-    if len(given := raw.items(state)) < 2:
+    if len(items := raw_items(state)) < 2:
         return state
-    first, marks = given[0], [b"<image %d>" % number for number in range(1, count + 1)]
+    first = items[0]
     unplaced = [b'"%b"' % mark for mark in marks if mark not in first and mark not in questions]
-    wrapped = given[1:] in (unplaced, [b'"%b"' % mark for mark in marks]) and first[0] in b'"{['
+    wrapped = items[1:] in (unplaced, [b'"%b"' % mark for mark in marks]) and first[0] in b'"{['
     return first if wrapped else state

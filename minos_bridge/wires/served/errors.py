@@ -26,13 +26,14 @@ _STATUSES: dict[Kind, tuple[int, tuple[int, ...] | range]] = {
     Kind.REFUSED: (400, ()),
 }
 
+# Only Vercel's SDK picks its exception by the type, so these are its words where it has one.
 _TYPES = {
     401: "authentication_error",
-    403: "permission_error",
-    404: "not_found_error",
+    403: "forbidden",
+    404: "not_found",
     408: "timeout_error",
     FAILED_DEPENDENCY: "failed_dependency",
-    429: "rate_limit_error",
+    429: "rate_limit_exceeded",
     503: "overloaded_error",
     504: "timeout_error",
     529: "overloaded_error",

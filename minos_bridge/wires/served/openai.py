@@ -7,11 +7,10 @@ conversation is the state as the JSON that it came in, with a mark where each im
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from ..._core.jsons import EncodedJson, dumps
+from ..._core.jsons import EncodedJson, dumps, raw_items
 from ...minos import (
     Choice,
     ChoiceAnswer,
-    DecisionImage,
     DecisionResponse,
     DecisionUsage,
     Noul,
@@ -21,7 +20,7 @@ from ...minos import (
     Score,
 )
 from . import raw
-from .call import DECIMALS, Call, Parts, add_image, inline_image, parsed_questions, required, shaped, state_of
+from .call import Call, Images, Parts, parsed_questions, required, rounded, rounded_all, shaped, unservable
 
 
 class Echo(NamedTuple):
@@ -31,36 +30,39 @@ class Echo(NamedTuple):
     values: dict[Any, str | bool]
 
 
-def read(body: Mapping[str, bytes], parts: Parts) -> Call:
+def read(body: Mapping[str, bytes], parts: Parts, writes_marks: bool) -> Call:
     """The call in a request's members. A malformed one is a `ValueError` or a `TypeError`."""
     if parts:
         raise ValueError("This path takes images as data: URLs, not as parts of a multipart body.")
-    questions, echoes = _questions(required(body, "questions"))
-    state, images = _read_input(required(body, "input"))
-    return Call(state, questions, images, echoes)
-
-
-def _read_input(data: bytes) -> tuple[EncodedJson, tuple[DecisionImage, ...]]:
-    """The state and the images in the JSON text of `input`."""
-    if not data.startswith((b'"', b"[")):
+    asked, sent = required(body, "questions"), required(body, "input")
+    questions, echoes = _questions(asked)
+    if sent.startswith(b'"'):
+        return Call(raw.state(sent), questions, None, echoes)
+    if not sent.startswith(b"["):
         raise ValueError("'input' must be a string or an array of messages.")
-    if data.startswith(b'"'):
-        return state_of(data), ()
+    images = Images(() if writes_marks else (sent, asked))
+    return Call(_conversation_state(sent, images), questions, images, echoes)
+
+
+def _conversation_state(data: bytes, images: Images) -> EncodedJson:
     conversation = raw.parsed(data, "The state")
-    images: list[DecisionImage] = []
     match conversation:
         case [{"role": "user", "content": str(text)}]:
-            return EncodedJson(text), ()
+            return EncodedJson(text)
         case [{"role": "user", "content": [first, *rest]}] if all(map(_is_image, rest)):
             if (state := _lone_part(first, data)) is not None:
                 _labelled(rest, images)
-                return state, tuple(images)
-    texts = [_without_images(*pair, images) for pair in zip(conversation, raw.items(data), strict=True)]
-    return state_of(b"[%b]" % b",".join(texts) if images else data), tuple(images)
+                return state
+    texts = [_without_images(*pair, images) for pair in zip(conversation, raw_items(data), strict=True)]
+    return raw.state(b"[%b]" % b",".join(texts) if images.marks else data)
 
 
 def _is_image(part: object) -> bool:
-    return isinstance(part, dict) and part.get("type") == "input_image"
+    """Whether a message's part is an image. Other media are refused."""
+    kind = part.get("type") if isinstance(part, dict) else None
+    if kind in ("input_audio", "input_video", "input_file", "audio_url", "video_url"):
+        raise unservable(kind)
+    return kind == "input_image"
 
 
 def _lone_part(part: object, data: bytes) -> EncodedJson | None:
@@ -68,40 +70,38 @@ def _lone_part(part: object, data: bytes) -> EncodedJson | None:
         case {"type": "input_text", "text": str(text)}:
             return EncodedJson(text)
         case {"type": "input_json", "data": dict() | list()}:
-            content = raw.members(raw.items(data)[0], "A message")["content"]
-            return state_of(raw.members(raw.items(content)[0], "A part")["data"])
+            content = raw.members(raw_items(data)[0], "A message")["content"]
+            return raw.state(raw.members(raw_items(content)[0], "A part")["data"])
     return None
 
 
-def _labelled(parts: list[Any], images: list[DecisionImage]) -> list[bytes | None]:
+def _labelled(parts: list[Any], images: Images) -> list[bytes | None]:
     """For each part, the text part that stands for it if it is an image."""
     return [
-        dumps({"type": "input_text", "text": add_image(images, inline_image(part.get("image_url")))})
-        if _is_image(part)
-        else None
+        dumps({"type": "input_text", "text": images.add_url(part.get("image_url"))}) if _is_image(part) else None
         for part in parts
     ]
 
 
-def _without_images(item: object, data: bytes, images: list[DecisionImage]) -> bytes:
+def _without_images(item: object, data: bytes, images: Images) -> bytes:
     if not isinstance(item, dict):
         raise ValueError("Each item of 'input' must be an object.")
     slot = "content" if "content" in item else "output"
     if not isinstance(parts := item.get(slot), list) or not any(map(_is_image, parts)):
         return data
     members = raw.members(data, "A message")
-    kept = [label or text for label, text in zip(_labelled(parts, images), raw.items(members[slot]), strict=True)]
+    kept = [label or text for label, text in zip(_labelled(parts, images), raw_items(members[slot]), strict=True)]
     members[slot] = b"[%b]" % b",".join(kept)
     return b"{%b}" % b",".join(b"%b:%b" % (dumps(name), text) for name, text in members.items())
 
 
 @raw.remembered
 def _questions(data: bytes) -> tuple[QuestionSet, list[Echo]]:
-    given = parsed_questions(data, list)
-    names = [each.get("name") for each in given]
+    sent = parsed_questions(data, list)
+    names = [each.get("name") for each in sent]
     taken = {shaped(name, str, "A question's name") for name in names if name is not None}
     questions, echoes = {}, []
-    for index, (name, each) in enumerate(zip(names, given, strict=True)):
+    for index, (name, each) in enumerate(zip(names, sent, strict=True)):
         key = name or _unused(f"question_{index}", taken)
         if key in questions:
             raise ValueError(f"Two questions have the name {key[:100]!r}.")
@@ -119,17 +119,17 @@ def _unused(key: str, taken: set[Any]) -> str:
     return key
 
 
-def _question(given: dict[str, Any]) -> tuple[Question, dict[Any, str | bool]]:
-    instructions = _instructions(given.get("instructions"))
-    match given.get("type"):
+def _question(sent: dict[str, Any]) -> tuple[Question, dict[Any, str | bool]]:
+    instructions = _instructions(sent.get("instructions"))
+    match sent.get("type"):
         case "predicate":
             return Noul(instructions), {}
         case "choice":
-            choices = [shaped(each, dict, "A choice") for each in shaped(given.get("choices"), list, "choices")]
+            choices = [shaped(each, dict, "A choice") for each in shaped(sent.get("choices"), list, "choices")]
             values = _values([each.get("value") for each in choices])
             return Choice(instructions, dict(zip(values, map(_description, choices), strict=True))), values
         case "score":
-            levels = [shaped(each, dict, "A level") for each in shaped(given.get("levels"), list, "levels")]
+            levels = [shaped(each, dict, "A level") for each in shaped(sent.get("levels"), list, "levels")]
             labels = [shaped(each.get("label"), str, "A level's label") for each in levels]
             numbered = labels == [str(index) for index in range(len(labels))]
             described = [
@@ -139,11 +139,11 @@ def _question(given: dict[str, Any]) -> tuple[Question, dict[Any, str | bool]]:
     raise ValueError("The type must be 'predicate', 'choice' or 'score'.")
 
 
-def _instructions(given: object) -> Any:
-    if not isinstance(given, list):
-        return "" if given is None else given
+def _instructions(sent: object) -> Any:
+    if not isinstance(sent, list):
+        return "" if sent is None else sent
     pieces: list[Any] = []
-    for part in given:
+    for part in sent:
         match part:
             case {"type": "input_text", "text": str(piece)} | {"type": "input_json", "data": dict(piece) | list(piece)}:
                 pieces.append(piece)
@@ -156,18 +156,18 @@ def _instructions(given: object) -> Any:
     return pieces[0] if len(pieces) == 1 else pieces
 
 
-def _values(given: list[Any]) -> dict[Any, str | bool]:
+def _values(sent: list[Any]) -> dict[Any, str | bool]:
     """Each choice's value by its option key. `true` and `"true"` are different options."""
-    if not all(isinstance(value, str | bool) for value in given):
+    if not all(isinstance(value, str | bool) for value in sent):
         raise ValueError("A choice's value must be a string or a boolean.")
-    taken = set(given)
-    if len(taken) != len(given):
+    taken = set(sent)
+    if len(taken) != len(sent):
         raise ValueError("A choice's value is repeated.")
-    return {value if isinstance(value, str) else _unused(str(value).lower(), taken): value for value in given}
+    return {value if isinstance(value, str) else _unused(str(value).lower(), taken): value for value in sent}
 
 
-def _description(given: dict[str, Any]) -> str | None:
-    return None if given.get("description") is None else shaped(given["description"], str, "A description")
+def _description(sent: dict[str, Any]) -> str | None:
+    return None if sent.get("description") is None else shaped(sent["description"], str, "A description")
 
 
 def _level(label: str, description: str | None, numbered: bool) -> str:
@@ -182,20 +182,21 @@ def write(call: Call, response: DecisionResponse, model: str) -> dict[str, Any]:
     answers: list[dict[str, Any]] = []
     for (name, values), answer in zip(call.echo, response.answers.values(), strict=True):
         if type(answer) is NoulAnswer:
-            answers.append({"type": "predicate", "name": name, "probability": round(answer.probability, DECIMALS)})
+            answers.append({"type": "predicate", "name": name, "probability": rounded(answer.probability)})
             continue
         if type(answer) is ChoiceAnswer:
             body = {"type": "choice", "name": name, "choice": values[answer.choice]}
             body["probabilities"] = [
-                {"value": values[key], "probability": round(p, DECIMALS)} for key, p in answer.probabilities.items()
+                {"value": values[key], "probability": p}
+                for key, p in zip(answer.probabilities, rounded_all(answer), strict=True)
             ]
         else:
-            body = {"type": "score", "name": name, "score": round(answer.expected, DECIMALS)}
+            body = {"type": "score", "name": name, "score": rounded(answer.expected)}
             body["probabilities"] = [
-                {"value": level, "label": values[level], "probability": round(p, DECIMALS)}
-                for level, p in enumerate(answer.probabilities)
+                {"value": level, "label": values[level], "probability": p}
+                for level, p in enumerate(rounded_all(answer))
             ]
-        body["confidence"] = round(answer.confidence, DECIMALS)
+        body["confidence"] = rounded(answer.confidence)
         answers.append(body)
     return _body(model, answers, response.usage)
 

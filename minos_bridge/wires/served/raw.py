@@ -1,16 +1,17 @@
-"""The members of a JSON object as the bytes that were sent.
+"""The members of a request as the bytes that were sent, and their parsing within limits.
 
 A parse and a rewrite would respell a state's numbers and drop its repeated names. The bytes also make a cheap key
 for what has been parsed before.
 """
 
 import json
-import re
-from collections.abc import Callable, Container
+from collections.abc import Callable, Iterable
 from functools import lru_cache
+from itertools import islice
 from typing import Any, TypeVar
 
-from ..._core.jsons import loads
+from ..._core.conversion import INTEGER_BOUND, MAX_DIGITS
+from ..._core.jsons import EncodedJson, freeze, loads, raw_members
 
 T = TypeVar("T")
 
@@ -22,20 +23,6 @@ MAX_MEMBERS = 1000
 
 _SHORT = 8 << 10
 _VALUE_BYTES = 70
-
-
-def _no_constant(name: str) -> None:
-    raise ValueError(f"it holds {name}")
-
-
-# Latin-1 maps bytes to characters one to one, so the scanner's offsets are byte offsets. It only finds where
-# a value ends; whoever takes a member parses it as UTF-8.
-_scan = json.JSONDecoder(parse_int=len, parse_float=len, parse_constant=_no_constant).raw_decode
-_SPACE = "[ \t\r\n]*"
-_NAME = re.compile(rf'{_SPACE}([{{,]){_SPACE}"((?:[^"\\]++|\\.)*+)"{_SPACE}:{_SPACE}').match
-_END = re.compile(rf"{_SPACE}}}{_SPACE}").fullmatch
-_EMPTY = re.compile(rf"{_SPACE}{{{_SPACE}}}{_SPACE}").fullmatch
-_ITEM = re.compile(rf"{_SPACE}[\[,]{_SPACE}").match
 
 
 def too_many_values(data: bytes) -> bool:
@@ -56,34 +43,11 @@ def parsed_size(data: bytes) -> int:
 
 def members(data: bytes, name: str) -> dict[str, bytes]:
     """Each member's JSON text. Anything but an object with distinct names is a `ValueError` that starts with `name`."""
-    text, found, at = data.decode("latin-1"), dict[str, bytes](), 0
-    try:
-        if not text.isascii():
-            data.decode()  # or a member that nobody takes could hold any bytes
-        while len(found) <= MAX_MEMBERS and (head := _NAME(text, at)) and (head[1] == "{") == (at == 0):
-            key, start = head[2], head.end()
-            if not key.isidentifier() or not key.isascii():
-                key = loads(f'"{key}"'.encode("latin-1"))
-            _check_new(key, found)
-            found[key] = value = data[start : _scan(text, start)[1]]
-            at = start + len(value)
-    except RecursionError:
-        raise ValueError(f"{name} is nested too deeply.") from None
-    except ValueError as error:
-        raise ValueError(f"{name} is not valid JSON: {error}.") from None
-    if len(found) > MAX_MEMBERS:
+    pairs = [*islice(raw_members(data, name), MAX_MEMBERS + 1)]
+    if len(pairs) > MAX_MEMBERS:
         raise ValueError(f"{name} has more than {MAX_MEMBERS} members.")
-    if _END(text, at) if at else _EMPTY(text):
-        return found
-    raise ValueError(f"{name} is not valid JSON after byte {at}." if at else f"{name} must be a JSON object.")
-
-
-def items(array: bytes) -> list[bytes]:
-    """Each item's JSON text, of an array that `members` gave."""
-    text, found, at = array.decode("latin-1"), [], 0
-    while (head := _ITEM(text, at)) and text[head.end()] != "]":
-        at = _scan(text, head.end())[1]
-        found.append(array[head.end() : at])
+    if len(found := dict(pairs)) < len(pairs):
+        _check_names(pairs, name)
     return found
 
 
@@ -92,35 +56,34 @@ def parsed(data: bytes | None, name: str) -> Any:
     try:
         return None if data is None else loads(data)
     except ValueError as error:
-        raise unreadable(error, name) from None
+        raise _unreadable(data or b"", name, error) from None
+
+
+def state(data: bytes) -> EncodedJson:
+    """The state, as its sender wrote it."""
+    try:
+        return EncodedJson.parse(data, "The state")
+    except ValueError as error:
+        raise _unreadable(data, "The state", error.with_traceback(None)) from None  # which frees what was parsed
+
+
+def _unreadable(data: bytes, name: str, error: ValueError) -> ValueError:
+    """The error for JSON that the parser refuses. The lenient parser reads it, so that `freeze` can name the cause."""
+    freeze(json.loads(data, parse_int=lambda digits: INTEGER_BOUND if len(digits) > MAX_DIGITS else 0), name)
+    return ValueError(f"{name} is not valid JSON: {error}.")
 
 
 def check_distinct(data: bytes, name: str) -> None:
     """Refuse parsable JSON in which an object repeats a name, since the parser keeps only the last."""
-
-    def check(pairs: list[tuple[str, object]]) -> None:
-        seen: set[str] = set()
-        for key, _ in pairs:
-            _check_new(key, seen)
-            seen.add(key)
-
-    try:
-        json.loads(data, object_pairs_hook=check)
-    except ValueError as error:
-        raise unreadable(error, name) from None
+    json.loads(data, object_pairs_hook=lambda pairs: _check_names(pairs, name))
 
 
-def _check_new(key: str, seen: Container[str]) -> None:
-    if key in seen:
-        raise ValueError(f"the name {key[:100]!r} is repeated")
-
-
-def unreadable(error: ValueError, name: str) -> ValueError:
-    """The error for a member that the parser, or a check after it, refused."""
-    if str(error).startswith(name):
-        return error
-    deep = str(error).startswith("recursion limit")
-    return ValueError(f"{name} is nested too deeply." if deep else f"{name} is not valid JSON: {error}.")
+def _check_names(pairs: Iterable[tuple[str, object]], name: str) -> None:
+    seen: set[str] = set()
+    for key, _ in pairs:
+        if key in seen:
+            raise ValueError(f"{name} is not valid JSON: the name {key[:100]!r} is repeated.")
+        seen.add(key)
 
 
 def remembered(read: Callable[[bytes], T]) -> Callable[[bytes], T]:

@@ -8,20 +8,21 @@ from ...minos import ChoiceAnswer, DecisionResponse, NoulAnswer, QuestionSet, Sc
 from ...minos.json_form import criterion_to_json, questions_from_json
 from . import raw
 from .assets import may_have_images, take_images
-from .call import DECIMALS, Call, Parts, parsed_questions, required, state_of
+from .call import Call, Parts, parsed_questions, required, rounded, rounded_all
 
 Legends = dict[str, dict[str, Any]]
 
 
-def read(body: Mapping[str, bytes], parts: Parts) -> Call:
+def read(body: Mapping[str, bytes], parts: Parts, writes_marks: bool) -> Call:
     """The call in a request's members. A malformed one is a `ValueError` or a `TypeError`."""
     state, asked = required(body, "state"), required(body, "questions")
-    if may_have_images(body, parts, state):
-        state, asked, images = take_images(body, parts, state, asked)
-    else:
-        images = ()
     questions, legends = _questions(asked)
-    return Call(state_of(state), questions, images, legends)
+    images = None
+    if may_have_images(body, parts, state):
+        state, marked, images = take_images(body, parts, state, asked, writes_marks)
+        if marked != asked:  # the legends keep the caller's own placeholders
+            questions = _questions(marked)[0]
+    return Call(raw.state(state), questions, images, legends)
 
 
 @raw.remembered
@@ -39,22 +40,22 @@ def write(call: Call, response: DecisionResponse, model: str) -> dict[str, Any]:
     answers: dict[str, Any] = {}
     for key, answer in response.answers.items():
         if type(answer) is NoulAnswer:
-            answers[key] = {"type": "noul", "noul": round(answer.probability, DECIMALS)}
+            answers[key] = {"type": "noul", "noul": rounded(answer.probability)}
         elif type(answer) is ChoiceAnswer:
             answers[key] = {
                 "type": "choice",
                 "choice": answer.choice,
-                "confidence": round(answer.confidence, DECIMALS),
-                "probabilities": {option: round(p, DECIMALS) for option, p in answer.probabilities.items()},
+                "confidence": rounded(answer.confidence),
+                "probabilities": dict(zip(answer.probabilities, rounded_all(answer), strict=True)),
             }
         else:
             legend = call.echo[key]
             answers[key] = {
                 "type": "score",
-                "score": round(answer.expected, DECIMALS),
-                "confidence": round(answer.confidence, DECIMALS),
+                "score": rounded(answer.expected),
+                "confidence": rounded(answer.confidence),
                 "legend": legend,
-                "probabilities": {at: round(p, DECIMALS) for at, p in zip(legend, answer.probabilities, strict=True)},
+                "probabilities": dict(zip(legend, rounded_all(answer), strict=True)),
             }
     body = _body(model, answers)
     if (usage := response.usage) is not None:
