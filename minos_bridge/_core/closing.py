@@ -1,5 +1,6 @@
 """How a client of either API is closed."""
 
+from asyncio import CancelledError
 from typing import Self
 
 from . import loops
@@ -10,9 +11,10 @@ class Closeable:
 
     closed: bool = False
     """Whether the client has been closed."""
+    _close_was_cancelled = False
 
     async def _release(self) -> None:
-        """Free what the client holds. It runs once."""
+        """Free what the client holds. It runs once, and again only if it was cancelled."""
 
     def check_open(self) -> None:
         """Raise `RuntimeError` if the client is closed. Every call starts with this."""
@@ -20,10 +22,14 @@ class Closeable:
             raise RuntimeError(f"This {type(self).__name__} is closed.")
 
     async def aclose(self) -> None:
-        """Close the client. A later call raises `RuntimeError`; closing again does nothing."""
-        if not self.closed:
-            self.closed = True
-            await self._release()
+        """Close the client. A later call raises `RuntimeError`; closing again only finishes a cancelled close."""
+        if not self.closed or self._close_was_cancelled:
+            self.closed, self._close_was_cancelled = True, False
+            try:
+                await self._release()
+            except CancelledError:
+                self._close_was_cancelled = True
+                raise
 
     def close(self) -> None:
         """Close the client, from blocking code."""

@@ -39,10 +39,13 @@ T = TypeVar("T")
 MAX_LOOPS = 64
 """How many blocking calls at once have an event loop each. Further calls share those loops."""
 
+CLEAN_UP_SECONDS = 1.0
+"""How long a close, or the exit, waits for the clean-up on another thread's loop."""
+
 _LOGGER = logging.getLogger("Minos.Blocking")
 _STALLED_SECONDS = 0.2  # a loop that has not polled for this long is given no call
 _WARNING_SECONDS = 1.0  # and after this long, a call that it holds up says so
-_CLEAN_UP_SECONDS = 1.0  # how long a close or the exit waits for another thread's loop
+_POLL_SECONDS = 0.001  # how long a loop that has callbacks to run may go without polling
 
 
 # Threads
@@ -61,6 +64,14 @@ def _unpatched(module: Any, name: str) -> Any:
 
 def start_thread(name: str, work: Callable[[], object]) -> None:
     """Run `work` on a new daemon thread, which under gevent is a real thread and not a greenlet."""
+    if "gevent.monkey" in sys.modules:
+        _start_raw_thread(name, work)
+    else:
+        threading.Thread(target=work, name=name, daemon=True).start()
+
+
+def _start_raw_thread(name: str, work: Callable[[], object]) -> None:
+    """Unlike `Thread.start`, this is safe from Ctrl-C. But `threading` may list the thread after it has ended."""
 
     def main() -> None:
         threading.current_thread().name = name
@@ -121,9 +132,12 @@ class _Selector(_SystemSelector):
     busy_since: float | None = None
 
     def select(self, timeout: float | None = None) -> Any:
+        # Each poll hands the GIL to another thread, and a call takes several turns that need none.
+        if timeout == 0 and self.busy_since is not None and time.perf_counter() - self.busy_since < _POLL_SECONDS:
+            return []
         self.busy_since = None
         events = super().select(timeout)
-        self.busy_since = time.monotonic()
+        self.busy_since = time.perf_counter()
         return events
 
 
@@ -142,7 +156,7 @@ class _Loop(_SystemLoop):
     def busy_seconds(self) -> float:
         """How long the loop has been running callbacks without polling."""
         since = self.selector.busy_since
-        return 0.0 if since is None else time.monotonic() - since
+        return 0.0 if since is None else time.perf_counter() - since
 
     def is_stalled(self) -> bool:
         return self.busy_seconds() >= _STALLED_SECONDS
@@ -160,6 +174,11 @@ class _Loop(_SystemLoop):
                 "".join(traceback.format_stack(frame)).rstrip(),
             )
 
+    def _read_from_self(self) -> None:
+        """Read the wake-up socket once, where asyncio reads until it fails. This override only saves time."""
+        with contextlib.suppress(BlockingIOError):
+            self._ssock.recv(4096)  # type: ignore[attr-defined]
+
     def run_in_executor(self, executor: Any, func: Callable[..., T], *args: Any) -> asyncio.Future[T]:  # type: ignore[override]
         """Thread pools stop when the main thread ends, but other threads and exit handlers still look up hosts."""
         try:
@@ -171,15 +190,15 @@ class _Loop(_SystemLoop):
         return asyncio.wrap_future(outcome, loop=self)
 
 
-_lock = _thread.RLock()  # for choosing and starting loops; reentrant, as a signal handler may make a call
+_lock = _thread.RLock()  # held to start a loop; reentrant, as a signal handler may make a call
 _loops: list[_Loop] = []
 _background: list[_Loop] = []
 _warned_of: set[tuple[str, int]] = set()
 _exiting = False
 
 
-def _start_loop() -> _Loop:
-    """A new loop on a new thread. It is built on that thread, because gevent ties sockets to their thread."""
+def _start_loop(registry: list[_Loop]) -> _Loop:
+    """Add a loop on a new thread. That thread builds it, because gevent ties a socket to the thread that opens it."""
     started = thread_queue()
 
     def serve() -> None:
@@ -188,13 +207,14 @@ def _start_loop() -> _Loop:
         except Exception as error:  # too many open files
             return started.put(error)
         loop.thread = _unpatched(_thread, "get_ident")()
+        registry.append(loop)
         loop.call_soon(started.put, loop)
         while True:
             # asyncio lets these two stop the loop, after it has given them to the task that raised them.
             with contextlib.suppress(SystemExit, KeyboardInterrupt):
                 loop.run_forever()
 
-    start_thread("minos-bridge-loop", serve)
+    _start_raw_thread("minos-bridge-loop", serve)
     outcome: _Loop | Exception = started.get()
     if isinstance(outcome, Exception):
         raise outcome
@@ -205,7 +225,7 @@ def background_loop() -> asyncio.AbstractEventLoop:
     """The process's loop for work that outlives a call. No blocking call runs on it, and the exit cancels its tasks."""
     with _lock:
         if not _background or _background[-1].under_gevent != _gevent_is_active():
-            _background.append(_start_loop())
+            _start_loop(_background)
         loop = _background[-1]
     loop.warn_if_stalled()
     return loop
@@ -215,8 +235,8 @@ def _choose_loop() -> _Loop:
     """The first free loop, so that one thread's calls all use the same connections; else a new or a shared one."""
     caller = asyncio._get_running_loop()
     if isinstance(caller, _Loop):  # a call from inside a stage stalls that stage's loop from now on
-        caller.selector.busy_since = time.monotonic() - max(caller.busy_seconds(), 1.1 * _STALLED_SECONDS)
-    if _exiting and caller is None:
+        caller.selector.busy_since = time.perf_counter() - max(caller.busy_seconds(), 1.1 * _STALLED_SECONDS)
+    elif caller is None and (_exiting or sys.is_finalizing()):
         return _Loop()
     under_gevent = _gevent_is_active()
     for loop in _loops:
@@ -226,13 +246,16 @@ def _choose_loop() -> _Loop:
         usable = [loop for loop in _loops if loop.under_gevent == under_gevent and not loop.is_stalled()]
         if usable:
             return min(usable, key=lambda loop: len(loop.calls))
+    known = len(_loops)
     try:
-        _loops.append(_start_loop())
+        with _lock:
+            if len(_loops) == known:
+                return _start_loop(_loops)
     except RuntimeError:  # Python 3.12 starts no thread once the main thread has ended
         if caller is not None:
             raise
         return _Loop()
-    return _loops[-1]
+    return _choose_loop()  # another thread has started one meanwhile
 
 
 # Blocking calls
@@ -273,10 +296,13 @@ class BlockingCall(Generic[T]):
 
     def start(self) -> None:
         """Offer the call to a loop."""
-        with _lock:
-            loop = _choose_loop()
-            self._offered_to.append(loop)
+        while True:
+            self._offered_to.append(loop := _choose_loop())
             loop.calls.add(self)
+            if len(loop.calls) == 1 or len(_loops) >= MAX_LOOPS:
+                break
+            loop.calls.discard(self)  # another thread chose it too; a lock here would cost each call a thread switch
+            self._offered_to.pop()
         loop.call_soon_threadsafe(self._create_task, loop)
 
     def wait(self, *, warn: bool = True) -> None:
@@ -325,8 +351,8 @@ class BlockingCall(Generic[T]):
             if loops and not self.done and not sys.is_finalizing():  # by then no other thread runs
                 for loop in loops:
                     loop.call_soon_threadsafe(self._cancel_task, loop)
-                until = time.monotonic() + seconds
-                while not self.done and time.monotonic() < until:
+                until = time.perf_counter() + seconds
+                while not self.done and time.perf_counter() < until:
                     self.wait(warn=False)
         finally:
             for loop in loops:
@@ -368,7 +394,7 @@ async def _clean_up() -> None:
     if tasks := asyncio.all_tasks() - {asyncio.current_task()}:
         for task in tasks:
             task.cancel()
-        await asyncio.wait(tasks, timeout=_CLEAN_UP_SECONDS / 2)
+        await asyncio.wait(tasks, timeout=CLEAN_UP_SECONDS / 2)
     await asyncio.get_running_loop().shutdown_asyncgens()
 
 
@@ -381,12 +407,12 @@ def _clean_up_at_exit() -> None:
         idle = [loop for loop in _loops + _background if not loop.calls]
         _loops.clear()
         _background.clear()
-    finished, until = thread_queue(), time.monotonic() + _CLEAN_UP_SECONDS
+    finished, until = thread_queue(), time.perf_counter() + CLEAN_UP_SECONDS
     for loop in idle:
         loop.call_soon_threadsafe(lambda: asyncio.create_task(_clean_up()).add_done_callback(finished.put))
     with contextlib.suppress(queue.Empty):
         for _ in idle:
-            finished.get(timeout=max(0, until - time.monotonic()))
+            finished.get(timeout=max(0, until - time.perf_counter()))
 
 
 def abandon(inherited: object) -> None:
@@ -482,7 +508,7 @@ class PerLoop(Generic[T]):
         if entry := self._open.pop(here, None):
             await _finish(entry[1])
         if awaited:
-            for finished in (await asyncio.wait(awaited, timeout=_CLEAN_UP_SECONDS))[0]:
+            for finished in (await asyncio.wait(awaited, timeout=CLEAN_UP_SECONDS))[0]:
                 finished.result()
 
 
