@@ -1,0 +1,75 @@
+"""A report as plain text: a short table, and the verdict."""
+
+from collections.abc import Iterator, Sequence
+from io import StringIO
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from .figures import CallFigures, QuestionFigures, RunFigures, excerpt
+from .wording import Verdict, certainty, count, dollars, duration, percent, quoted
+
+_QUESTIONS = 15
+_NAME_CHARACTERS = 28
+_HEADINGS = ("Labels", "Accuracy", "95% range", "Guess", "ECE", "Threshold", "Automates")
+_MARKS = {"bad": "!!", "warning": "!", "good": "+", "note": "-"}
+
+
+def summary(verdict: Verdict, runs: Sequence[RunFigures]) -> str:
+    """The headline and the comparisons, then each run's calls, questions and findings. Our own text is ASCII."""
+    blocks = [[verdict.headline, *_findings(verdict, None)]]
+    for run in runs:
+        blocks.append([f"{quoted(run.name)}: {', '.join(_calls(run.calls))}", *_table(run.labelled)])
+        blocks.append(_findings(verdict, run.name))
+    return "\n\n".join("\n".join(block) for block in blocks if block)
+
+
+def _findings(verdict: Verdict, run: str | None) -> list[str]:
+    return [f"{_MARKS[finding.tone]:>2} {finding.text}" for finding in verdict.findings if finding.run == run]
+
+
+def _calls(calls: CallFigures) -> Iterator[str]:
+    yield count(calls.rows, "row")
+    yield f"{calls.failed:,} failed"
+    if calls.cache_hits:
+        yield count(calls.cache_hits, "cache hit")
+    if calls.models:
+        yield f"served by {quoted(*calls.models) if len(calls.models) == 1 else count(len(calls.models), 'model')}"
+    if calls.latency_median is not None and calls.latency_p95 is not None:
+        yield f"median {duration(calls.latency_median)}, p95 {duration(calls.latency_p95)}"
+    if calls.cost is not None:
+        yield f"{dollars(calls.cost)} spent" + (f" and {count(calls.unpriced, 'call')} unpriced" * bool(calls.unpriced))
+
+
+def _table(questions: list[QuestionFigures]) -> list[str]:
+    if not questions:
+        return []
+    table, more = Table("Question", box=None, pad_edge=False), len(questions) - _QUESTIONS
+    for heading in _HEADINGS:
+        table.add_column(heading, justify="right")
+    if more > 0:
+        questions = sorted(questions, key=lambda question: question.right / question.answered)[:_QUESTIONS]
+    for question in questions:
+        table.add_row(*map(Text, _cells(question)))  # rich does not read a Text as markup
+    Console(file=(file := StringIO()), width=300, color_system=None, force_jupyter=False).print(table)
+    return [
+        *file.getvalue().splitlines(),
+        *[f"These are the least accurate; the report has {more:,} more."] * (more > 0),
+    ]
+
+
+def _cells(question: QuestionFigures) -> list[str]:
+    assert question.accuracy_interval is not None and question.base_rate is not None
+    low, high = question.accuracy_interval
+    threshold = question.threshold
+    fitted = [certainty(threshold.value), percent(threshold.coverage, 0)] if threshold else ["none", "0%"]
+    return [
+        excerpt(question.name, _NAME_CHARACTERS),
+        f"{question.answered:,}",
+        percent(question.right / question.answered),
+        f"{percent(low)[:-1]}-{percent(high)}",
+        percent(question.base_rate),
+        f"{question.ece:.3f}",
+        *(fitted if len(question.models) == 1 else ["by model", ""]),
+    ]
