@@ -24,7 +24,7 @@ from typing import BinaryIO, NamedTuple, cast
 from .._core.jsons import dumps
 from ..minos import QuestionSet
 from . import log_file
-from .lines import OutcomeLine, decision_id_of, parse_line, readable_members
+from .lines import OutcomeLine, PendingLine, decision_id_of, parse_line, readable_members
 from .log_file import LOGGER
 from .records import DecisionRecord, Outcome, identity, misfit
 
@@ -39,16 +39,6 @@ _LOG_NAME = re.compile(r"(.[^.]*?)(?:[-_][-_\dT:]+)?(?:\.|$)", re.DOTALL)
 
 
 # Notes
-
-
-class PendingLine(NamedTuple):
-    """A line that is not yet in the file. `began` is the `time.time()` at which its call or outcome began."""
-
-    data: bytes
-    began: float
-    decision_id: str
-    erasure_key: str | None
-    is_outcome: bool = False
 
 
 def not_erased(lock: int, lines: list[PendingLine]) -> list[PendingLine]:

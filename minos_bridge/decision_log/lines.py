@@ -56,16 +56,7 @@ Redact: TypeAlias = Callable[[Any], object]
 _KINDS = {kind.label: kind for kind in DecisionErrorKind}
 _REASONS = {reason[0].upper() + reason[1:]: reason for reason in RouteReason}
 _STATUSES = {None: CallStatus.ANSWERED, 1: CallStatus.FAILED, 2: CallStatus.NOT_CALLED_NO_TIME_LEFT}
-_SHADOW_RESULT = (
-    "servedModel",
-    "responseId",
-    "upstreamProvider",
-    "usage",
-    "cached",
-    "answers",
-    "errorKind",
-    "refusedKeys",
-)
+_NOT_IN_SHADOW = ("version", "path", "extensions", "omittedExtensions")
 _ID_AT_START = re.compile(rb'\{"kind":"\w+","version":\d,"decisionId":"([^"\\]*)"').match
 _QUESTIONS, _STATE = b',"questions":', b',"state":'
 
@@ -92,8 +83,18 @@ def redacted(request: DecisionRequest, redact: Redact) -> DecisionRequest | None
     return request if changed.encoded_state == request.encoded_state else changed
 
 
-class CallDetails(NamedTuple):
-    """What a record holds besides the request and the result. `started` is a `time.time()` value."""
+class PendingLine(NamedTuple):
+    """A line that is not yet in the file. `began` is the `time.time()` at which its call or outcome began."""
+
+    data: bytes
+    began: float
+    decision_id: str
+    erasure_key: str | None
+    is_outcome: bool
+
+
+class RecordedCall(NamedTuple):
+    """A call as it is to be recorded. `started` is a `time.time()` value, and `request` is after redaction."""
 
     decision_id: str
     erasure_key: str | None
@@ -104,15 +105,13 @@ class CallDetails(NamedTuple):
     provider_unnamed: bool
     redacted: bool
     fingerprint: bytes | None
+    request: DecisionRequest
+    result: DecisionResponse | DecisionError
 
 
-def record_line(
-    call: CallDetails,
-    request: DecisionRequest,
-    result: DecisionResponse | DecisionError,
-    shadow: ShadowRecord | None = None,
-) -> bytes:
+def record_line(call: RecordedCall, shadow: ShadowRecord | None = None) -> PendingLine:
     """The line for one call. The ids come before the state, so that a line that was cut short can be erased."""
+    request, result = call.request, call.result
     members = {
         "kind": "record",
         "version": 1,
@@ -142,14 +141,15 @@ def record_line(
             defaultModel=shadow.default_model,
             requestedModel=shadow.requested_model,
             latencyMs=round(shadow.latency * 1000, 3),
-            **{name: shadow_result.get(name) for name in _SHADOW_RESULT},
+            **{name: member for name, member in shadow_result.items() if name not in _NOT_IN_SHADOW},
         )
     head = dumps({name: member for name, member in members.items() if member is not None})
     questions = request.questions if isinstance(result, DecisionError) else result.questions
     state = request.encoded_state.data
     if b"\n" in state or b"\r" in state:  # white space between tokens: inside a JSON string, both are escaped
         state = state.translate(None, b"\r\n")
-    return b"".join((head[:-1], _QUESTIONS, questions.derived(questions_to_bytes), _STATE, state, b"}\n"))
+    data = b"".join((head[:-1], _QUESTIONS, questions.derived(questions_to_bytes), _STATE, state, b"}\n"))
+    return PendingLine(data, call.started, call.decision_id, call.erasure_key, False)
 
 
 def _result_members(result: DecisionResponse | DecisionError, redacted: bool) -> dict[str, Any]:
@@ -175,14 +175,15 @@ def _result_members(result: DecisionResponse | DecisionError, redacted: bool) ->
     return members
 
 
-def outcome_line(decision_id: str, erasure_key: str | None, outcome: Outcome) -> bytes:
+def outcome_line(decision_id: str, erasure_key: str | None, outcome: Outcome) -> PendingLine:
     """The line that adds an outcome to a decision."""
     if isinstance(outcome, ConfirmedOutcome):
         members = present(type="confirmed", confirmed=outcome.answers)
     else:
         members = present(type="signal", name=outcome.name, value=outcome.value, note=outcome.note)
     head = present(kind="outcome", version=1, decisionId=decision_id, erasureKey=erasure_key, caller=outcome.caller)
-    return dumps({**head, "source": outcome.source, "at": outcome.at, **members}) + b"\n"
+    data = dumps({**head, "source": outcome.source, "at": outcome.at, **members}) + b"\n"
+    return PendingLine(data, outcome.at.timestamp(), decision_id, erasure_key, True)
 
 
 # Reading

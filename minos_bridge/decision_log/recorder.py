@@ -29,8 +29,7 @@ from .._core.checks import check_integer
 from .._core.closing import Closeable
 from ..minos import DecisionError, DecisionErrorKind
 from . import erasure, log_file
-from .erasure import PendingLine
-from .lines import outcome_line
+from .lines import PendingLine, outcome_line
 from .log_file import LOGGER
 from .records import ConfirmedOutcome, Outcome, SignalOutcome, check_name, check_optional_name
 
@@ -124,8 +123,7 @@ class DecisionRecorder(Closeable):
         key = check_optional_name(erasure_key, "erasure_key") or self._recent_keys.get(decision_id)
         if self._is_full():
             await self.flush()
-        data = outcome_line(decision_id, key, outcome)
-        await self.append(PendingLine(data, outcome.at.timestamp(), decision_id, key, is_outcome=True))
+        await self.append(outcome_line(decision_id, key, outcome))
 
     async def erase(self, *, erasure_key: str | None = None, decision_id: str | None = None) -> int:
         """Remove one decision, or all that have the key, and their outcomes. Returns the number that were in the file.

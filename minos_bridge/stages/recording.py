@@ -2,19 +2,31 @@
 
 import os
 import time
+from collections.abc import Mapping
+from contextlib import AsyncExitStack
 from contextvars import ContextVar
 from typing import Self, TypeVar
 
+from .._core.checks import wrong_type
 from ..bridge.metadata import metadata_to_upstream
-from ..decision_log import ConfirmedOutcome, DecisionRecord, DecisionRecorder, LogProblem, SignalOutcome, read_decisions
-from ..decision_log.erasure import PendingLine
-from ..decision_log.lines import UNKNOWN, CallDetails, Redact, check_redact, record_line, redacted
+from ..decision_log import (
+    ConfirmedOutcome,
+    DecisionRecord,
+    DecisionRecorder,
+    LogProblem,
+    ShadowRecord,
+    SignalOutcome,
+    read_decisions,
+)
+from ..decision_log.lines import UNKNOWN, RecordedCall, Redact, check_redact, record_line, redacted
 from ..decision_log.log_file import LOGGER, MAX_LINE_BYTES
 from ..decision_log.records import check_name, check_optional_name
 from ..minos import DecisionClient, DecisionError, DecisionErrorKind, DecisionRequest, DecisionResponse
 from ..minos.fingerprint import fingerprint
+from . import context
 from .base import DelegatingDecisionClient
 from .replay import ReplayDecisionClient
+from .shadow import Shadow, ShadowOptions
 
 __all__ = [
     "ConfirmedOutcome",
@@ -24,6 +36,8 @@ __all__ = [
     "LogProblem",
     "RecordingDecisionClient",
     "ReplayDecisionClient",
+    "ShadowOptions",
+    "ShadowRecord",
     "SignalOutcome",
     "read_decisions",
 ]
@@ -94,20 +108,29 @@ class RecordingDecisionClient(DelegatingDecisionClient):
     """Appends each call, with its state and its answers or its error's kind, to the decision log at `path`.
 
     `redact` is given a copy of the state and returns the state to record, or None to record nothing of the
-    call. `path` may be a `DecisionRecorder`, which closing this stage then flushes and leaves open.
+    call. `path` may be a `DecisionRecorder`, which closing this stage then flushes and leaves open. With `shadow`,
+    a candidate answers a sample of the calls in the background, and its answers are recorded too.
     """
 
     recorder: DecisionRecorder
     """The log, for outcomes and erasure. `get_service(DecisionRecorder)` finds it from any stage further out."""
 
     def __init__(
-        self, inner: DecisionClient, path: str | os.PathLike[str] | DecisionRecorder, *, redact: Redact | None = None
+        self,
+        inner: DecisionClient,
+        path: str | os.PathLike[str] | DecisionRecorder,
+        *,
+        redact: Redact | None = None,
+        shadow: ShadowOptions | None = None,
     ) -> None:
         super().__init__(inner)
         self._redact = check_redact(redact)
+        if shadow is not None and not isinstance(shadow, ShadowOptions):
+            raise wrong_type(shadow, "shadow", "a ShadowOptions")
         self._provider = self.metadata or UNKNOWN, metadata_to_upstream(inner).provider_name is None
         self.recorder = path if isinstance(path, DecisionRecorder) else DecisionRecorder(path)
         self._owns_recorder = self.recorder is not path
+        self._shadow = None if shadow is None else Shadow(self, self.recorder, shadow)
 
     async def evaluate(self, request: DecisionRequest) -> DecisionResponse | DecisionError:
         """The inner client's result, once its record is in the file. If the log cannot be written, nothing is sent."""
@@ -121,28 +144,35 @@ class RecordingDecisionClient(DelegatingDecisionClient):
         if self.closed:
             return DecisionError.disposed()
         began = time.perf_counter()
-        token = _outer_calls.set((*_outer_calls.get(), began))
-        try:
-            result = await self.inner.evaluate(request)
-        finally:
-            _outer_calls.reset(token)
+        with context.setting(_outer_calls, (*_outer_calls.get(), began)):
+            result = await self.call(self.inner, request)
         latency = time.perf_counter() - began
         try:
             shown = request if self._redact is None else redacted(request, self._redact)
         except Exception as error:  # its message may quote the state
             LOGGER.error("The redact hook failed with %s, so a decision was not recorded.", type(error).__name__)
             return result
-        if shown is not None:
-            key = fingerprint(shown)
-            request_key = self.recorder.path, key or fingerprint(shown.replace(extensions=None))
-            line = None
-            if scope._should_record(request_key, began, isinstance(result, DecisionError)):
-                ids = scope.decision_id, scope.erasure_key
-                call = CallDetails(*ids, scope.caller, started, latency, *self._provider, shown is not request, key)
-                line = PendingLine(record_line(call, shown, result), started, *ids)
-            # With no line it waits too, or it would reach the caller before the answer that was recorded.
-            await self.recorder.append(line, request.deadline)
+        if shown is None:
+            return result
+        key = fingerprint(shown)
+        request_key = self.recorder.path, key or fingerprint(shown.replace(extensions=None))
+        if not scope._should_record(request_key, began, isinstance(result, DecisionError)):
+            await self.recorder.append(None, request.deadline)  # or it would overtake the answer that was recorded
+            return result
+        ids = scope.decision_id, scope.erasure_key, scope.caller
+        call = RecordedCall(*ids, started, latency, *self._provider, shown is not request, key, shown, result)
+        await self.recorder.append(record_line(call), request.deadline)
+        if self._shadow is not None:
+            self._shadow.offer(request, call)
         return result
+
+    def clients(self) -> Mapping[str, DecisionClient]:
+        """The shadow candidate, if there is one."""
+        return {} if self._shadow is None else {"shadow": self._shadow.options.candidate}
+
+    def cache_identity(self) -> tuple[()]:
+        """Recording changes no answer."""
+        return ()
 
     def get_service(self, service_type: type[S], key: object = None) -> S | None:
         """As any stage, and the recorder."""
@@ -151,7 +181,8 @@ class RecordingDecisionClient(DelegatingDecisionClient):
         return super().get_service(service_type, key)
 
     async def _release(self) -> None:
-        try:
+        async with AsyncExitStack() as stack:  # last in, first out: shadow calls end before the rest is closed
+            stack.push_async_callback(self.recorder.aclose if self._owns_recorder else self.recorder.flush)
+            if self._shadow is not None and self._shadow.options.close_candidate:
+                stack.push_async_callback(self._shadow.options.candidate.aclose)
             await super()._release()
-        finally:
-            await (self.recorder.aclose() if self._owns_recorder else self.recorder.flush())

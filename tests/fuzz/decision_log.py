@@ -30,10 +30,11 @@ def check(data):
     records = read(path)
     ReplayDecisionClient(records)
     for record in records:
-        call = lines.CallDetails(record.decision_id, None, record.caller, 0, 0, lines.UNKNOWN, False, False, None)
         request = DecisionRequest(record.encoded_state, record.questions)
-        line = lines.record_line(call, request, record.result, record.shadow)
-        line += b"".join(lines.outcome_line(record.decision_id, None, outcome) for outcome in record.outcomes)
+        ids = record.decision_id, None, record.caller
+        call = lines.RecordedCall(*ids, 0, 0, lines.UNKNOWN, False, False, None, request, record.result)
+        line = lines.record_line(call, record.shadow).data
+        line += b"".join(lines.outcome_line(record.decision_id, None, outcome).data for outcome in record.outcomes)
         (again,) = read(file_with(line, "again.jsonl"))
         assert (again.encoded_state, again.questions) == (record.encoded_state, record.questions)
         assert (again.result, again.outcomes) == (record.result, record.outcomes)
