@@ -3,7 +3,7 @@
 Invariants:
 
 1. No event loop touches the file or its lock. One thread appends all the lines that are queued, in order and in one
-   write, and then wakes everyone who was waiting when it took them. The thread ends when it has been idle for a while.
+   write, and then wakes everyone who was waiting when it took them. The thread ends on close or when it has been idle.
 2. A line stays queued until it is in the file or erased, whatever becomes of its caller. After a failed write the
    thread tries again until the recorder is closed, and the interpreter's exit tries once more.
 3. So while the last write failed, a line is queued, and `is_writable` turns true again with no call to prompt it.
@@ -184,6 +184,7 @@ class DecisionRecorder(Closeable):
         loops.run(self.flush())
 
     async def _release(self) -> None:
+        self._wake_ups.put(None)  # so that an idle thread ends now
         await self.flush()
 
     # For stages
@@ -258,12 +259,14 @@ class DecisionRecorder(Closeable):
         while True:
             try:
                 self._wake_ups.get(timeout=_IDLE_SECONDS if self._failure is None else RETRY_SECONDS)
+                is_idle = False
             except queue.Empty:
-                with self._lock:
-                    if not self._waiters and (self.closed or not self._lines):
-                        self._is_running = False
-                        return
+                is_idle = True
             self._write()
+            with self._lock:
+                if not self._waiters and (self.closed or (is_idle and not self._lines)):
+                    self._is_running = False
+                    return
 
     def _write(self) -> None:
         with self._write_lock:

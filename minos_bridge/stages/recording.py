@@ -22,6 +22,7 @@ from ..decision_log.lines import UNKNOWN, RecordedCall, Redact, check_redact, re
 from ..decision_log.log_file import LOGGER, MAX_LINE_BYTES
 from ..decision_log.records import check_name, check_optional_name
 from ..minos import DecisionClient, DecisionError, DecisionErrorKind, DecisionRequest, DecisionResponse
+from ..minos.calls import Result
 from ..minos.fingerprint import fingerprint
 from . import context
 from .base import DelegatingDecisionClient
@@ -132,8 +133,19 @@ class RecordingDecisionClient(DelegatingDecisionClient):
         self._owns_recorder = self.recorder is not path
         self._shadow = None if shadow is None else Shadow(self, self.recorder, shadow)
 
-    async def evaluate(self, request: DecisionRequest) -> DecisionResponse | DecisionError:
+    async def evaluate(self, request: DecisionRequest) -> Result:
         """The inner client's result, once its record is in the file. If the log cannot be written, nothing is sent."""
+        return await self._record(request, None)
+
+    async def record(self, request: DecisionRequest, result: Result) -> Result:
+        """As `evaluate`, for a result that is already known, such as a repeated row's. No client is asked."""
+        if not isinstance(result, DecisionResponse | DecisionError):
+            raise wrong_type(result, "result", "a DecisionResponse or a DecisionError")
+        if isinstance(result, DecisionResponse) and result.questions != request.questions:
+            raise ValueError("result answers other questions than the request's.")
+        return await self._record(request, result)
+
+    async def _record(self, request: DecisionRequest, known: Result | None) -> Result:
         self.check_open()
         if len(request.encoded_state.data) > MAX_LINE_BYTES // 2:
             message = f"A state of more than {MAX_LINE_BYTES // 2} bytes cannot be recorded."
@@ -145,7 +157,7 @@ class RecordingDecisionClient(DelegatingDecisionClient):
             return DecisionError.disposed()
         began = time.perf_counter()
         with context.setting(_outer_calls, (*_outer_calls.get(), began)):
-            result = await self.call(self.inner, request)
+            result = await self.call(self.inner, request) if known is None else known
         latency = time.perf_counter() - began
         try:
             shown = request if self._redact is None else redacted(request, self._redact)
@@ -162,7 +174,7 @@ class RecordingDecisionClient(DelegatingDecisionClient):
         ids = scope.decision_id, scope.erasure_key, scope.caller
         call = RecordedCall(*ids, started, latency, *self._provider, shown is not request, key, shown, result)
         await self.recorder.append(record_line(call), request.deadline)
-        if self._shadow is not None:
+        if self._shadow is not None and known is None:
             self._shadow.offer(request, call)
         return result
 

@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import hashlib
 import json
 import logging
@@ -25,6 +26,7 @@ from minos_bridge.stages import (
     DecisionScope,
     RecordingDecisionClient,
     ReplayDecisionClient,
+    ShadowOptions,
     read_decisions,
 )
 from minos_bridge.stages import recording as stage
@@ -179,6 +181,51 @@ async def test_the_caller_is_recorded_and_only_its_own_confirmation_counts(log):
     (record,) = read_decisions(log, on_problem=problems.append)
     assert (record.caller, [outcome.caller for outcome in record.outcomes]) == ("ann", ["ann", None])
     assert [problem.line_number for problem in problems] == [3]
+
+
+async def test_a_known_result_is_recorded_with_no_call(log):
+    response = respond(ask(), is_cached=True)
+    async with RecordingDecisionClient(inner := numbered(), log, shadow=ShadowOptions(inner, 10)) as client:
+        with DecisionScope("d", erasure_key="k"):
+            assert await client.record(ask(), response) is response
+        with pytest.raises(ValueError, match="other questions"):
+            await client.record(ask(questions={"other": QUESTIONS["urgent"]}), response)
+    (record,) = read_decisions(log)
+    assert (record.decision_id, record.erasure_key, record.result, inner.requests) == ("d", "k", response, [])
+
+
+@pytest.mark.parametrize("blocking", [True, False])
+async def test_each_request_of_a_batch_has_its_own_id_and_erasure_key(log, blocking):
+    def requests():
+        for number in range(40):
+            with DecisionScope(erasure_key=f"customer-{number % 2}") as scope:
+                ids[scope.decision_id] = str(number)
+                yield ask(str(number))
+
+    ids = {}
+    async with RecordingDecisionClient(numbered(0.001), log) as client:
+        if blocking:
+            results = list(client.evaluate_many_sync(requests(), concurrency=8))
+        else:
+            results = [result async for result in client.evaluate_many(requests(), concurrency=8)]
+        assert (len(results), {record.decision_id: record.state for record in read_decisions(log)}) == (40, ids)
+        assert await client.recorder.erase(erasure_key="customer-0") == 20
+    assert sorted(int(record.state) for record in read_decisions(log)) == [*range(1, 40, 2)]
+
+
+async def test_a_batch_that_is_left_early_leaves_no_scope_behind(log):
+    def requests():
+        while True:
+            with DecisionScope(erasure_key="batch"):
+                yield ask()
+
+    async with RecordingDecisionClient(numbered(), log) as client:
+        for _ in client.evaluate_many_sync(requests()):
+            break
+        async with contextlib.aclosing(client.evaluate_many(requests())) as results:
+            await anext(results)
+        await client.evaluate(ask("after"))
+    assert [record.erasure_key for record in read_decisions(log) if record.state == "after"] == [None]
 
 
 async def test_tasks_have_scopes_of_their_own(log):

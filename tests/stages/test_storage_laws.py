@@ -84,7 +84,8 @@ def test_an_upstream_response_survives_the_cache_and_a_replay(new_cache, new_log
 @given(ms.requests(crossable=False), st.data())
 def test_what_cannot_cross_the_bridge_is_recorded_exactly_too(new_log, request, data):
     response, log = data.draw(ms.responses(request.questions, crossable=False)), new_log()
-    loops.run(evaluated(RecordingDecisionClient(ScriptedClient(response), log), request))
+    with RecordingDecisionClient(ScriptedClient({}), log) as client:  # which would reject some of these from a provider
+        loops.run(client.record(request, response))
     (record,) = read_decisions(log, on_problem=pytest.fail)
     assert (record.encoded_state, record.questions, record.result) == (
         request.encoded_state,
