@@ -6,7 +6,7 @@ from ._core.imports import lazy_names
 from ._version import __version__
 
 if TYPE_CHECKING:
-    from . import minos, stages, upstream
+    from . import minos, stages, tables, upstream
     from .bridge import MinosDecisionException, OverMinos, OverUpstream
     from .integrations import wrap
     from .providers import connect
@@ -19,6 +19,7 @@ __all__ = [
     "connect",
     "minos",
     "stages",
+    "tables",
     "upstream",
     "wrap",
 ]
@@ -27,7 +28,7 @@ _HOMES = {
     "bridge": ["MinosDecisionException", "OverMinos", "OverUpstream"],
     "integrations": ["wrap"],
     "providers": ["connect"],
-    **{package: [package] for package in ("minos", "stages", "upstream")},
+    **{package: [package] for package in ("minos", "stages", "tables", "upstream")},
 }
 
 if not TYPE_CHECKING:  # a type checker would take any name from a module that has __getattr__

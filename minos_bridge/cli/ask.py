@@ -7,9 +7,8 @@ from typing import BinaryIO
 
 from .._core.jsons import EncodedJson
 from ..minos import DecisionError, DecisionImage, DecisionRequest
-from ..minos.batches import DEFAULT_CONCURRENCY
 from .display import show
-from .options import add_client_options, build_client
+from .options import add_client_options, add_table_options, build_client, has_table_options
 from .questions import add_question_options, build_questions
 
 MAX_INPUT_BYTES = 64 * 2**20
@@ -31,7 +30,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--image", metavar="FILE", action="append", default=[], help="an image to send with the state")
     add_question_options(parser)
     add_client_options(parser)
-    _add_bulk_options(parser)
+    parser.add_argument(
+        "--out", metavar="FILE", help="with --input: a .csv, .tsv, .jsonl, .json, .parquet or .xlsx file"
+    )
+    add_table_options(parser)
     group = parser.add_argument_group("output")
     group.add_argument("--json", action="store_true", help="print JSON, not a table")
     group.add_argument(
@@ -43,33 +45,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _add_bulk_options(parser: argparse.ArgumentParser) -> None:
-    """Add `--input`, `--out`, `--column`, `--format` and `--concurrency`."""
-    group = parser.add_argument_group("files in bulk", "Run the same command again to resume, or to retry failed rows.")
-    group.add_argument("--input", metavar="FILE", help="a CSV, TSV, JSON Lines or plain text file: one state a row")
-    group.add_argument("--out", metavar="FILE", help="the rows with their answers: a .csv, .tsv or .jsonl file")
-    group.add_argument(
-        "--column",
-        metavar="NAME",
-        action="append",
-        help="the column that holds the state (default: text); repeat it to send several as one JSON object",
-    )
-    group.add_argument(
-        "--format", choices=("csv", "tsv", "jsonl", "text"), help="the input's format (default: by its extension)"
-    )
-    group.add_argument(
-        "--concurrency", metavar="N", type=int, help=f"calls in flight at once (default: {DEFAULT_CONCURRENCY})"
-    )
-
-
-def _is_bulk(args: argparse.Namespace) -> bool:
-    """Whether any of those options was given."""
-    return any(given is not None for given in (args.input, args.out, args.column, args.format, args.concurrency))
-
-
 def run(args: argparse.Namespace) -> int:
     """Ask, and print the response."""
-    if _is_bulk(args):
+    if args.out is not None or has_table_options(args):
         from . import bulk
 
         return bulk.run(args)

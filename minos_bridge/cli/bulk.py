@@ -1,22 +1,17 @@
-"""One run: check everything, label the rows, and say how it ended."""
+"""`minos-bridge ask --input FILE --out FILE`: checks the options, labels the file, and says how the run ended."""
 
 import argparse
 import asyncio
-import stat
 import sys
-from collections.abc import Callable
-from contextlib import aclosing
+from contextlib import ExitStack
 from pathlib import Path
 
-from ..minos import DecisionResponse
-from ..minos.batches import DEFAULT_CONCURRENCY, in_order
-from ..tables.job import job_parts
-from ..tables.labeller import EveryCallFails, Labeller
-from ..tables.meter import Meter
-from ..tables.outputs import Output, output_format
-from ..tables.sources import Row, Source, open_source
-from ..tables.store import open_store
-from ..tables.target import Target
+from ..minos import DecisionClient
+from ..minos.batches import DEFAULT_CONCURRENCY
+from ..stages.costs import Prices
+from ..tables.files import OutputFile, label_file, open_source
+from ..tables.run import DEFAULT_MAX_WAIT, RunOptions, Summary
+from ..tables.source import QUESTIONS_COLUMN, MissingColumn, Selection, Source
 from .failures import FAILED, INTERRUPTED
 from .options import build_client
 from .questions import build_questions
@@ -30,71 +25,88 @@ _OTHER_FILES = 32
 
 def run(args: argparse.Namespace) -> int:
     """Label `--input` into `--out`."""
-    _check_options(args)
-    concurrency = args.concurrency or DEFAULT_CONCURRENCY
-    _allow_sockets(concurrency)
-    questions = build_questions(args)
-    form, target = output_format(Path(args.out)), Target(Path(args.out), Path(args.input))
-    source = open_source(Path(args.input), args.format, args.column)
-    output = Output(form, source, questions)
-    with build_client(args) as client, open_store(target.progress) as store:
-        resumed = store.claim(job_parts(questions, client, source.wanted, args.json_state), source)
-        target.check(store)
-        for note in source.notes + output.notes:
-            _tell(note)
-        if resumed:
-            _tell(f"Resuming: {resumed:,} of {source.count:,} rows are already answered.")
-        meter = Meter(source.count, resumed)
-        labeller = Labeller(client, questions, store, meter, args.json_state)
-        try:
-            with meter.shown(), target.writing(store) as file:
-                labelling = _label(source, labeller, output.start(file), concurrency)
-                first_failure = asyncio.run(labelling)
-        except (EveryCallFails, KeyboardInterrupt) as stop:
-            failing = isinstance(stop, EveryCallFails)
-            _tell(f"Stopped, because every call fails: {stop}" if failing else "Interrupted.")
-            _tell(f"{resumed + meter.answered:,} answered rows are kept. Run the same command to go on.")
-            return FAILED if failing else INTERRUPTED
-    _tell(f"Wrote {target.path}.")
-    if first_failure:
-        _tell(f"{meter.failed:,} of its rows failed; see the column {output.added[-1]!r}. Run again to retry them.")
-        _tell(f"The first is on {first_failure}")
-    return FAILED if first_failure else 0
-
-
-async def _label(
-    source: Source, labeller: Labeller, write: Callable[[Row, DecisionResponse | str], object], concurrency: int
-) -> str | None:
-    """Write every row, and return the first failure."""
-    first_failure = None
-    changed = ValueError(f"{source.path} changed while it was being read.")
-    # Rows are read a second time to be written, so that results waiting behind a slow call hold no large cell.
-    rows = source.rows()
-    written = 0
-    async with aclosing(in_order(labeller.label, enumerate(source.rows()), concurrency)) as results:
-        async for digest, result in results:
-            row = next(rows, None)
-            if row is None or row.digest() != digest:
-                raise changed
-            write(row, result)
-            written += 1
-            if isinstance(result, str) and not first_failure:
-                first_failure = f"line {row.line} of the input: {result}"
-    if written != source.count:
-        raise changed
-    return first_failure
-
-
-def _check_options(args: argparse.Namespace) -> None:
     if args.input is None or args.out is None:
         raise ValueError("To label a file, give both --input and --out.")
     single = {"state": args.state is not None, "--image": args.image, "--json": args.json, "--as": args.api != "minos"}
     for name in filter(single.get, single):
         raise ValueError(f"--input takes no {name}: that is for a single call.")
-    if args.concurrency is not None and not 1 <= args.concurrency <= MAX_CONCURRENCY:
+    options = run_options(args)
+    questions = build_questions(args) if args.questions or args.quick else None
+    source = open_input(args, own_questions=questions is None)
+    output, summary = OutputFile(Path(args.out), Path(args.input)), Summary()
+    with ExitStack() as clients:
+        client = None if args.saved_only else clients.enter_context(limited(build_client(args), args, options.prices))
+        try:
+            asyncio.run(label_file(client, source, output, questions, options, summary))
+        except KeyboardInterrupt:
+            _tell("Interrupted. The answered rows are kept. Run the same command to go on.")
+            return INTERRUPTED
+    return report(summary, output, source)
+
+
+def run_options(args: argparse.Namespace) -> RunOptions:
+    """The checked options of a run. The limit on open files is raised to suit them."""
+    concurrency = DEFAULT_CONCURRENCY if args.concurrency is None else args.concurrency
+    if not 1 <= concurrency <= MAX_CONCURRENCY:
         raise ValueError(f"--concurrency must be from 1 to {MAX_CONCURRENCY}.")
-    if args.input == "-" or not stat.S_ISREG(Path(args.input).stat().st_mode):
-        raise ValueError("--input must be a regular file, since it is checked to its end before the first call.")
+    if args.limit is not None and args.limit < 1:
+        raise ValueError("--limit must be at least 1.")
+    if args.max_wait is not None and not args.max_wait >= 0:
+        raise ValueError("--max-wait must be 0 or more seconds.")
+    _allow_sockets(concurrency)
+    return RunOptions(
+        concurrency=concurrency,
+        json_state=args.json_state,
+        limit=args.limit,
+        details=bool(args.details),
+        prices=Prices(args.prices),
+        retry_degraded=bool(args.retry_degraded),
+        max_wait=DEFAULT_MAX_WAIT if args.max_wait is None else args.max_wait,
+        progress_bar=True,
+        tell=_tell,
+    )
+
+
+def open_input(args: argparse.Namespace, *, own_questions: bool) -> Source:
+    """`--input`, checked to its end."""
+    if args.input == "-":
+        raise ValueError("--input must be a regular file, not standard input, since it is read more than once.")
+    selection = Selection(tuple(args.column or ()), own_questions, args.id_column, args.erasure_key_column)
+    try:
+        return open_source(Path(args.input), selection, form=args.format, encoding=args.encoding, sheet=args.sheet)
+    except MissingColumn as error:
+        if not (own_questions and error.name == QUESTIONS_COLUMN):
+            raise
+        raise ValueError(
+            "There is no question. Give --questions FILE, --noul, --choice or --score, or give each row its own in a "
+            f"column called {QUESTIONS_COLUMN!r}."
+        ) from None
+
+
+def limited(client: DecisionClient, args: argparse.Namespace, prices: Prices) -> DecisionClient:
+    """The client, under `--max-cost` and `--rate`."""
+    return client
+
+
+def report(summary: Summary, output: OutputFile, source: Source) -> int:
+    """Say how a run ended, and return the exit status."""
+    if summary.stopped:
+        _tell(f"Stopped, because {summary.stopped}")
+        _tell(
+            f"{summary.saved:,} answered rows are kept. Run the same command to go on"
+            f"{', or add --saved-only to write them out' * bool(summary.saved)}."
+        )
+        return FAILED
+    part = f", with the first {summary.rows:,} of {source.count:,} rows" * (summary.rows < source.count)
+    _tell(f"Wrote {output.path}{part}.")
+    if degraded := summary.degraded("--retry-degraded"):
+        _tell(degraded)
+    if summary.failed:
+        _tell(
+            f"{summary.failed:,} of its rows failed; see the column {summary.error_column!r}. Run again to retry them."
+        )
+        _tell(f"The first is on {summary.first_failure}")
+    return FAILED if summary.failed else 0
 
 
 def _allow_sockets(concurrency: int) -> None:

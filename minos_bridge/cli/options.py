@@ -1,11 +1,50 @@
-"""The options that say who answers, which every command shares, and the client that they describe."""
+"""Options that commands share: who answers, with the client that those describe, and how a file is labelled."""
 
 import argparse
 from typing import Any
 
 from ..config import Config
 from ..minos import DecisionClient
+from ..minos.batches import DEFAULT_CONCURRENCY
 from ..providers import PROVIDERS, connect
+
+_FLAG = {"action": "store_true", "default": None}
+_TABLE_OPTIONS: dict[str, tuple[str | None, str, dict[str, Any]]] = {
+    "--input": ("FILE", "a CSV, TSV, JSON, JSON Lines, Parquet, .xlsx or plain text file: one state a row", {}),
+    "--column": (
+        "NAME",
+        "the column that holds the state (default: text); repeat it to send several as one JSON object",
+        {"action": "append"},
+    ),
+    "--format": (
+        None,
+        "the input's format (default: by its extension)",
+        {"choices": ("csv", "tsv", "json", "jsonl", "parquet", "xlsx", "text")},
+    ),
+    "--encoding": ("NAME", "a text file's encoding, such as cp1252 or utf-16 (default: UTF-8)", {}),
+    "--sheet": ("NAME", "a workbook's sheet (default: the only one that has the column)", {}),
+    "--id-column": ("NAME", "the column of each row's id in the decision log", {}),
+    "--erasure-key-column": ("NAME", "the column of the key that erases each row from the decision log", {}),
+    "--limit": ("ROWS", "take only the first rows; a later run goes on from there", {"type": int}),
+    "--concurrency": ("N", f"calls in flight at once (default: {DEFAULT_CONCURRENCY})", {"type": int}),
+    "--prices": ("FILE", "each model's price, for a provider that reports no cost", {}),
+    "--max-wait": ("SECONDS", "how long to wait out an outage or a rate limit (default: 600)", {"type": float}),
+    "--details": (None, "add columns for latency, tokens, cost, cache hits and the probabilities' source", _FLAG),
+    "--retry-degraded": (None, "ask again the rows that a fallback answered or whose escalation failed", _FLAG),
+    "--saved-only": (None, "ask nothing, and write out the answers that earlier runs saved", _FLAG),
+}
+
+
+def add_table_options(parser: argparse.ArgumentParser) -> None:
+    """Add `--input` and the options that go with it. Each is None unless it is given."""
+    group = parser.add_argument_group("files in bulk", "Run the same command again to resume, or to retry failed rows.")
+    for flag, (metavar, summary, settings) in _TABLE_OPTIONS.items():
+        group.add_argument(flag, help=summary, **(settings | {"metavar": metavar} if metavar else settings))
+
+
+def has_table_options(args: argparse.Namespace) -> bool:
+    """Whether any of those options was given."""
+    return any(getattr(args, flag[2:].replace("-", "_")) is not None for flag in _TABLE_OPTIONS)
 
 
 def add_client_options(parser: argparse.ArgumentParser) -> None:
@@ -25,8 +64,8 @@ def add_client_options(parser: argparse.ArgumentParser) -> None:
 
 def client_overrides(args: argparse.Namespace) -> dict[str, Any]:
     """The arguments of `connect` that the command line gives."""
-    given = {name: getattr(args, name) for name in ("model", "base_url", "timeout", "max_retries")}
-    return {name: option for name, option in given.items() if option is not None}
+    options = {name: getattr(args, name) for name in ("model", "base_url", "timeout", "max_retries")}
+    return {name: option for name, option in options.items() if option is not None}
 
 
 def load_config(args: argparse.Namespace) -> Config:

@@ -1,39 +1,39 @@
-"""Finds the header of a CSV or TSV file, and with it the separator: it is the row that names the state's column.
+"""Finds a table's header, and with it a text file's separator: it is the row that names the selected columns.
 
-A cell of data may be spelled like that name too, so a row below the first is the header only when its
+A cell of data may be spelled like such a name too, so a row below the first is the header only when its
 surroundings leave no other reading.
 """
 
-import csv
-import re
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
-from pathlib import Path
 from typing import NamedTuple
 
-from .lines import MAX_ROW_CHARACTERS, Lines
-
-MAX_COLUMNS = 16_384
-"""The most columns in an input file, or member names in all the objects of a JSON Lines file together."""
+from .source import MAX_COLUMNS, Source, matching
 
 MAX_TITLE_ROWS = 50
 """The most rows, empty ones included, that may stand above the header."""
 
-NO_SEPARATOR = "\0"
-"""The separator of a file with one column. No line holds it, so a comma in a cell needs no quotes."""
+SEPARATORS = ",;\t|"
 
-_SEPARATORS = ",;\t|"
-_DECLARED = re.compile(r'"?sep=([^"\r\n])"?[,;\t]*[\r\n]*', re.IGNORECASE)
 _ROWS_BELOW = 10
 
 
+class TextRow(NamedTuple):
+    """A row's cells as text, and the lines on which it starts and ends."""
+
+    first_line: int
+    last_line: int
+    cells: list[str]
+
+
 class Header(NamedTuple):
-    """A row that may be the header. `declared` is for a line `sep=X`, and `title` is how the file starts above it."""
+    """A row that may be the header. It is `padded` if a space follows each separator.
+
+    `title` is the start of the first row above it, if there is one.
+    """
 
     names: list[str]
     separator: str
-    declared: bool
     padded: bool
     first_line: int
     last_line: int
@@ -41,24 +41,18 @@ class Header(NamedTuple):
 
 
 class _Shape(NamedTuple):
-    """What is kept of a row near the top: `marks` are the separators inside its cells, `starts` how those begin."""
+    """What is kept of a row near the top. `separators` are those inside its cells, and `starts` how the cells begin."""
 
     line: int
     after_gap: bool
     cells: int
     width: int
     padded: bool
-    marks: frozenset[str]
+    separators: frozenset[str]
     starts: list[str]
 
 
-def matching(names: Iterable[str], wanted: str) -> list[str]:
-    """The names that are spelled as `wanted`, or else those that are but for letter case and spaces around them."""
-    alike = [name for name in names if name.strip().casefold() == wanted.strip().casefold()]
-    return [name for name in alike if name == wanted] or alike
-
-
-def width(cells: Sequence[str]) -> int:
+def filled_width(cells: Sequence[str]) -> int:
     """How many cells there are up to the last that is not blank."""
     count = len(cells)
     while count and not cells[count - 1].strip():
@@ -66,29 +60,20 @@ def width(cells: Sequence[str]) -> int:
     return count
 
 
-def no_column(path: Path, wanted: Sequence[str], names: Sequence[str]) -> ValueError:
-    """The error for a file without the state's column."""
-    missing = next((name for name in wanted if not matching(names, name)), wanted[0])
-    shown = ", ".join(repr(name[:40]) for name in names[:12]) + (", ..." if len(names) > 12 else "")
-    return ValueError(
-        f"{path} has no column {missing!r}; it has {shown or 'none'}. Name the state's column with --column. "
-        "A file without a header needs one, or --format text to take whole lines."
-    )
+def find_header(source: Source, readings: Mapping[str, Iterable[TextRow]]) -> Header:
+    """The header that has the selected columns. A title above it is mentioned in the source's notes.
 
-
-def find_header(path: Path, wanted: Sequence[str], usual: str) -> Header:
-    """The header that has the wanted columns. Of two separators that would do, the `usual` one is taken."""
-    csv.field_size_limit(MAX_ROW_CHARACTERS)
-    with Lines(path) as lines:
-        declared = _DECLARED.fullmatch(next(lines, ""))
+    `readings` has the rows as each separator would split them, the likeliest first. A sheet's separator is "".
+    """
+    wanted = source.selection.names
     shapes: dict[str, list[_Shape]] = {}
     found = []
-    for separator in declared[1] if declared else dict.fromkeys(usual + _SEPARATORS):
+    for separator, reading in readings.items():
         rows = shapes[separator] = []
-        for shape, names, last_line in _first_rows(path, separator, bool(declared)):
+        for shape, names, last_line in _top_rows(reading, is_text=bool(separator)):
             if names and all(matching(names, name) for name in wanted):
-                title = rows[0].starts[0] if rows else None
-                found.append(Header(names, separator, bool(declared), shape.padded, shape.line, last_line, title))
+                title = next(filter(str.strip, rows[0].starts), "") if rows else None
+                found.append(Header(names, separator, shape.padded, shape.line, last_line, title))
             rows.append(shape)
     if not found:
         likeliest = min(
@@ -96,30 +81,35 @@ def find_header(path: Path, wanted: Sequence[str], usual: str) -> Header:
             key=lambda row: (row.width < 2, row.line, -row.width),
             default=None,
         )
-        raise no_column(path, wanted, likeliest.starts if likeliest else [])
+        raise source.missing_column(likeliest.starts if likeliest else [])
 
-    found.sort(key=lambda each: (each.first_line, -len(each.names)))
-    header = next((each for each in found if _displaces(each, found[0], shapes[each.separator])), found[0])
-    # Under another separator, the line may be inside a quoted cell.
-    starts_a_row = all(any(row.line == header.first_line for row in rows) for rows in shapes.values())
-    if header.title is not None and not (starts_a_row and _is_under_a_title(header, shapes[header.separator])):
-        raise ValueError(
-            f"{path}: {wanted[0]!r} is on line {header.first_line}, below lines that could be a title or the table "
-            "itself. If that line is the header, delete those above it; if not, name the state's column with --column."
-        )
-    return header._replace(separator=NO_SEPARATOR) if len(header.names) == 1 and not declared else header
+    found.sort(key=lambda header: (header.first_line, -len(header.names)))
+    header = next((later for later in found if _displaces(later, found[0], shapes[later.separator])), found[0])
+    if header.title is not None:
+        # Under another separator, the line may be inside a quoted cell.
+        starts_a_row = all(any(row.line == header.first_line for row in rows) for rows in shapes.values())
+        line = source.line_word
+        if not (starts_a_row and _is_under_a_title(header, shapes[header.separator])):
+            raise ValueError(
+                f"{source.name}: {wanted[0]!r} is on {line} {header.first_line}, below {line}s that could be a title "
+                f"or the table itself. If that {line} is the header, delete those above it; if not, name the state's "
+                "column with --column."
+            )
+        above = f"what is above it, from {header.title!r} on, is left out"
+        source.notes.append(f"The header of {source.name} is on {line} {header.first_line}; {above}.")
+    return header
 
 
 def _displaces(later: Header, first: Header, rows: Sequence[_Shape]) -> bool:
     """Whether the first row with the column's name may be only a title, such as "Feedback" or "Feedback, March"."""
     is_prose = first.padded and not later.padded and first.separator == later.separator
-    may_be_title = is_prose or width(first.names) == 1 < width(later.names)
+    may_be_title = is_prose or filled_width(first.names) == 1 < filled_width(later.names)
     return may_be_title and later.first_line > first.first_line and _heads_a_table(later, rows)
 
 
 def _heads_a_table(header: Header, rows: Sequence[_Shape]) -> bool:
     """Whether most rows below have its columns. Empty cells at the end may be left out."""
-    fit = [row.cells >= width(header.names) for row in rows if row.line > header.first_line]
+    fit = [row.cells >= filled_width(header.names) for row in rows if row.line > header.first_line]
     return 2 * sum(fit) > len(fit)
 
 
@@ -132,26 +122,20 @@ def _is_under_a_title(header: Header, rows: Sequence[_Shape]) -> bool:
         not own.padded  # or it may be a sentence with commas
         and _heads_a_table(header, rows)
         and all(row.width < own.width or (row.padded and row.starts[0].startswith("# ")) for row in above)
-        and not any(row.marks & own.marks for row in above)
+        and not any(row.separators & own.separators for row in above)
     )
 
 
-def _first_rows(path: Path, separator: str, skip: bool) -> Iterator[tuple[_Shape, list[str] | None, int]]:
+def _top_rows(rows: Iterable[TextRow], is_text: bool) -> Iterator[tuple[_Shape, list[str] | None, int]]:
     """Each row with something in it: its shape, its names unless it is too far down for a header, and its last line."""
     after_gap = False
-    # Under the wrong separator a quote may never close.
-    with Lines(path) as lines, suppress(csv.Error):
-        if skip:
-            next(lines)
-            lines.start_row()
-        for number, cells in enumerate(islice(csv.reader(lines, delimiter=separator), MAX_TITLE_ROWS + _ROWS_BELOW)):
-            del cells[MAX_COLUMNS + 1 :]  # enough to refuse it as a header
-            if filled := width(cells):
-                padded = filled > 1 and all(cell[:1] == " " for cell in cells[1:filled])
-                names = [cell.strip().strip('"') for cell in cells] if padded else cells
-                other_separators = frozenset(filter("".join(cells).__contains__, _SEPARATORS))
-                starts = [name[:40] for name in names[:13]]
-                shape = _Shape(lines.row_start, after_gap, len(cells), filled, padded, other_separators, starts)
-                yield shape, names if number <= MAX_TITLE_ROWS else None, lines.number
-            after_gap = not filled
-            lines.start_row()
+    for number, (first_line, last_line, cells) in enumerate(islice(rows, MAX_TITLE_ROWS + _ROWS_BELOW)):
+        cells = cells[: MAX_COLUMNS + 1]  # enough to refuse it as a header
+        if filled := filled_width(cells):
+            padded = is_text and filled > 1 and all(cell[:1] == " " for cell in cells[1:filled])
+            names = [cell.strip().strip('"') for cell in cells] if padded else cells
+            separators = frozenset(filter("".join(cells).__contains__, SEPARATORS if is_text else ""))
+            starts = [name[:40] for name in names[:13]]
+            shape = _Shape(first_line, after_gap, len(cells), filled, padded, separators, starts)
+            yield shape, names if number <= MAX_TITLE_ROWS else None, last_line
+        after_gap = not filled

@@ -1,51 +1,50 @@
-"""How far a run is, on standard error: a bar on a terminal, and otherwise a line now and then."""
+"""How far a run is and what it has cost: the counts, and a bar for a terminal or a notebook."""
 
 import sys
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from datetime import timedelta
-
-from rich.console import Console
-from rich.live import Live
-from rich.progress_bar import ProgressBar
-from rich.table import Table
-from rich.text import Text
+from typing import Any
 
 from ..minos import DecisionResponse
 from ..stages.costs import Prices, paid_calls
 
 _SECONDS_BETWEEN_LINES = 10
+_SECONDS_BETWEEN_NOTEBOOK_UPDATES = 0.5
 
 
 class Meter:
-    """The counts of one run. `resumed` rows were answered by an earlier one."""
+    """The counts of one run. `resumed` rows were answered by an earlier one, and `repeated` ones need no call."""
 
-    def __init__(self, total: int, resumed: int) -> None:
+    def __init__(self, total: int, prices: Prices) -> None:
         self.total = total
-        self.resumed = resumed
-        self.answered = self.failed = self.tokens = 0
+        self.resumed = self.answered = self.failed = self.repeated = self.tokens = 0
         self.cost: float | None = None
+        self._prices = prices
         self._start = time.monotonic()
 
-    def spent(self, response: DecisionResponse) -> None:
+    def add_usage(self, response: DecisionResponse) -> None:
         """Count the provider calls that a response paid for."""
         for call in paid_calls(response):
             if usage := call.usage:
                 self.tokens += (usage.input_tokens or 0) + (usage.output_tokens or 0)
-            if (cost := Prices().cost(call.model, usage)) is not None:
+            if (cost := self._prices.cost(call.model, usage)) is not None:
                 self.cost = (self.cost or 0.0) + cost
 
     @property
     def done(self) -> int:
-        """The rows that have an answer or an error."""
-        return self.resumed + self.answered + self.failed
+        """The rows that need no further call."""
+        return self.resumed + self.answered + self.failed + self.repeated
 
     def line(self) -> str:
         """Rows, failures, rate, cost and the time left."""
-        rate = (self.answered + self.failed) / max(time.monotonic() - self._start, 1e-3)
-        facts = [f"{self.done:,}/{self.total:,} rows", f"{self.failed:,} failed", f"{rate:,.1f} rows/s"]
+        rate = (self.done - self.resumed) / max(time.monotonic() - self._start, 1e-3)
+        facts = [f"{self.done:,}/{self.total:,} rows", f"{self.failed:,} failed"]
+        if self.repeated:
+            facts.append(f"{self.repeated:,} repeated")
+        facts.append(f"{rate:,.1f} rows/s")
         if self.cost is not None:
             facts.append(f"${self.cost:,.{2 if self.cost >= 1 else 6}f}")
         else:
@@ -54,30 +53,67 @@ class Meter:
             facts.append(f"{timedelta(seconds=round((self.total - self.done) / rate))} left")
         return ", ".join(facts)
 
-    def _bar(self) -> Table:
+    def _bar(self) -> Any:
+        from rich.progress_bar import ProgressBar
+        from rich.table import Table
+        from rich.text import Text
+
         # The figures have a row of their own, and wrap, so that a narrow terminal cuts none off.
         grid = Table.grid(expand=True)
         grid.add_row(ProgressBar(self.total, self.done))
         grid.add_row(Text(self.line()))
         return grid
 
+    def _notebook_bar(self) -> dict[str, str]:
+        line = self.line()  # figures and our own words only, so there is nothing to escape
+        bar = f'<progress value="{self.done}" max="{max(self.total, 1)}"></progress> {line}'
+        return {"text/html": bar, "text/plain": line}
+
     @contextmanager
-    def shown(self) -> Iterator[None]:
-        """Show the progress during the block, and the final counts after it."""
-        console = Console(stderr=True)
-        if console.is_interactive:
-            with Live(get_renderable=self._bar, console=console):
-                yield
-            return
-        ended = threading.Event()
+    def shown(self, wanted: bool | None) -> Iterator[None]:
+        """Show a bar in a notebook or on a terminal. Elsewhere, print a line now and then if `wanted` is True."""
+        self._start = time.monotonic()
+        ipython = sys.modules.get("IPython")
+        with ExitStack() as showing:
+            if wanted is False:
+                pass
+            elif ipython and hasattr(ipython.get_ipython(), "kernel"):
+                handle = ipython.display.display(self._notebook_bar(), raw=True, display_id=True)
+                showing.enter_context(
+                    _repeating(lambda: handle.update(self._notebook_bar(), raw=True), _SECONDS_BETWEEN_NOTEBOOK_UPDATES)
+                )
+            elif (console := _terminal()) is not None:
+                from rich.live import Live
 
-        def report() -> None:
-            while not ended.wait(_SECONDS_BETWEEN_LINES):
-                print(self.line(), file=sys.stderr)
-
-        threading.Thread(target=report, daemon=True).start()
-        try:
+                showing.enter_context(Live(get_renderable=self._bar, console=console, redirect_stdout=False))
+            elif wanted:
+                showing.enter_context(_repeating(lambda: print(self.line(), file=sys.stderr), _SECONDS_BETWEEN_LINES))
             yield
-        finally:
-            ended.set()
-            print(self.line(), file=sys.stderr)
+
+
+def _terminal() -> Any:
+    if sys.stderr is None or not sys.stderr.isatty():
+        return None
+    from rich.console import Console
+
+    console = Console(stderr=True)
+    return console if console.is_interactive else None
+
+
+@contextmanager
+def _repeating(show: Callable[[], object], seconds: float) -> Iterator[None]:
+    """Call `show` at this interval during the block, and once after it."""
+    ended = threading.Event()
+
+    def repeat() -> None:
+        while not ended.wait(seconds):
+            show()
+
+    thread = threading.Thread(target=repeat, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        thread.join()
+        show()

@@ -1,20 +1,23 @@
-"""The input of `ask --input`. The first byte picks the format.
+"""The text formats of `ask --input`. The first byte picks the format.
 
-Any file is refused with its name, or its rows can be written in every format and read again. The same bytes, taken as
-cells and saved by a writer of the standard library, are read back whole: no cell passes for the header.
+Any file is refused with its name, or its rows can be written in every text format and read again. The same bytes, taken
+as cells and saved by a writer of the standard library, are read back whole: no cell passes for the header. A JSON
+array that is read has the items that the standard library finds in it.
 """
 
 import csv
 import json
 import tempfile
 from pathlib import Path
+from unittest.mock import patch
 
-from minos_bridge.minos import Noul, QuestionSet
-from minos_bridge.tables.outputs import Output, as_text
-from minos_bridge.tables.sources import open_source
+from minos_bridge.tables import text
+from minos_bridge.tables.delimited import escape_formula, unescape_formula
+from minos_bridge.tables.files import create_writer, open_source
+from minos_bridge.tables.source import Selection
 
 NAMES = ("in.csv", "in.tsv", "in.jsonl", "in.txt")
-QUESTIONS = QuestionSet({"q": Noul("Urgent?")})
+ADDED = "the fuzz target's own column"
 
 
 def corpus():
@@ -24,6 +27,7 @@ def corpus():
     yield b'0id, "text"\n1, "a"\n'
     yield b'1id\ttext\n1\t"a" b\n2\t"c\n'
     yield b'2{"text": "a", "n": [1.10, {"b": null}]}\n\n"b"\n{"Text": {"a": 1e5}}\n{ }\n'
+    yield b'2 [\r\n {"text": "a]\\"",\n  "n": [1.10, {"b": null}]} ,"b", {"Text": {"a": 1e5}},{ }\n]\n'
     yield b"3one\r\n\r\ntwo\ttext\rthree"
     yield b"0a~text~b;text~c;d~~text~e,f"
 
@@ -35,44 +39,53 @@ def check(data):
         path = Path(folder, NAMES[data[0] % len(NAMES)])
         path.write_bytes(data[1:])
         try:
-            source = open_source(path, None, None)
+            source = open_source(path, Selection())
         except ValueError as error:
             assert str(error).startswith(str(path)), error
         else:
-            for form in ("csv", "tsv", "jsonl"):
+            for form in ("csv", "tsv", "jsonl", "json"):
                 check_output(source, Path(folder, f"out.{form}"))
+            if path.suffix == ".jsonl" and data[1:].lstrip().startswith(b"["):
+                check_array(source, data[1:].decode())
         cells = data[1:].decode(errors="ignore").replace("\0", "").replace("\ufeff", "").split("~")
         check_saved(cells, ",;\t|"[data[0] % 4], Path(folder, "saved.csv"))
+
+
+def check_array(source, document):
+    items = json.loads(document.rstrip()[:-1].rstrip().removesuffix(",") + "]")
+    with patch.object(text, "_CHUNK_CHARACTERS", 3):
+        assert [row.cells for row in source.rows()] == [{"text": item} if type(item) is str else item for item in items]
 
 
 def check_output(source, path):
     rows = list(source.rows())
     assert len(rows) == source.count
     try:
-        output = Output(path.suffix[1:], source, QUESTIONS)
+        writer = create_writer(path.suffix[1:], source)
     except ValueError as error:
         assert "have one name" in str(error)
         return
-    with path.open("w", encoding="utf-8", newline="") as file:
-        write = output.start(file)
+    with writer.open(path, {ADDED: str}) as write:
         for row in rows:
-            write(row, "failed")
-    with path.open(encoding="utf-8-sig" if source.has_bom else "utf-8", newline="") as file:
-        if path.suffix == ".jsonl":
-            written = [json.loads(line) for line in file]
-            assert [each[output.added[-1]] for each in written] == ["failed"] * len(rows)
-            for row, each in zip(rows, written, strict=True):
-                assert all(each[name] == row.cells[key] for key, name in source.columns.items() if key in row.cells)
+            write(row, ["failed"])
+    with path.open(encoding="utf-8-sig" if source.file.needs_bom() else "utf-8", newline="") as file:
+        if "json" in path.suffix:
+            written = json.load(file) if path.suffix == ".json" else [*map(json.loads, file)]
+            assert [record[ADDED] for record in written] == ["failed"] * len(rows)
+            for row, record in zip(rows, written, strict=True):
+                assert all(record[name] == row.cells[key] for key, name in source.columns.items() if key in row.cells)
             return
-        separator = "\t" if path.suffix == ".tsv" else {";": ";", "|": "|"}.get(source.separator, ",")
-        if source.declares_separator and separator == source.separator:
+        own_separator = getattr(source, "separator", None)
+        separator = "\t" if path.suffix == ".tsv" else {";": ";", "|": "|"}.get(own_separator, ",")
+        if separator == own_separator and source.declares_separator:
             assert next(file) == f"sep={separator}\r\n"
         header, *written = filter(None, csv.reader(file, delimiter=separator, strict=True))
-    assert header == [as_text(name) for name in [*source.columns.values(), *output.added]]
-    for row, each in zip(rows, written, strict=True):
-        assert len(each) == len(header) and each[-1] == "failed"
-        for key, cell in zip(source.columns, each, strict=False):
-            assert not isinstance(row.cells.get(key), str) or cell == as_text(row.cells[key])
+    assert header == [escape_formula(name) for name in [*source.columns.values(), ADDED]]
+    for row, record in zip(rows, written, strict=True):
+        assert len(record) == len(header) and record[-1] == "failed"
+        for key, cell in zip(source.columns, record, strict=False):
+            if isinstance(own := row.cells.get(key), str):
+                assert cell == escape_formula(own) and (own[:1] == "'" or unescape_formula(cell) == own)
 
 
 def check_saved(cells, separator, path):
@@ -81,7 +94,7 @@ def check_saved(cells, separator, path):
         with path.open("w", encoding="utf-8", newline="") as file:
             csv.writer(file, delimiter=separator).writerows([["id", name], *table])
         try:
-            read = [[*row.cells.values()] for row in open_source(path, None, None).rows()]
+            read = [[*row.cells.values()] for row in open_source(path, Selection()).rows()]
         except ValueError as error:
             assert name == "body" or "would also do as a row" in str(error), error
         else:

@@ -23,7 +23,7 @@ def answer(received):
     for each in answers.values():
         if each["type"] == "noul":
             each["noul"] = probability(sent["state"])
-    return reply({"answers": answers, "usage": {"input_tokens": 10, "output_tokens": 1, "cost": 0.001}})
+    return reply({"model": "m-1", "answers": answers, "usage": {"input_tokens": 10, "output_tokens": 1, "cost": 0.001}})
 
 
 class Job:
@@ -52,7 +52,11 @@ class Job:
 
     def run_here(self, *options, **files):
         """The same without a new process, for tables of cases."""
-        return main(self.arguments(*options, **files)), self._capsys.readouterr().err
+        return self.run_arguments(self.arguments(*options, **files))
+
+    def run_arguments(self, arguments):
+        """The same for a whole command line."""
+        return main(arguments), self._capsys.readouterr().err
 
     def asked(self):
         """The states that the server was sent since this was last called."""
@@ -82,4 +86,4 @@ def read_table(path="out.csv", **dialect):
 
 def labelled(*cells):
     """The output row of an input row whose last cell is the state."""
-    return [*cells, str(probability(cells[-1]) >= 0.5).lower(), str(probability(cells[-1])), ""]
+    return [*cells, str(probability(cells[-1]) >= 0.5).lower(), str(probability(cells[-1])), "m-1", ""]

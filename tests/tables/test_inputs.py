@@ -1,13 +1,15 @@
+import codecs
 import json
 from pathlib import Path
 
 import pytest
 
-from minos_bridge.tables.header import MAX_COLUMNS, MAX_TITLE_ROWS
-from minos_bridge.tables.lines import MAX_ROW_CHARACTERS
-from tests.support.bulk import labelled, read_table
+from minos_bridge.tables.header import MAX_TITLE_ROWS
+from minos_bridge.tables.source import MAX_COLUMNS
+from minos_bridge.tables.text import MAX_ROW_CHARACTERS
+from tests.support.bulk import labelled, probability, read_table
 
-ADDED = ["urgent", "urgent.probability", "error"]
+ADDED = ["urgent", "urgent.probability", "model", "error"]
 TEXTS = ["café, now; please", 'say "hi"']
 CLEAN = 'id,text\n1,"café, now; please"\n2,"say ""hi"""\n'
 SEMICOLONS = 'id;text\n1;"café, now; please"\n2;"say ""hi"""\n'
@@ -40,6 +42,9 @@ FORMS = {
     "excel.txt": TABS,
     "excel-title.txt": "Tickets\t\n\t\n" + TABS,
     "clean.jsonl": LINES,
+    "lines.json": LINES,
+    "array.json": f"[{','.join(LINES.splitlines())}]",
+    "indented.json": "\ufeff" + json.dumps([*map(json.loads, LINES.splitlines())], indent=2).replace("\n", "\r\n"),
     "windows.ndjson": "\ufeff" + LINES.replace("\n", "\r\n\r\n"),
 }
 
@@ -76,6 +81,9 @@ def test_every_ordinary_form_gives_the_same_rows(job, name):
         ("a.csv", "id,head,body\n1,a,b\n", ["--column", "body", "--column", "head"], [{"body": "b", "head": "a"}]),
         ("a.csv", 'text\n"{""a"": 1}"\n', ["--json-state"], [{"a": 1}]),
         ("a.tsv", 'id\ttext\n1\t"Great" service\n2\t"open\n', [], ['"Great" service', '"open']),
+        ("a.json", '["a", {"text": "b ]"}]', [], ["a", "b ]"]),
+        ("a.yaml", "- a\n", ["--format", "text"], ["- a"]),
+        ("a.txt", "Hello:\nworld\n<b> is bold\n", [], ["Hello:", "world", "<b> is bold"]),
         ("a.jsonl", '{"Text": {"a": [1]}}\n"plain"\n{"text": 5}\n', [], [{"a": [1]}, "plain", "5"]),
     ],
 )
@@ -83,6 +91,70 @@ def test_the_state_that_is_sent(job, name, content, options, states):
     Path(name).write_bytes(content.encode())
     assert job.run_here(*options, "--concurrency", "1", source=name)[0] == 0
     assert job.asked() == states
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le", "UTF8"])
+@pytest.mark.parametrize("name", ["clean.csv", "array.json"])
+def test_another_encoding_is_read_when_it_is_named(job, name, encoding):
+    Path(name).write_bytes(FORMS[name].encode(encoding))
+    assert job.run_here("--encoding", encoding, source=name)[0] == 0
+    assert read_table()[1:] == [labelled("1", TEXTS[0]), labelled("2", TEXTS[1])]
+    assert Path("out.csv").read_bytes().startswith(codecs.BOM_UTF8) == (encoding != "UTF8")
+
+
+def test_an_array_on_one_line_is_read_in_pieces_that_end_anywhere(job):
+    texts = [f'{number} \\"]' + "x" * (number * 7919 % 40_000) for number in range(30)]
+    Path("in.json").write_text(json.dumps([{"text": text} for text in texts]))
+    assert job.run_here(source="in.json", out="out.json")[0] == 0
+    assert [row["text"] for row in json.loads(Path("out.json").read_text())] == texts
+
+
+LONG = "12345678901234567.89"
+
+
+@pytest.mark.parametrize("out", ["out.csv", "out.jsonl", "out.json"])
+def test_numbers_reach_the_provider_and_the_output_with_every_digit(job, out):
+    Path("in.json").write_text(f'[{{"a": {{"b": [{LONG}, 1.10]}},\n "c": {LONG}, "d": [{10**30}, -{LONG}e-3]}}]')
+    assert job.run_here("--column", "a", "--column", "c", source="in.json", out=out)[0] == 0
+    # 1.10 loses nothing as 1.1, which keeps the request's fingerprint.
+    assert f'"state":{{"a":{{"b":[{LONG},1.1]}},"c":{LONG}}}' in job.stub.requests[0].body.decode()
+    written = Path(out).read_text().replace(" ", "")
+    assert (f"[{LONG},1.10]" in written, f"[{10**30},-{LONG}e-3]" in written, written.count(LONG)) == (True, True, 3)
+
+
+def test_rows_may_carry_their_own_questions(job):
+    team = {"type": "choice", "instructions": "Team?", "criteria": {"a": {"description": "A"}, "b": {"json": {"x": 1}}}}
+    spam = {"type": "noul", "instructions": "Spam?"}
+    items = [
+        {"id": "1", "state": "one", "questions": {"team": team}, "expected": {"team": "b"}},
+        {"id": "2", "state": {"n": 2}, "questions": {"spam": spam, "team": team}, "expected": {}},
+        {"id": "3", "state": "three"},
+    ]
+    Path("in.jsonl").write_text("\n".join(map(json.dumps, items)))
+    assert job.run_here("--concurrency", "1", source="in.jsonl", out="out.jsonl", questions=[])[0] == 1
+    first, second = (received.json for received in job.stub.requests)
+    assert first["questions"] == {"team": {**team, "criteria": {"a": "A", "b": {"x": 1}}}}
+    assert (second["state"], [*second["questions"]]) == ({"n": 2}, ["spam", "team"])
+    rows = [*map(json.loads, Path("out.jsonl").read_text().splitlines())]
+    assert [(row["team"], row["spam.probability"]) for row in rows] == [
+        ("a", None),
+        ("a", probability({"n": 2})),
+        (None, None),
+    ]
+    assert (rows[0]["expected"], "nothing in 'questions'" in rows[2]["error"]) == ({"team": "b"}, True)
+
+    job.asked()
+    assert (job.run_here(source="in.jsonl", out="out.jsonl", questions=[])[0], job.asked()) == (1, [])
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [('{"text": "a"}', "There is no question"), ('{"text": "a", "questions": {"q": 1}}', "line 1: its questions")],
+)
+def test_questions_that_are_missing_or_malformed_are_refused_before_any_call(job, content, message):
+    Path("in.jsonl").write_text(content)
+    status, said = job.run_here(source="in.jsonl", questions=[])
+    assert (status, message in said, job.asked()) == (2, True, []), said
 
 
 GOOD = "1,fine\n" * 3000
@@ -102,7 +174,25 @@ REFUSED = [
     ("a.csv", "\n \n", "is empty"),
     ("a.jsonl", LINES + '{"text": "cut', "line 3: not JSON"),
     ("a.jsonl", '{"text": ' + "[" * 10**5, "line 1: not JSON"),
-    ("a.json", '[{"text": "a"}]', "line 1: not an object"),
+    ("a.json", '[{"text": "a"},\n\n5]', "line 3: not an object"),
+    ("a.json", '[{"text": "a"},\n{"text":\n"cut', "line 3: not JSON (Unterminated string"),
+    ("a.json", '[{"text": "a"}\n{"text": "b"}]', "line 2: not JSON: a record must be followed by a comma"),
+    ("a.json", '[{"text": "a"},', "line 1: not JSON (Expecting value"),
+    ("a.json", '[{"text": NaN}]', "line 1: not JSON. The file must"),
+    ("a.json", '["a"]\n["b"]\n', "line 2: there is more after the array's end"),
+    ("a.json", "[" * 10**5, "nested too deeply"),
+    ("a.json", "[ ]", "a.json is empty"),
+    ("a.json", '{\n  "rows": [{"text": "a"}]\n}', "must be one array of objects"),
+    ("a.yaml", "- text: a\n- text: b\n", "a.yaml seems to be a structured file"),
+    ("a.XML", "<rows>\n<row>a</row>\n</rows>\n", "a.XML seems to be a structured file"),
+    ("a.xls", b"\xd0\xcf\x11\xe0\0", "a.xls seems to be a structured file"),
+    ("xml.txt", '\n<?xml version="1.0"?>\n<a/>', "xml.txt seems to be a structured file"),
+    ("tags", "<rows>\r\n  <row>a</row>\r\n</rows>", "tags seems to be a structured file"),
+    ("yaml.txt", "- id: 1\n  text: a\n", "yaml.txt seems to be a structured file"),
+    ("keys.txt", "cases:\n  - text: a\n", "keys.txt seems to be a structured file"),
+    ("json.txt", '[\n  "a"\n]', "json.txt seems to be a structured file"),
+    ("a.parquet", "id,text\n1,a\n", "cannot be read as Parquet"),
+    ("a.xlsx", "id,text\n1,a\n", "cannot be read as an .xlsx workbook"),
     ("a.jsonl", '{"body": "a"}', "no column 'text'; it has 'body'"),
     ("a.jsonl", "".join(f'{{"k{n}": 1}}\n' for n in range(MAX_COLUMNS + 1)), "over 16,384 member names"),
 ]
@@ -144,6 +234,7 @@ def test_a_title_that_is_left_out_is_named(job):
     assert "is on line 3; what is above it, from 'Tickets' on, is left out" in job.run_here()[1]
 
 
+@pytest.mark.slow
 def test_a_huge_cell_is_sent_whole_and_one_past_the_limit_is_refused(job):
     cell = "word, word\n" * 400_000
     Path("in.csv").write_text(f'text\n"{cell}"\n')
@@ -161,7 +252,14 @@ def test_a_huge_cell_is_sent_whole_and_one_past_the_limit_is_refused(job):
         (["--concurrency", "0"], "from 1 to 1024"),
         (["a state"], "takes no state"),
         (["--json"], "takes no --json"),
-        (["--out", "out.xlsx"], "must end in .csv"),
+        (["--out", "out.xml"], "must end in .csv"),
+        (["--limit", "0"], "at least 1"),
+        (["--max-wait", "nan"], "0 or more seconds"),
+        (["--sheet", "A"], "--sheet is for an .xlsx workbook"),
+        (["--encoding", "base64"], "'base64' is not a text encoding"),
+        (["--encoding", "utf-16"], "this is not utf-16 text"),
+        (["--id-column", "id"], "no column 'id'; it has 'text'"),
+        (["--saved-only"], "no saved answers"),
         (["--out", "missing/out.csv"], "no folder missing"),
         (["--input", "missing.csv"], "missing.csv: No such file"),
         (["--input", "."], "regular file"),

@@ -1,12 +1,12 @@
 import json
 import os
-import pty
+import sys
 from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
-from minos_bridge.tables.outputs import as_text
+from minos_bridge.tables.delimited import escape_formula
 from tests.support.bulk import labelled, probability, read_table
 from tests.support.http_stub import reply
 
@@ -15,7 +15,7 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 
 def test_the_example_keeps_its_rows_and_gains_the_answers(job):
     source = str(EXAMPLES / "tickets.csv")
-    status, said = job.run(source=source, questions=["--questions", str(EXAMPLES / "questions.json")])
+    status, said = job.run_here(source=source, questions=["--questions", str(EXAMPLES / "questions.json")])
     assert status == 0
     assert "12/12 rows, 0 failed" in said
     assert "$0.012000" in said
@@ -23,24 +23,30 @@ def test_the_example_keeps_its_rows_and_gains_the_answers(job):
     assert header == [
         *own,
         *["urgent", "urgent.probability", "team", "team.confidence", "team.probabilities"],
-        *["mood", "mood.expected", "mood.confidence", "mood.probabilities", "error"],
+        *["mood", "mood.expected", "mood.confidence", "mood.probabilities", "model", "error"],
     ]
     team = ["billing", "1.0", '{"billing":1.0,"technical":0.0,"sales":0.0}']
-    assert rows == [[*labelled(*cells)[:-1], *team, "calm", "0.0", "1.0", "[1.0,0.0,0.0]", ""] for cells in inputs]
+    assert rows == [
+        [*labelled(*cells)[:-2], *team, "calm", "0.0", "1.0", "[1.0,0.0,0.0]", "m-1", ""] for cells in inputs
+    ]
     assert sorted(os.listdir()) == ["out.csv", "out.csv.progress"]
 
 
 @pytest.mark.parametrize(
     ("content", "out", "expected"),
     [
-        ("n;text\n1.5;a\n", "o.csv", ['"n";"text";"q1";"q1.probability";"error"', '"1.5";"a";"true";"0,75";""']),
+        (
+            "n;text\n1.5;a\n",
+            "o.csv",
+            ['"n";"text";"q1";"q1.probability";"model";"error"', '"1.5";"a";"true";"0,75";"";""'],
+        ),
         (
             "sep=|\nn|text\n1|a\n",
             "o.csv",
-            ["sep=|", '"n"|"text"|"q1"|"q1.probability"|"error"', '"1"|"a"|"true"|0.75|""'],
+            ["sep=|", '"n"|"text"|"q1"|"q1.probability"|"model"|"error"', '"1"|"a"|"true"|0.75|""|""'],
         ),
-        ("sep=;\nn;text\n1;a\n", "o.tsv", ["n\ttext\tq1\tq1.probability\terror", "1\ta\ttrue\t0.75\t"]),
-        ("n\ttext\n1\ta\n", "o.csv", ['"n","text","q1","q1.probability","error"', '"1","a","true",0.75,""']),
+        ("sep=;\nn;text\n1;a\n", "o.tsv", ["n\ttext\tq1\tq1.probability\tmodel\terror", "1\ta\ttrue\t0.75\t\t"]),
+        ("n\ttext\n1\ta\n", "o.csv", ['"n","text","q1","q1.probability","model","error"', '"1","a","true",0.75,"",""']),
     ],
 )
 def test_csv_opens_in_the_spreadsheet_that_saved_the_input(job, content, out, expected):
@@ -69,6 +75,7 @@ def test_json_lines_keep_their_own_text(job):
     assert json.loads(second) == {
         "urgent": None,
         "urgent.probability": None,
+        "model": None,
         "error": "The row has nothing in 'text', so it was not asked.",
     }
 
@@ -87,7 +94,7 @@ def test_an_answer_never_takes_the_name_of_another_column(job):
     assert job.run_here("--noul", "error=Is it an error report?")[0] == 0
     assert read_table()[0] == [
         *["Urgent", "error", "text", "answer.urgent", "answer.urgent.probability"],
-        *["answer.error", "answer.error.probability", "answer.answer.error"],
+        *["answer.error", "answer.error.probability", "model", "answer.answer.error"],
     ]
 
 
@@ -95,12 +102,12 @@ def test_an_answer_never_takes_the_name_of_another_column(job):
     "cell", ["=1+1", "+A1", "-2+3", "@SUM(A1)", "\tx", "\rx", " \n=1", "\uff1d1", "-1+cmd|' /C x'!A0"]
 )
 def test_a_formula_becomes_text(cell):
-    assert as_text(cell) == f"'{cell}"
+    assert escape_formula(cell) == f"'{cell}"
 
 
 @pytest.mark.parametrize("cell", ["-5", "+5", "-.5", "-1.5e-3", "-1,234.50", "-3,5 €", "-$4", "-12%", "-", "a=b", ""])
 def test_numbers_and_plain_text_are_left_alone(cell):
-    assert as_text(cell) == cell
+    assert escape_formula(cell) == cell
 
 
 def test_headers_cells_and_answers_stay_text_and_the_model_sees_them_unchanged(job):
@@ -112,9 +119,11 @@ def test_headers_cells_and_answers_stay_text_and_the_model_sees_them_unchanged(j
     assert job.asked() == ["=2+2"]
 
 
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")
 def test_even_a_narrow_terminal_gets_a_bar_with_rate_failures_and_cost(job):
     Path("in.csv").write_text("id,text\n1,a\n2,\n")
-    screen, terminal = pty.openpty()
+    screen, terminal = os.openpty()
     process = job.start(stderr=terminal)
     os.close(terminal)
     shown = b""

@@ -15,12 +15,13 @@ from minos_bridge.cli import main
 from minos_bridge.minos import Noul, QuestionSet
 from minos_bridge.providers import connect
 from minos_bridge.providers.client import HttpDecisionClient
-from minos_bridge.tables.job import job_parts
-from minos_bridge.tables.labeller import FAILURES_BEFORE_CHECK
+from minos_bridge.tables.asking import FAILURES_BEFORE_TRIAL, TRANSIENT_FAILURES_BEFORE_TRIAL
+from minos_bridge.tables.progress import job_parts
 from tests.support.bulk import answer, labelled, read_table
 from tests.support.http_stub import reply
 
 STORED = Path(__file__).parents[1] / "fixtures" / "stored" / "bulk-1"
+POSIX_ONLY = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals and limits")
 
 
 def write_rows(count):
@@ -49,14 +50,16 @@ def fail(job, states):
     job.stub.default = lambda got: reply({"error": "too long"}, 400) if got.json["state"] in states else answer(got)
 
 
-@pytest.mark.parametrize(("sent", "status"), [(signal.SIGKILL, -9), (signal.SIGINT, 130), (signal.SIGTERM, -15)])
+@pytest.mark.slow
+@POSIX_ONLY
+@pytest.mark.parametrize(("sent", "status"), [("SIGKILL", -9), ("SIGINT", 130), ("SIGTERM", -15)])
 def test_no_finished_row_is_asked_again_even_one_finished_out_of_order(job, sent, status):
     states = write_rows(60)
     # With both slots held, every other row before the second is known to be finished.
     held = stall(job, {"row 1", "row 40"})
     process = job.start("--concurrency", "2")
     assert held.wait(60)
-    process.send_signal(sent)
+    process.send_signal(getattr(signal, sent))
     assert "Traceback" not in process.communicate(timeout=60)[1]
     assert (process.returncode, len(job.asked()), Path("out.csv").exists()) == (status, 41, False)
 
@@ -71,15 +74,15 @@ def test_no_finished_row_is_asked_again_even_one_finished_out_of_order(job, sent
 def test_failed_rows_carry_their_error_and_alone_are_asked_again(job):
     states = write_rows(5)
     fail(job, {"row 1", "row 3"})
-    status, said = job.run()
+    status, said = job.run_here()
     assert (status, "line 3 of the input: Validation (400)" in said, len(job.asked())) == (1, True, 5)
     assert [("too long" in row[-1], row[1] == "") for row in read_table()[1:]] == [(n % 2, n % 2) for n in range(5)]
 
     job.stub.default = answer
-    assert (job.run()[0], sorted(job.asked())) == (0, ["row 1", "row 3"])
+    assert (job.run_here()[0], sorted(job.asked())) == (0, ["row 1", "row 3"])
     assert read_table()[1:] == [labelled(state) for state in states]
     finished = Path("out.csv").read_bytes()
-    assert (job.run()[0], job.asked(), Path("out.csv").read_bytes()) == (0, [], finished)
+    assert (job.run_here()[0], job.asked(), Path("out.csv").read_bytes()) == (0, [], finished)
 
 
 def test_failed_rows_may_be_mended_and_new_rows_added(job):
@@ -95,7 +98,9 @@ def test_a_progress_file_of_version_1_still_resumes(tmp_path, monkeypatch):
     monkeypatch.setattr(HttpDecisionClient, "evaluate", lambda *_: pytest.fail("An answered row was asked again."))
     assert main(["ask", "--questions", "questions.json", "--input", "in.csv", "--out", "out.jsonl"]) == 0
     written, expected = (Path(name).read_text(encoding="utf-8") for name in ("out.jsonl", "expected.jsonl"))
-    assert [*map(json.loads, written.splitlines())] == [*map(json.loads, expected.splitlines())]
+    for row, released in zip(*(map(json.loads, text.splitlines()) for text in (written, expected)), strict=True):
+        assert {name: row[name] for name in released} == released
+        assert row["spam.answered_by"] and row["model"]
 
 
 def test_a_new_key_a_cache_or_other_retries_do_not_stop_a_resume(job):
@@ -119,6 +124,42 @@ def test_a_local_model_is_the_same_job_before_it_is_downloaded():
         connect("local", model="owner/not-downloaded") as again,
     ):
         assert job_parts(questions, first, ["text"], False) == job_parts(questions, again, ["text"], False)
+
+
+def test_a_limit_takes_the_first_rows_and_a_later_run_goes_on(job):
+    states = write_rows(10)
+    status, said = job.run_here("--limit", "3")
+    assert (status, "first 3 of 10 rows" in said, sorted(job.asked())) == (0, True, states[:3])
+    assert read_table()[1:] == [labelled(state) for state in states[:3]]
+    assert (job.run_here()[0], sorted(job.asked())) == (0, states[3:])
+    assert (job.run_here("--limit", "1")[0], len(read_table())) == (0, 11)
+
+
+def test_identical_rows_are_asked_once_even_across_runs(job):
+    states = ["a", "b", "a", "bad", "a", "bad", "b"]
+    Path("in.csv").write_text("\n".join(["text", *states]))
+    fail(job, {"bad"})
+    status, said = job.run_here("--limit", "6")
+    assert (status, "2 of its rows failed" in said, sorted(job.asked())) == (1, True, ["a", "b", "bad"])
+    job.stub.default = answer
+    assert (job.run_here()[0], job.asked()) == (0, ["bad"])
+    assert read_table()[1:] == [labelled(state) for state in states]
+
+
+def test_saved_answers_are_written_out_with_no_provider(job):
+    states = write_rows(40)
+    job.stub.script(*[answer] * 5)
+    job.stub.default = reply({"error": "no"}, 401)
+    status, said = job.run_here("--concurrency", "1")
+    assert (status, "--saved-only" in said, len(job.asked())) == (1, True, 14)
+    assert main(["ask", "--noul", "urgent=Urgent?", "--input", "in.csv", "--out", "out.csv", "--saved-only"]) == 1
+    assert read_table()[1:] == [
+        *map(labelled, states[:5]),
+        *([state, "", "", "", "Not asked yet."] for state in states[5:]),
+    ]
+    assert (job.run_here("--saved-only", "--noul", "Other?")[0], job.asked()) == (2, [])
+    job.stub.default = answer
+    assert (job.run_here()[0], len(job.asked())) == (0, 35)
 
 
 def files():
@@ -177,6 +218,7 @@ def test_an_input_that_changes_during_the_run_gives_no_output(job):
     assert (status, "changed while it was being read" in said, Path("out.csv").exists()) == (2, True, False)
 
 
+@pytest.mark.slow
 def test_a_second_run_at_once_is_refused_and_disturbs_nothing(job):
     states = write_rows(20)
     arrived, release = threading.Event(), threading.Event()
@@ -195,9 +237,9 @@ def test_a_run_that_can_only_fail_stops_early_and_resumes(job, code):
     states = write_rows(300)
     job.stub.script(*[answer] * 20)
     job.stub.default = reply({"error": "no"}, code)
-    status, said = job.run("--concurrency", "1")
+    status, said = job.run_here("--concurrency", "1", "--max-wait", "0")
     assert (status, "every call fails" in said, f"({code})" in said, Path("out.csv").exists()) == (1, True, True, False)
-    assert len(job.asked()) == 20 + FAILURES_BEFORE_CHECK + 1
+    assert len(job.asked()) == 20 + (TRANSIENT_FAILURES_BEFORE_TRIAL if code == 503 else FAILURES_BEFORE_TRIAL) + 1
     job.stub.default = answer
     assert (job.run_here()[0], sorted(job.asked())) == (0, sorted(states[20:]))
 
@@ -206,12 +248,14 @@ def test_a_dead_server_stops_the_run_and_the_address_can_be_put_right(job):
     write_rows(300)
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
-        status, said = job.run("--base-url", f"http://127.0.0.1:{unused.getsockname()[1]}")
+        status, said = job.run_here("--base-url", f"http://127.0.0.1:{unused.getsockname()[1]}")
     assert (status, "every call fails: Network" in said) == (1, True)
     assert int(said.partition("/300 rows")[0].split()[-1]) < 50
     assert job.run_here()[0] == 0
 
 
+@pytest.mark.slow
+@POSIX_ONLY
 @pytest.mark.parametrize(("limit", "status", "words"), [("-Sn", 0, "64/64 rows, 0 failed"), ("-n", 2, "open 48 files")])
 def test_more_calls_at_once_than_the_limit_on_open_files(job, limit, status, words):
     write_rows(64)
