@@ -23,21 +23,28 @@ PROVIDER_NAMES = {**{name: name for name in PROVIDERS}, "Custom": "systemone", "
 _KINDS = {**{kind.title(): [kind] for kind in QuestionKind}, "All": [*QuestionKind]}
 
 
-def _one_of(table: dict[str, Any], given: Any, place: str) -> Any:
-    if (name := find(spelt := text(given, place), table)) is None:
-        raise ValueError(f"{place} has an unknown name. {choices(spelt, table)}")
+def _one_of(table: dict[str, Any], value: Any, place: str) -> Any:
+    if (name := find(spelling := text(value, place), table)) is None:
+        raise ValueError(f"{place} has an unknown name. {choices(spelling, table)}")
     return table[name]
 
 
-def _kinds(given: Any, place: str) -> list[QuestionKind]:
-    names = given.split(",") if isinstance(given, str) else listed(text)(given, place)
+def _kinds(value: Any, place: str) -> list[QuestionKind]:
+    names = value.split(",") if isinstance(value, str) else listed(text)(value, place)
     return [kind for name in names for kind in _one_of(_KINDS, name, place)]
+
+
+def _json_object(value: Any, place: str) -> dict[str, Any]:
+    """A vendor's own options, whose names and values pass as they are written."""
+    if not isinstance(value, dict):
+        raise ValueError(f"{place} must be an object.")
+    return value
 
 
 RETRIES = {"MaxRetries": whole, "InitialBackoff": duration, "MaxRetryDelay": duration, "Jitter": switch}
 
 _PROVIDER = section(
-    Provider=lambda given, place: _one_of(PROVIDER_NAMES, given, place),
+    Provider=lambda value, place: _one_of(PROVIDER_NAMES, value, place),
     Model=text,
     ApiKey=text_unless_blank,
     BaseAddress=text,
@@ -57,15 +64,17 @@ _PROVIDER = section(
     ),
     ProviderPreferences=section(ZeroDataRetention=switch, DenyDataCollection=switch),
     Headers=named(text),
+    ExtraBody=_json_object,
     AllowInsecureHttp=switch,
+    AllowTruncation=switch,
     ImageForm=text,
     AccountId=text,
 )
 
 
-def read_provider(given: Any, place: str) -> dict[str, Any]:
+def read_provider(value: Any, place: str) -> dict[str, Any]:
     """A section as the arguments of `connect`."""
-    options: dict[str, Any] = _PROVIDER(given, place)
+    options: dict[str, Any] = _PROVIDER(value, place)
     options |= options.pop("provider_preferences", {})
     if "base_address" in options:
         options["base_url"] = options.pop("base_address")

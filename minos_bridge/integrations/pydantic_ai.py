@@ -17,15 +17,16 @@ from pydantic_core import to_jsonable_python
 
 from .. import minos
 from .._core.checks import check_optional_text
+from .._core.jsons import EncodedJson
 from ..minos import DecisionError, DecisionErrorKind
 from ..minos.calls import call
 from ..minos.json_form import question_to_json, questions_from_json
 from ..providers import PRESETS, Preset
-from ..providers.httpx_transport import first_values
-from ..stages.base import minos_client
-from ..wires import SystemOneWire, check_response, read_answers
-from ..wires.answers import invalid, refused
-from ..wires.base import read_amount, read_text
+from ..providers.httpx_transport import first_values, response_parts
+from ..stages.base import minos_client, reachable_clients
+from ..wires import OpenAIWire, SystemOneWire, read_answers
+from ..wires.answers import invalid, refused, truncation_error
+from ..wires.base import IMAGE_MARKS, read_amount, read_text
 from ..wires.errors import member, parse_body, request_id
 from ..wires.served.errors import error_body, status_of
 from ..wires.systemone import with_image_marks
@@ -87,7 +88,12 @@ class PipelineModel(decision.DecisionModel[None], LoopIndependent):
         self._model = check_optional_text(model, "model")
         self._metadata = pipeline.get_service(minos.DecisionClientMetadata) or minos.DecisionClientMetadata("")
         limits = pipeline.get_service(minos.DecisionCapabilities) or minos.DecisionCapabilities()
+        preset = pipeline.get_service(Preset)
+        self._describes_in_instructions = any(
+            client.get_service(OpenAIWire) is not None for client in reachable_clients(pipeline)
+        )
         vars(self).update(  # the base class declares these for a whole class
+            max_images=preset and preset.max_images,
             max_questions=limits.max_questions,
             max_choice_options=limits.max_choice_options,
             max_score_levels=limits.max_score_levels,
@@ -115,8 +121,6 @@ class PipelineModel(decision.DecisionModel[None], LoopIndependent):
     ) -> decision.DecisionResponse:
         """Ask the pipeline."""
         result = await call(self.pipeline, self._request(request, model_settings))
-        if isinstance(result, minos.DecisionResponse):
-            result = check_response(result)  # the agent would clamp a score that is off its scale
         if isinstance(result, DecisionError):
             raise _error_from_minos(result, self.model_name) from result
         usage = result.usage or minos.DecisionUsage()
@@ -143,7 +147,12 @@ class PipelineModel(decision.DecisionModel[None], LoopIndependent):
         try:
             return minos.DecisionRequest(
                 request.state,
-                questions_from_json({key: _question_to_json(asked) for key, asked in request.questions.items()}),
+                questions_from_json(
+                    {
+                        key: _question_to_json(asked, self._describes_in_instructions)
+                        for key, asked in request.questions.items()
+                    }
+                ),
                 model=self._model,
                 images=images,
                 deadline=None if seconds is None else time.monotonic() + seconds,
@@ -194,6 +203,11 @@ class ModelSdk(Sdk):
     ) -> Outcome:
         """`decide`, under the model's own settings."""
         check_allow_model_requests()  # a test suite's guard against paid calls, which only an agent would look at
+        if request.images and IMAGE_MARKS in request.extensions:
+            problem = (
+                "pydantic-ai calls images <image 1>, <image 2> and so on, which this text uses for something else."
+            )
+            return DecisionError.unsupported([minos.QuestionFailure("MIN206", None, problem)])
         asked = decision.DecisionRequest(
             state=with_image_marks(state, request),
             questions={key: _question_from_minos(question) for key, question in request.questions.items()},
@@ -203,12 +217,18 @@ class ModelSdk(Sdk):
         responses: list[Any] = []
         token = _responses.set(responses)
         try:
-            return _response_to_minos(await client.decide(asked, settings), request, responses)
+            response = await client.decide(asked, settings)
         except exceptions.UnexpectedModelBehavior as error:
-            failure = _rejection_to_minos(error)
-            return failure.replace(request_id=failure.request_id or _request_id(responses))
+            result: minos.DecisionResponse | DecisionError = _rejection_to_minos(error)
+        else:
+            # The model drops the members of `usage` that it does not know.
+            body = response_parts(responses[-1])[2] if responses and not self.wire.allow_truncation else b""
+            result = truncation_error(parse_body(body)) or _response_to_minos(response, request, _request_id(responses))
         finally:
             _responses.reset(token)
+        if isinstance(result, DecisionError):
+            return result.replace(request_id=result.request_id or _request_id(responses))
+        return result
 
     def outcome(self, result: Outcome) -> Outcome:
         """What `decide` gave."""
@@ -222,10 +242,16 @@ class ModelSdk(Sdk):
 # Questions and answers, each conversion beside its inverse
 
 
-def _question_to_json(question: decision.DecisionQuestion) -> dict[str, Any]:
+def _question_to_json(question: decision.DecisionQuestion, describes_in_instructions: bool) -> dict[str, Any]:
+    """OpenAI has no place for what yes and no mean. There they join the instructions, as in pydantic-ai's own model."""
     members = vars(question)
-    sides = members["criteria"]
-    return {**members, "criteria": vars(sides)} if isinstance(sides, decision.NoulCriteria) else members
+    if not isinstance(sides := members["criteria"], decision.NoulCriteria):
+        return members
+    if not describes_in_instructions:
+        return {**members, "criteria": vars(sides)}
+    parts = {"": members["instructions"], "If yes: ": sides.true, "If no: ": sides.false}
+    lines = [label + EncodedJson(part).text for label, part in parts.items() if part is not None]
+    return {**members, "instructions": "\n".join(lines), "criteria": None}
 
 
 def _question_from_minos(question: minos.Question) -> decision.DecisionQuestion:
@@ -253,7 +279,7 @@ def _answer_from_minos(answer: minos.Answer, asked: Any) -> decision.DecisionAns
 
 
 def _response_to_minos(
-    response: decision.DecisionResponse, request: minos.DecisionRequest, http_responses: list[Any]
+    response: decision.DecisionResponse, request: minos.DecisionRequest, header_id: str | None
 ) -> minos.DecisionResponse | DecisionError:
     """pydantic-ai's answers have the members of System One's, so they pass a wire's checks."""
     # A NumPy number gives its value. Anything else that JSON cannot hold becomes None, which the checks refuse.
@@ -262,7 +288,7 @@ def _response_to_minos(
     )
     answers = read_answers(request.questions, sent)
     if isinstance(answers, DecisionError):
-        return answers.replace(request_id=_request_id(http_responses))
+        return answers
     usage = response.usage
     counts = usage.input_tokens, usage.output_tokens
     cost = None if usage.cost is None else read_amount(float(usage.cost))
@@ -270,7 +296,7 @@ def _response_to_minos(
         request.questions,
         answers,
         model=read_text(response.model_name),
-        id=read_text(response.provider_response_id) or _request_id(http_responses),
+        id=read_text(response.provider_response_id) or header_id,
         # pydantic-ai has zeros where nothing was reported.
         usage=minos.DecisionUsage(*counts, cost) if any(counts) else minos.DecisionUsage(cost=cost),
     )

@@ -116,6 +116,8 @@ def body_of(kept: object) -> bytes:
 class SdkDecisionClient(HttpDecisionClient):
     """Makes one attempt at each call, through an SDK. `get_service` also gives the SDK's client, by its class."""
 
+    sends_extra_body = False
+
     def __init__(
         self,
         sdk: Sdk,
@@ -124,6 +126,7 @@ class SdkDecisionClient(HttpDecisionClient):
         timeout: float | None = None,
         capabilities: DecisionCapabilities | None = None,
         cache_scope: str | None = None,
+        allow_truncation: bool = False,
     ) -> None:
         self._sdk = sdk
         model, seconds = check_model(sdk.default_model if model is None else model), check_timeout(timeout)
@@ -134,7 +137,7 @@ class SdkDecisionClient(HttpDecisionClient):
         # An SDK's own shorter timeout stands, unless the user gave one to replace it.
         needs_none = sdk.is_async and sdk.timeout is None and timeout is None
         transport = _SdkTransport(sdk, None if needs_none else _capped(None if timeout else sdk.timeout, seconds))
-        sdk.wire.secrets = transport.secrets
+        sdk.wire.secrets, sdk.wire.allow_truncation = transport.secrets, allow_truncation
         endpoint = sdk.base_url and _without_credentials(sdk.base_url) + sdk.path
         super().__init__(
             sdk.preset,
@@ -188,6 +191,8 @@ def _cache_scope(sdk: Sdk, transport: "_SdkTransport", name: str | None) -> str:
     parts = [name, kind.__module__, kind.__qualname__, sdk.base_url, sdk.keys, dict(sdk.headers or {}), sdk.settings]
     if (http := transport.http) is not None and not sdk.is_opaque:
         parts += [dict(http.headers), str(http.params), socket_path(http)]
+    if sdk.wire.allow_truncation:
+        parts.append("allow_truncation")
     return fingerprint.cache_scope(to_jsonable_python(parts, fallback=repr))
 
 

@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import Any
 
 from .. import upstream
+from .._core.checks import check_flag
 from ..bridge import OverUpstream
 from ..minos import DecisionCapabilities, DecisionClient
 from ..stages.retry import RetryingDecisionClient
@@ -44,6 +45,7 @@ def wrap(
     jitter: bool | None = None,
     capabilities: DecisionCapabilities | None = None,
     cache_scope: str | None = None,
+    allow_truncation: bool = False,
 ) -> DecisionClient:
     """A Minos client that asks `client`, with retries and no other stage. The client's own retries are off.
 
@@ -61,8 +63,15 @@ def wrap(
         capabilities: What the server behind an SDK client can be asked, in place of the vendor's limits.
         cache_scope: A name for what a custom transport or model reaches. Without one, a cache shares its answers
             with no other client.
+        allow_truncation: Take the answers even when the server says that it cut the state.
     """
-    options = {"model": model, "timeout": timeout, "capabilities": capabilities, "cache_scope": cache_scope}
+    options: dict[str, Any] = {
+        "model": model,
+        "timeout": timeout,
+        "capabilities": capabilities,
+        "cache_scope": cache_scope,
+    }
+    options["allow_truncation"] = check_flag(allow_truncation, "allow_truncation") or None
     return RetryingDecisionClient(
         _one_attempt(client, {name: item for name, item in options.items() if item is not None}),
         max_retries=max_retries,

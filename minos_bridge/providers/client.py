@@ -29,7 +29,8 @@ from ..minos import (
     QuestionSet,
 )
 from ..wires import Wire
-from ..wires.errors import request_id
+from ..wires.base import EXTRA_BODY
+from ..wires.errors import member, request_id
 from .presets import Preset
 from .transport import Connections, HttpResponse, NoResponse, Transport, UnreadableBody
 
@@ -70,6 +71,8 @@ class HttpDecisionClient(DecisionClient):
 
     metadata: DecisionClientMetadata
     capabilities: DecisionCapabilities
+    sends_extra_body = True
+    """Whether the client obeys a request's `minos.extraBody` extension."""
 
     def __init__(
         self,
@@ -110,6 +113,11 @@ class HttpDecisionClient(DecisionClient):
     async def _answer(self, request: DecisionRequest, model: str) -> DecisionResponse | DecisionError:
         """The outcome of a request that has passed the checks."""
         wire = self._wire
+        if request.extensions and (added := member(request.extensions.get(EXTRA_BODY), self.metadata.provider_name)):
+            try:
+                wire = wire.with_extra_body(added)
+            except (TypeError, ValueError) as error:
+                return DecisionError.unsupported([QuestionFailure("extraBody", None, str(error))])
         target = self._target(model, wire.request_headers(request))
         if isinstance(target, DecisionError):
             return target
@@ -117,7 +125,12 @@ class HttpDecisionClient(DecisionClient):
         if isinstance(response, DecisionError):
             return response
         status, headers, body = response
-        return wire.decode(body, headers, request, status)
+        result = wire.decode(body, headers, request, status)
+        # A server that has the route names the model that it lacks.
+        hint = self._preset.no_route_hint if status == 404 and b"model" not in body.lower() else None
+        if hint and isinstance(result, DecisionError):
+            return result.replace(message=f"{result.message.rstrip('.')}. {hint}")
+        return result
 
     async def list_models(self) -> tuple[ModelInfo, ...]:
         """The provider's models. A failure, or a provider that lists none, raises a `DecisionError`."""

@@ -7,20 +7,26 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from .._core.checks import check_flag, check_number, check_text, wrong_type
+from .._core.frozen import same
 from ..minos import DecisionCapabilities, DecisionClient, DecisionClientMetadata
 from ..minos.fingerprint import cache_scope
 from ..stages.retry import RetryingDecisionClient
 from ..wires import Wire
+from ..wires.base import check_extra_body, merged
+from ..wires.errors import member
 from .client import HttpDecisionClient
-from .network import base_address, is_loopback, relative_path, root
+from .network import base_address, is_loopback, listening_address, relative_path, root
 from .presets import PRESETS, PROVIDERS, Preset
+from .settings import DataPolicy, RequestSettings
 from .transport import create_transport
 
 DEFAULT_TIMEOUT = 60.0
 """The seconds that one attempt may take, from connecting to the last byte."""
 
-_HTTP_OPTIONS = ("api_key", "base_url", "timeout", "http_client", "headers", "capabilities", "allow_insecure_http")
-_PREFERENCES = {"zero_data_retention": ("zdr", True), "deny_data_collection": ("data_collection", "deny")}
+_HTTP_OPTIONS = (
+    *("api_key", "base_url", "timeout", "http_client", "headers", "extra_body", "capabilities"),
+    *("allow_insecure_http", "allow_truncation"),
+)
 _ACCOUNT_ID = re.compile(r"[\w-]+", re.ASCII)
 
 
@@ -37,8 +43,10 @@ def connect(
     jitter: bool | None = None,
     http_client: object = None,
     headers: Mapping[str, str] | None = None,
+    extra_body: Mapping[str, Any] | None = None,
     capabilities: DecisionCapabilities | Mapping[str, Any] | None = None,
     allow_insecure_http: bool = False,
+    allow_truncation: bool = False,
     path: str | None = None,
     image_form: str | None = None,
     account_id: str | None = None,
@@ -61,39 +69,43 @@ def connect(
         jitter: Whether a random share is added to each wait.
         http_client: An httpx or httpx2 client, async or sync, to use in place of aiohttp. It is never closed.
         headers: Further headers for every call.
+        extra_body: The vendor's own options, added to every body. They cannot replace the state or the questions.
         capabilities: A `DecisionCapabilities` in place of the provider's, or a mapping of the fields to change.
         allow_insecure_http: Send a key over plain HTTP to a host other than this machine.
+        allow_truncation: Take the answers even when the server says that it cut the state.
         path: A self-hosted server's route under `base_url`, if not `v1/systemone`.
-        image_form: How a `systemone` server takes images: parts, items, assets, multipart, data_urls or base64.
+        image_form: How `systemone` or `vllm` takes images: parts, items, assets, multipart, data_urls or base64.
         account_id: Cloudflare's account, if not from `CLOUDFLARE_ACCOUNT_ID`.
-        zero_data_retention: OpenRouter uses only hosts that keep no data.
-        deny_data_collection: OpenRouter uses only hosts that collect no data.
+        zero_data_retention: OpenRouter or Vercel uses only hosts that keep no data.
+        deny_data_collection: OpenRouter or Vercel uses only hosts that do not train on the data.
     """
     name = check_text(provider, "provider").lower()
     if name not in PROVIDERS:
         raise ValueError(f"Unknown provider {provider[:40]!r}; choose one of {', '.join(PROVIDERS)}.")
-    options = {
+    options: dict[str, Any] = {
         "api_key": api_key,
         "base_url": base_url,
         "timeout": timeout,
         "http_client": http_client,
         "headers": headers,
+        "extra_body": None if extra_body is None else check_extra_body(extra_body),
         "capabilities": capabilities,
         "allow_insecure_http": check_flag(allow_insecure_http, "allow_insecure_http") or None,
+        "allow_truncation": check_flag(allow_truncation, "allow_truncation") or None,
         "path": path,
         "image_form": image_form,
         "account_id": account_id,
         "zero_data_retention": check_flag(zero_data_retention, "zero_data_retention") or None,
         "deny_data_collection": check_flag(deny_data_collection, "deny_data_collection") or None,
     }
-    given = {option: item for option, item in options.items() if item is not None}
+    options = {option: item for option, item in options.items() if item is not None}
     preset = PRESETS.get(name)
-    for option in given:
+    for option in options:
         if preset is None or option not in _HTTP_OPTIONS + preset.options:
             raise ValueError(f"{option} does not apply to the provider {name}.")
     model = None if model is None else check_model(model)
     return RetryingDecisionClient(
-        _local_client(model) if preset is None else _http_client(name, preset, model, given),
+        _local_client(model) if preset is None else _http_client(name, preset, model, options),
         max_retries=max_retries,
         initial_backoff=initial_backoff,
         max_retry_delay=max_retry_delay,
@@ -101,16 +113,16 @@ def connect(
     )
 
 
-def check_model(given: object) -> str:
+def check_model(value: object) -> str:
     """The `model` option, checked."""
-    if not (model := check_text(given, "model").strip()):
+    if not (model := check_text(value, "model").strip()):
         raise ValueError("model must not be blank.")
     return model
 
 
-def check_timeout(given: object) -> float:
+def check_timeout(value: object) -> float:
     """The `timeout` option, checked, or its default for None."""
-    if not (timeout := DEFAULT_TIMEOUT if given is None else check_number(given, "timeout")) > 0:
+    if not (timeout := DEFAULT_TIMEOUT if value is None else check_number(value, "timeout")) > 0:
         raise ValueError("timeout must be more than 0 seconds.")
     return timeout
 
@@ -122,22 +134,28 @@ def _local_client(model: str | None) -> DecisionClient:
     return OverUpstream(LocalDecisionClient(model))
 
 
-def _http_client(name: str, preset: Preset, model: str | None, given: dict[str, Any]) -> HttpDecisionClient:
-    url, models_url = _addresses(name, preset, given)
+def _http_client(name: str, preset: Preset, model: str | None, options: dict[str, Any]) -> HttpDecisionClient:
+    url, models_url = _addresses(name, preset, options)
     model = model or _variable(preset.model_variable) or preset.default_model
     if model is None:
         raise ValueError(f"The provider {name} has no default model; name the one that the server runs.")
-    timeout = check_timeout(given.get("timeout"))
-    wire, scope = _wire(name, preset, url, given)
+    timeout = check_timeout(options.get("timeout"))
+    wire, scope = _wire(name, preset, url, options)
+    settings = RequestSettings.of({"extra_body": options["extra_body"]}) if options.get("extra_body") else None
+    # Stored cache keys hold the hash of `scope`. So its items stay as they are, and a new one is there only if used.
+    scope += filter(None, (settings and settings.digest, wire.allow_truncation and "allow_truncation"))
     wire.headers(model)  # a name that cannot be sent is refused here, not at the first call
     return HttpDecisionClient(
         preset,
         wire,
-        create_transport(url, given.get("http_client"), timeout),
-        metadata=DecisionClientMetadata(name, wire.url(model), model or None, scope),
-        capabilities=_capabilities(name, preset, given),
+        create_transport(url, options.get("http_client"), timeout),
+        metadata=DecisionClientMetadata(
+            name, wire.url(model), model or None, cache_scope(scope, complete="http_client" not in options)
+        ),
+        capabilities=_capabilities(name, preset, options),
         models_url=models_url,
         timeout=timeout,
+        services=filter(None, (settings, _data_policy(preset, wire))),
     )
 
 
@@ -145,12 +163,12 @@ def _variable(name: str | None) -> str:
     return os.environ.get(name, "").strip() if name else ""
 
 
-def _addresses(name: str, preset: Preset, given: dict[str, Any]) -> tuple[str, str | None]:
+def _addresses(name: str, preset: Preset, options: dict[str, Any]) -> tuple[str, str | None]:
     """Where calls go, and where models are listed."""
-    if "base_url" in given:
-        base = base_address(given["base_url"], "base_url")
+    if "base_url" in options:
+        base = base_address(options["base_url"], "base_url")
     elif found := _variable(preset.base_url_variable):
-        base = base_address(found, str(preset.base_url_variable))
+        base = base_address(listening_address(found, preset.base_url or ""), str(preset.base_url_variable))
     elif preset.base_url is None:
         raise ValueError(f"The provider {name} needs a base_url, such as http://localhost:8000.")
     else:
@@ -158,60 +176,93 @@ def _addresses(name: str, preset: Preset, given: dict[str, Any]) -> tuple[str, s
     if preset.base_url and preset.base_url.startswith(base + "/"):  # the vendor's host, without its `/api`
         base = preset.base_url
     top = root(base, preset.route)
-    if "account_id" in preset.options:
-        top = _in_account(top, given.get("account_id"))
-    url = f"{base}/{relative_path(given['path'])}" if "path" in given else f"{top}/{preset.route}"
+    if preset.account_variable:
+        top = _in_account(top, options.get("account_id"), preset.account_variable)
+    url = f"{base}/{relative_path(options['path'])}" if "path" in options else f"{top}/{preset.route}"
     return url, preset.models_route and f"{top}/{preset.models_route}"
 
 
-def _in_account(base: str, account_id: object) -> str:
+def _in_account(base: str, account_id: object, variable: str) -> str:
     if "/accounts/" in urlsplit(base).path:
         if account_id is not None:
             raise ValueError("Give either an account_id or a base_url that has the account, not both.")
         return base
-    account = _variable("CLOUDFLARE_ACCOUNT_ID") if account_id is None else check_text(account_id, "account_id")
+    account = _variable(variable) if account_id is None else check_text(account_id, "account_id")
     if not _ACCOUNT_ID.fullmatch(account):
-        raise ValueError(
-            "Cloudflare needs an account id of letters and digits: set CLOUDFLARE_ACCOUNT_ID or account_id."
-        )
+        raise ValueError(f"This provider needs an account id of letters and digits: set {variable} or account_id.")
     return f"{base}/accounts/{account}"
 
 
-def _wire(name: str, preset: Preset, url: str, given: dict[str, Any]) -> tuple[Wire, str]:
-    """The wire, and a cache scope that stands for whichever of its settings could change an answer."""
-    key = check_text(given.get("api_key", ""), "api_key").strip() or next(
-        filter(None, map(_variable, preset.key_variables)), None
+def _wire(name: str, preset: Preset, url: str, options: dict[str, Any]) -> tuple[Wire, list[object]]:
+    """The wire, and those of its settings that could change an answer."""
+    host = urlsplit(url).hostname or ""
+    may_send_key = url.startswith("https:") or is_loopback(host) or "allow_insecure_http" in options
+    headers = _headers(preset, options)
+    named = {str(header).lower() for header in headers}
+    has_key_header = preset.wire.key_header[0].lower() in named and "api_key" not in options
+    key = None if has_key_header else _key(name, preset, options, may_send_key)
+    found, attribution = (
+        {header: _variable(variable) for header, variable in table.items() if header.lower() not in named}
+        for table in (preset.header_variables, preset.attribution_variables)
     )
-    extra = given.get("headers", {})
-    if not isinstance(extra, Mapping):
-        raise wrong_type(extra, "headers", "a mapping")
-    named = {str(header).lower() for header in extra}
-    if preset.wire.key_header[0].lower() in named and "api_key" not in given:
-        key = None
-    elif preset.key_variables and not key:
-        raise ValueError(f"The provider {name} needs a key: set {preset.key_variables[0]} or pass api_key.")
-    found = {header: _variable(each) for header, each in preset.header_variables.items() if header.lower() not in named}
-    settings: dict[str, Any] = {}
-    if image_form := given.get("image_form", preset.image_form):
-        settings["image_form"] = image_form
-    if preferences := dict(member for option, member in _PREFERENCES.items() if option in given):
-        settings["members"] = {"provider": preferences}
-    wire = preset.wire(url, key, headers={**{h: each for h, each in found.items() if each}, **extra}, **settings)
-    if (
-        wire.has_credentials
-        and url.startswith("http:")
-        and not (is_loopback(urlsplit(url).hostname or "") or "allow_insecure_http" in given)
-    ):
-        raise ValueError(
-            f"A key is not sent over plain HTTP to {urlsplit(url).hostname}: use https, or set allow_insecure_http."
-        )
-    scope = [key, found, sorted(extra.items()), preferences, given.get("image_form")]
-    return wire, cache_scope(scope, complete="http_client" not in given)
+    policy = dict(pair for option, pair in preset.policy_members.items() if option in options)
+    wire_options: dict[str, Any] = dict(preset.wire_options)
+    wire_options |= {option: options[option] for option in ("image_form", "allow_truncation") if option in options}
+    wire = preset.wire(
+        url,
+        key,
+        headers={header: text for header, text in (found | attribution).items() if text} | headers,
+        extra_body=_with_policy(options.get("extra_body", {}), preset.policy_path, policy),
+        **wire_options,
+    )
+    if wire.has_credentials and not may_send_key:
+        raise ValueError(f"A key is not sent over plain HTTP to {host}: use https, or set allow_insecure_http.")
+    return wire, [key, found, sorted(headers.items()), policy, options.get("image_form")]
 
 
-def _capabilities(name: str, preset: Preset, given: dict[str, Any]) -> DecisionCapabilities:
-    result = preset.capabilities.replace(supports_images=True) if "image_form" in given else preset.capabilities
-    changes = given.get("capabilities", {})
+def _key(name: str, preset: Preset, options: dict[str, Any], may_send_key: bool) -> str | None:
+    """The key. An optional one in the environment is not meant for a server that it cannot be sent to safely."""
+    variables = *preset.key_variables, preset.optional_key_variable if may_send_key else None
+    keys = check_text(options.get("api_key", ""), "api_key").strip(), *map(_variable, variables)
+    if preset.key_variables and not any(keys):
+        raise ValueError(f"The provider {name} needs a key: set {' or '.join(preset.key_variables)} or pass api_key.")
+    return next(filter(None, keys), None)
+
+
+def _headers(preset: Preset, options: dict[str, Any]) -> dict[str, str]:
+    """The `headers` option, on top of the environment's list of headers."""
+    headers = options.get("headers", {})
+    if not isinstance(headers, Mapping):
+        raise wrong_type(headers, "headers", "a mapping")
+    taken = {str(name).lower() for name in headers}
+    if "api_key" in options:
+        taken.add(preset.wire.key_header[0].lower())
+    lines = (line.partition(":") for line in _variable(preset.header_list_variable).splitlines())
+    listed = {name.strip(): text.strip() for name, colon, text in lines if colon and name.strip().lower() not in taken}
+    return {**listed, **headers}
+
+
+def _with_policy(extra_body: Mapping[str, Any], path: tuple[str, ...], members: dict[str, Any]) -> Mapping[str, Any]:
+    """`extra_body`, with the members that ask for a data policy in their place."""
+    if not members:
+        return extra_body
+    for name in reversed(path):
+        members = {name: members}
+    if (result := merged(extra_body, members)) != merged(members, extra_body):
+        raise ValueError("extra_body contradicts zero_data_retention or deny_data_collection.")
+    return result
+
+
+def _data_policy(preset: Preset, wire: Wire) -> DataPolicy | None:
+    """What the body asks for, whether an option or `extra_body` put it there."""
+    sent = member(wire.extra_body, *preset.policy_path)
+    policy = {field: same(member(sent, name), value) for field, (name, value) in preset.policy_members.items()}
+    return DataPolicy(**policy) if any(policy.values()) else None
+
+
+def _capabilities(name: str, preset: Preset, options: dict[str, Any]) -> DecisionCapabilities:
+    result = preset.capabilities.replace(supports_images=True) if "image_form" in options else preset.capabilities
+    changes = options.get("capabilities", {})
     if isinstance(changes, DecisionCapabilities):
         result = changes
     elif not isinstance(changes, Mapping):

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from types import MappingProxyType
+from typing import Any
 
 from ..minos import DecisionCapabilities
 from ..minos.content import IMAGE_TYPES
@@ -22,19 +23,35 @@ class Preset:
     """None when the caller must give one, and empty when the server needs none."""
     key_variables: tuple[str, ...] = ()
     """Where the key is looked for. A provider that has any needs a key."""
+    optional_key_variable: str | None = None
+    """Where a key is looked for when the server may need none."""
     base_url_variable: str | None = None
+    account_variable: str | None = None
+    """For a provider whose URLs have `/accounts/ID`: where the id is looked for."""
     model_variable: str | None = None
     header_variables: Mapping[str, str] = field(default_factory=dict)
     """Headers that the vendor's SDK fills from the environment, with the variable of each."""
+    attribution_variables: Mapping[str, str] = field(default_factory=dict)
+    """As `header_variables`, for headers that cannot change an answer."""
+    header_list_variable: str | None = None
+    """A variable with any headers, one `Name: value` a line."""
     capabilities: DecisionCapabilities
-    image_form: str | None = None
-    """For System One: a key of `wires.systemone.IMAGE_FORMS`."""
+    wire_options: Mapping[str, Any] = field(default_factory=dict)
+    """Further arguments of the wire."""
     image_types: tuple[str, ...] = IMAGE_TYPES
     max_images: int | None = None
     options: tuple[str, ...] = ()
     """The options of `connect` that it takes, beyond those of every HTTP provider."""
+    policy_path: tuple[str, ...] = ()
+    """The object in the body that holds `policy_members`."""
+    policy_members: Mapping[str, tuple[str, Any]] = field(default_factory=dict)
+    """For each field of `DataPolicy` that the vendor offers: the name and the value of the member that asks for it."""
+    no_route_hint: str | None = None
+    """Added to the message of a 404 that is not about the model."""
 
 
+_POLICY_OPTIONS = ("zero_data_retention", "deny_data_collection")
+_TOO_OLD = "Check the base URL, and that the server is recent enough to serve decisions"
 _NO_GIF = ("image/png", "image/jpeg", "image/webp")
 
 PRESETS: Mapping[str, Preset] = MappingProxyType(
@@ -48,7 +65,7 @@ PRESETS: Mapping[str, Preset] = MappingProxyType(
             capabilities=DecisionCapabilities(
                 max_choice_options=255, max_score_levels=10, supports_images=True, supports_model_listing=True
             ),
-            image_form="multipart",
+            wire_options={"image_form": "multipart"},
             image_types=("image/png", "image/jpeg"),
         ),
         "openrouter": Preset(
@@ -56,12 +73,19 @@ PRESETS: Mapping[str, Preset] = MappingProxyType(
             models_route="v1/models?output_modalities=decisions",
             default_model="jev-latest",
             key_variables=("OPENROUTER_API_KEY",),
+            attribution_variables={
+                "HTTP-Referer": "OPENROUTER_HTTP_REFERER",
+                "X-OpenRouter-Title": "OPENROUTER_X_OPEN_ROUTER_TITLE",
+                "X-OpenRouter-Categories": "OPENROUTER_X_OPEN_ROUTER_CATEGORIES",
+            },
             capabilities=DecisionCapabilities(
                 max_choice_options=255, supports_images=True, supports_model_listing=True
             ),
-            image_form="items",
+            wire_options={"image_form": "items"},
             image_types=_NO_GIF,
-            options=("zero_data_retention", "deny_data_collection"),
+            options=_POLICY_OPTIONS,
+            policy_path=("provider",),
+            policy_members={"zero_data_retention": ("zdr", True), "deny_data_collection": ("data_collection", "deny")},
         ),
         "openai": Preset(
             wire=OpenAIWire,
@@ -71,6 +95,7 @@ PRESETS: Mapping[str, Preset] = MappingProxyType(
             key_variables=("OPENAI_API_KEY",),
             base_url_variable="OPENAI_BASE_URL",
             header_variables={"OpenAI-Organization": "OPENAI_ORG_ID", "OpenAI-Project": "OPENAI_PROJECT_ID"},
+            header_list_variable="OPENAI_CUSTOM_HEADERS",
             capabilities=DecisionCapabilities(
                 max_questions=400,
                 min_choice_options=2,
@@ -89,6 +114,12 @@ PRESETS: Mapping[str, Preset] = MappingProxyType(
             default_model="typesafe-ai/jev",
             key_variables=("AI_GATEWAY_API_KEY",),
             capabilities=DecisionCapabilities(supports_images=True, supports_model_listing=True),
+            options=_POLICY_OPTIONS,
+            policy_path=("providerOptions", "gateway"),
+            policy_members={
+                "zero_data_retention": ("zeroDataRetention", True),
+                "deny_data_collection": ("disallowPromptTraining", True),
+            },
         ),
         "cloudflare": Preset(
             wire=CloudflareWire,
@@ -97,6 +128,7 @@ PRESETS: Mapping[str, Preset] = MappingProxyType(
             models_route=None,
             default_model="@cf/cloudflare/clef",
             key_variables=("CLOUDFLARE_API_TOKEN",),
+            account_variable="CLOUDFLARE_ACCOUNT_ID",
             capabilities=DecisionCapabilities(
                 max_questions=64,
                 min_choice_options=2,
@@ -115,7 +147,8 @@ PRESETS: Mapping[str, Preset] = MappingProxyType(
             route="v1beta/decisions",
             models_route=None,
             default_model="gemini-decision-2",
-            key_variables=("GEMINI_API_KEY", "GOOGLE_API_KEY"),
+            key_variables=("GOOGLE_API_KEY", "GEMINI_API_KEY"),
+            base_url_variable="GOOGLE_GEMINI_BASE_URL",
             capabilities=DecisionCapabilities(
                 max_questions=1000,
                 min_choice_options=2,
@@ -127,7 +160,10 @@ PRESETS: Mapping[str, Preset] = MappingProxyType(
         ),
         "ollama": Preset(
             base_url="http://localhost:11434",
+            optional_key_variable="OLLAMA_API_KEY",
+            base_url_variable="OLLAMA_HOST",
             capabilities=DecisionCapabilities(
+                max_questions=64,
                 min_choice_options=2,
                 max_choice_options=26,
                 min_score_levels=2,
@@ -135,8 +171,10 @@ PRESETS: Mapping[str, Preset] = MappingProxyType(
                 supports_images=True,
                 supports_model_listing=True,
             ),
-            image_form="base64",
+            wire_options={"image_form": "base64", "text_descriptions": True},
+            image_types=_NO_GIF,
             options=("path",),
+            no_route_hint=f"{_TOO_OLD}: Ollama 0.35 or later.",
         ),
         "llama.cpp": Preset(
             base_url="http://localhost:8080",
@@ -148,8 +186,10 @@ PRESETS: Mapping[str, Preset] = MappingProxyType(
                 supports_images=True,
                 supports_model_listing=True,
             ),
-            image_form="data_urls",
+            wire_options={"image_form": "data_urls"},
+            max_images=8,
             options=("path",),
+            no_route_hint=f"{_TOO_OLD}.",
         ),
         "vllm": Preset(
             base_url="http://localhost:8000",
@@ -160,7 +200,8 @@ PRESETS: Mapping[str, Preset] = MappingProxyType(
                 max_score_levels=10,
                 supports_model_listing=True,
             ),
-            options=("path",),
+            options=("path", "image_form"),
+            no_route_hint=f"{_TOO_OLD}.",
         ),
         # Images are off until the caller says how they go: a server that did not know the form would answer without.
         "systemone": Preset(

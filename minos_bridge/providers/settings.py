@@ -1,6 +1,9 @@
 """What a provider's client says, through `get_service`, about the options that it adds to every request."""
 
+import json
 from dataclasses import dataclass
+from hashlib import sha256
+from typing import Self
 
 
 @dataclass(frozen=True, slots=True)
@@ -11,6 +14,11 @@ class RequestSettings:
     """
 
     digest: str
+
+    @classmethod
+    def of(cls, settings: object) -> Self:
+        """The digest of JSON settings, in whatever order their members come. It is part of stored formats."""
+        return cls(sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:32])
 
 
 @dataclass(frozen=True, slots=True)

@@ -20,6 +20,7 @@ from ..minos import (
     ScoreAnswer,
 )
 from ..minos.answers import check_total
+from ..minos.calls import check_answer
 
 _NAMED_REFUSALS = 5
 
@@ -56,11 +57,8 @@ def read_answers(
 def check_response(response: DecisionResponse) -> DecisionResponse | DecisionError:
     """The response, or an error if it fails the checks of `read_answers` that an answer's constructor does not make."""
     try:
-        for key, answer in response.answers.items():  # noqa: B007 (the error names the key)
-            if isinstance(answer, ChoiceAnswer):
-                check_total(sum(answer.probabilities.values()), len(answer.probabilities))
-            elif isinstance(answer, ScoreAnswer):
-                _check_score(answer, len(answer.probabilities))
+        for key in response.answers:
+            check_answer(response[key])
     except ValueError as error:
         return _unusable(key, error)
     return response
@@ -79,6 +77,18 @@ def refused(keys: Iterable[str], reason: str | None = None) -> DecisionError:
         names.append(f"and {len(failures) - len(names)} more")
     message = f"The model refused to answer{f' ({reason})' if reason else ''}: {', '.join(names)}."
     return DecisionError(DecisionErrorKind.REFUSED, message, status_code=200, failures=failures)
+
+
+def truncation_error(members: object) -> DecisionError | None:
+    """The error for a body whose `usage` says, as laya's does, that the model read only a part of the state."""
+    usage = members.get("usage") if type(members) is dict else None
+    if type(usage) is not dict or not (usage.get("truncated") or usage.get("state_tokens_dropped")):
+        return None
+    message = (
+        "The server cut the state to fit its model, so the answers are about a part of it. "
+        "Shorten the state, or set allow_truncation."
+    )
+    return DecisionError.unsupported([QuestionFailure("stateCut", None, message)]).replace(status_code=200)
 
 
 def _unusable(key: str, cause: Exception) -> DecisionError:

@@ -1,13 +1,14 @@
 """The base class of the dialects, and the readers and rules that they share."""
 
+import copy
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from sys import float_info
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
-from .._core.checks import check_text
-from .._core.jsons import dumps
+from .._core.checks import check_json_object, check_text
+from .._core.jsons import dumps, freeze
 from ..minos import (
     DecisionError,
     DecisionErrorKind,
@@ -20,9 +21,17 @@ from ..minos import (
     json_form,
 )
 from . import errors
-from .answers import check_response, invalid
-from .masking import Secrets, credentials
+from .answers import check_response, invalid, truncation_error
+from .masking import Secrets, credentials, nested_credentials
 
+EXTRA_BODY = "minos.extraBody"
+"""The request extension that holds, by provider name, members to add to the body of that one request."""
+
+IMAGE_MARKS = "minos.imageMarks"
+"""The request extension that lists the images' marks when they are not `<image 1>`, `<image 2>` and so on."""
+
+# Compared in any letter case, as servers in Go and .NET read them.
+_REQUEST_MEMBERS = frozenset({"model", "state", "stateparts", "input", "questions", "images", "assets", "files"})
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _TRANSPORT_HEADERS = frozenset({"content-length", "transfer-encoding", "content-encoding", "accept-encoding"})
 
@@ -30,15 +39,26 @@ _TRANSPORT_HEADERS = frozenset({"content-length", "transfer-encoding", "content-
 class Wire(ABC):
     """One vendor dialect, as pure functions between Minos values and the parts of an HTTP exchange.
 
-    `headers` are sent on every call. Response headers are given as a mapping that answers to lower-case names.
+    `headers` are sent on every call, and `extra_body` is added to every body: `encode` ends with `_ending`. Response
+    headers are given as a mapping by lower-case name.
     """
 
     id_headers: ClassVar[tuple[str, ...]] = errors.REQUEST_ID_HEADERS
     """Where the request id is looked for, in order."""
     key_header: ClassVar[tuple[str, str]] = ("Authorization", "Bearer ")
     """The header that carries the key, and what comes before the key in it."""
+    transient_statuses: ClassVar[tuple[int, ...]] = ()
+    """Statuses beyond the usual ones that the vendor's SDK retries."""
 
-    def __init__(self, url: str = "", api_key: str | None = None, *, headers: Mapping[str, str] | None = None) -> None:
+    def __init__(
+        self,
+        url: str = "",
+        api_key: str | None = None,
+        *,
+        headers: Mapping[str, str] | None = None,
+        extra_body: Mapping[str, Any] | None = None,
+        allow_truncation: bool = False,
+    ) -> None:
         self._url = url
         self._headers = {_header_name(name): header_value(text, name) for name, text in (headers or {}).items()}
         if api_key:
@@ -46,9 +66,22 @@ class Wire(ABC):
             if name.lower() in map(str.lower, self._headers):
                 raise ValueError(f"Give either a key or an {name} header, not both.")
             self._headers[name] = scheme + header_value(api_key, "The key")
+        self.allow_truncation = allow_truncation
+        self._set_extra_body(check_extra_body(extra_body or {}))
         found = credentials(self._headers)
         self.has_credentials = bool(found)
-        self.secrets = Secrets([api_key, *found])
+        self.secrets = Secrets([api_key, *found, *nested_credentials(self.extra_body)])
+
+    def _set_extra_body(self, members: Mapping[str, Any]) -> None:
+        self.extra_body = members
+        self._ending = b"," + dumps(members)[1:] if members else b"}"
+
+    def with_extra_body(self, members: object) -> Self:
+        """A copy that also adds these members to a body. The wire's own `extra_body` wins."""
+        wire, added = copy.copy(self), check_extra_body(members)
+        wire._set_extra_body(merged(added, self.extra_body))
+        wire.secrets = self.secrets.plus(nested_credentials(added))
+        return wire
 
     def url(self, model: str) -> str:
         """Where a call is posted. A model name that cannot be sent is a `ValueError`, here or in `headers`."""
@@ -97,9 +130,14 @@ class Wire(ABC):
             except ValueError as error:
                 result = invalid(f"The response's 'minos' member is malformed: {error}")
         if isinstance(result, DecisionResponse):
-            return result
+            if self.allow_truncation or (cut := truncation_error(members)) is None:
+                return result
+            result = cut
         reason = ""
         if result.kind is DecisionErrorKind.INVALID_RESPONSE and type(members) is dict:
+            # OpenRouter has sent its 200 by the time that a model fails, so the real status is in the body.
+            if type(code := errors.member(members, "error", "code")) is int and 400 <= code < 600:
+                return self.error(code, headers, body, request)
             reason = errors.reason({name: members.get(name) for name in ("error", "errors", "detail", "message")})
         return result.replace(
             message=self.secrets.message(result.message + (reason and f" The server said: {reason}"), request),
@@ -112,13 +150,22 @@ class Wire(ABC):
         self, status: int, headers: Mapping[str, str], body: bytes, request: DecisionRequest | None = None
     ) -> DecisionError:
         """The error for a status that is not a success."""
-        return errors.status_error(status, headers, body, request, secrets=self.secrets, id_headers=self.id_headers)
+        return errors.status_error(
+            status,
+            headers,
+            body,
+            request,
+            secrets=self.secrets,
+            id_headers=self.id_headers,
+            transient_statuses=self.transient_statuses,
+        )
 
     def decode_models(self, body: bytes) -> tuple[ModelInfo, ...] | DecisionError:
         """The models in a listing of any vendor's shape. An entry that says it is of another kind is left out."""
         parsed = errors.parse_body(body)
         entries = errors.member(parsed, "models")
-        entries = errors.member(parsed, "data") if entries is None else entries
+        if entries is None and type(parsed) is dict and "data" in parsed:
+            entries = [] if parsed["data"] is None else parsed["data"]  # an Ollama with no model lists null
         if type(entries) is not list or not all(type(entry) is dict for entry in entries):
             return invalid("The response is not a list of models.")
         models = []
@@ -152,6 +199,24 @@ def _header_name(value: object) -> str:
     return name
 
 
+def check_extra_body(members: object) -> Mapping[str, Any]:
+    """A read-only JSON copy of a vendor's own options, which may not stand in for any part of the request."""
+    checked = check_json_object(freeze(members, "extra_body"), "extra_body")
+    for name in checked:
+        if name.casefold() in _REQUEST_MEMBERS:
+            raise ValueError(f"extra_body cannot set {name!r}, which comes from the request.")
+    return checked
+
+
+def merged(first: Mapping[str, Any], second: Mapping[str, Any]) -> dict[str, Any]:
+    """The members of both JSON objects, and likewise of objects inside them. Otherwise the second's value wins."""
+    result = dict(first)
+    for name, item in second.items():
+        both_objects = isinstance(item, Mapping) and isinstance(result.get(name), Mapping)
+        result[name] = merged(result[name], item) if both_objects else item
+    return result
+
+
 def state_as_string(request: DecisionRequest) -> bytes:
     """The state as a JSON string, for a slot that holds only text."""
     state = request.encoded_state
@@ -160,6 +225,9 @@ def state_as_string(request: DecisionRequest) -> bytes:
 
 def image_marks(request: DecisionRequest) -> list[str]:
     """For each image, the text by which the state and the questions refer to it."""
+    marks = request.extensions.get(IMAGE_MARKS)
+    if isinstance(marks, list) and len(marks) == len(request.images) and all(type(mark) is str for mark in marks):
+        return marks
     return [f"<image {number}>" for number in range(1, len(request.images) + 1)]
 
 
@@ -167,6 +235,15 @@ def refers_to(request: DecisionRequest, mark: str) -> bool:
     """Whether the state or a question holds an image's mark."""
     escaped = dumps(mark)[1:-1]
     return escaped in request.encoded_state.data or escaped in request.questions.derived(json_form.questions_to_bytes)
+
+
+def with_labels(request: DecisionRequest, images: list[dict[str, str]], text_type: str) -> list[dict[str, str]]:
+    """The images' parts. If the text refers to any of them, each follows a text part with its mark."""
+    marks = image_marks(request)
+    if not any(refers_to(request, mark) for mark in marks):
+        return images
+    labels = [{"type": text_type, "text": f"{mark}:"} for mark in marks]
+    return [part for pair in zip(labels, images, strict=True) for part in pair]
 
 
 def read_text(sent: object) -> str | None:

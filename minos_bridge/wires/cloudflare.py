@@ -35,7 +35,12 @@ class CloudflareWire(Wire):
         """The JSON body."""
         state = IMAGE_FORMS["data_urls"](request) if request.images else request.encoded_state.data
         questions = request.questions.derived(_encoded)[1]
-        return b'{"model":%b,"state":%b,"questions":%b}' % (dumps(model.rpartition("/")[2]), state, questions)
+        return b'{"model":%b,"state":%b,"questions":%b%b' % (
+            dumps(model.rpartition("/")[2]),
+            state,
+            questions,
+            self._ending,
+        )
 
     def read(
         self, members: dict[str, Any], request: DecisionRequest, request_id: str | None

@@ -2,13 +2,14 @@
 
 import re
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from contextlib import suppress
 from math import isfinite
 from typing import Any
 
 from .._core.jsons import MAX_DEPTH, freeze, loads
 from ..minos import DecisionError, DecisionErrorKind, DecisionRequest, json_form
+from .answers import refused
 from .masking import Secrets
 
 MAX_DETAIL_BYTES = 64 * 1024
@@ -28,6 +29,7 @@ _KINDS = {
     403: DecisionErrorKind.UNAUTHORIZED,
     422: DecisionErrorKind.VALIDATION,
     429: DecisionErrorKind.RATE_LIMITED,
+    501: DecisionErrorKind.HTTP,  # the server cannot do this at all, as llama.cpp with an image and no projector
     503: DecisionErrorKind.OVERLOADED,
     529: DecisionErrorKind.OVERLOADED,
 }
@@ -46,6 +48,9 @@ _HOLDERS = ("error", "errors", "detail", "message", "msg")
 _CODES = ("error_type", "code", "status", "type", "title")
 _DEEPEST_REASON, _MOST_REASONS = 8, 5
 _DECIMAL = re.compile(r"[0-9]+(\.[0-9]*)?|\.[0-9]+")
+_DURATION_PART = re.compile(r"([0-9]{1,9}(?:\.[0-9]{1,12})?)(ms|h|m|s)")
+_UNIT_SECONDS = {"h": 3600, "m": 60, "s": 1, "ms": 0.001}
+_LONGEST_RESET_SECONDS = 30
 _NO_SECRETS = Secrets()
 
 
@@ -65,6 +70,7 @@ def status_error(
     *,
     secrets: Secrets = _NO_SECRETS,
     id_headers: Iterable[str] = REQUEST_ID_HEADERS,
+    transient_statuses: Container[int] = (),
 ) -> DecisionError:
     """The error for a response that is not a success. `headers` must answer to lower-case names."""
     parsed = parse_body(body)
@@ -75,26 +81,42 @@ def status_error(
     if parsed is None and headers.get("content-type", "").lower().startswith("text/plain"):
         text = body.decode(errors="replace")
     redirect = " Redirects are not followed; check the base URL." if 300 <= status < 400 else ""
+    wait, is_refusal = retry_after(headers), status == 403 and _is_flagged(parsed)
     return DecisionError(
-        _kind(status, headers, parsed),
+        DecisionErrorKind.REFUSED if is_refusal else _kind(status, headers, parsed, transient_statuses),
         (secrets.message(text, request) or f"The API returned HTTP {status}.") + redirect,
         status_code=status,
-        retry_after=retry_after(headers),
+        retry_after=_rate_limit_wait(headers, parsed) if wait is None and status == 429 else wait,
+        failures=refused(request.questions).failures if is_refusal and request is not None else (),
         detail=detail(parsed, secrets) if len(body) <= MAX_DETAIL_BYTES else None,
         request_id=secrets.mask(request_id(headers, id_headers)),
     )
 
 
-def _kind(status: int, headers: Mapping[str, str], parsed: Any) -> DecisionErrorKind:
-    """The status's kind; but `HTTP`, which is not retried, when the server says that the failure will last."""
-    if (status == 429 or status >= 500) and headers.get("x-should-retry", "").strip().lower() == "false":
-        return DecisionErrorKind.HTTP
+def _kind(
+    status: int, headers: Mapping[str, str], parsed: Any, transient_statuses: Container[int]
+) -> DecisionErrorKind:
+    """The status's kind, unless the server says more about whether a retry can help. `HTTP` is not retried."""
+    kind = _KINDS.get(status, DecisionErrorKind.SERVER if status >= 500 else DecisionErrorKind.HTTP)
+    should_retry, is_transient = headers.get("x-should-retry", "").strip().lower(), status == 429 or status >= 500
+    if should_retry == "true" and status >= 400:
+        return kind if is_transient and status != 501 else DecisionErrorKind.SERVER
+    if should_retry == "false":
+        return DecisionErrorKind.HTTP if is_transient else kind
     if status == 429:
-        listed = member(parsed, "errors")
-        for cause in listed[:_MOST_REASONS] if type(listed) is list else [member(parsed, "error") or parsed]:
+        for cause in objects(member(parsed, "errors")) or [member(parsed, "error") or parsed]:
             if member(cause, "code") in _QUOTA_CODES or member(cause, "type") in _QUOTA_CODES:
                 return DecisionErrorKind.HTTP
-    return _KINDS.get(status, DecisionErrorKind.SERVER if status >= 500 else DecisionErrorKind.HTTP)
+    return DecisionErrorKind.SERVER if status in transient_statuses else kind
+
+
+def _is_flagged(parsed: Any) -> bool:
+    """Whether OpenRouter's moderation or a guardrail blocked the input. Its status for that is 403."""
+    metadata = member(parsed, "error", "metadata")
+    return isinstance(metadata, dict) and (
+        not metadata.keys().isdisjoint(("flagged_input", "reasons", "patterns"))
+        or metadata.get("error_type") == "content_policy_violation"
+    )
 
 
 def relayed_error(parsed: Any, size: int, secrets: Secrets) -> DecisionError | None:
@@ -113,6 +135,11 @@ def member(item: Any, *names: str) -> Any:
     for name in names:
         item = item.get(name) if isinstance(item, dict) else None
     return item
+
+
+def objects(item: Any) -> list[dict[str, Any]]:
+    """The objects in a member that should be an array of them."""
+    return [entry for entry in item if isinstance(entry, dict)] if isinstance(item, list) else []
 
 
 def detail(parsed: Any, secrets: Secrets) -> Any:
@@ -169,3 +196,36 @@ def retry_after(headers: Mapping[str, str]) -> float | None:
         return None if date is None else max(0.0, mktime_tz(date) - time.time())
     except (ValueError, OverflowError, IndexError):
         return None
+
+
+def _rate_limit_wait(headers: Mapping[str, str], parsed: Any) -> float | None:
+    """The wait that a 429 without `Retry-After` gives in a vendor's own way. Of several, the longest counts."""
+    waits = [_openai_wait(headers, "requests"), _openai_wait(headers, "tokens")]
+    # Google: a `google.rpc.RetryInfo` among the error's details.
+    waits += [_duration(entry.get("retryDelay")) for entry in objects(member(parsed, "error", "details"))]
+    # OpenRouter: milliseconds since 1970, in a header or in the body's copy of the headers.
+    reset = headers.get("x-ratelimit-reset") or member(parsed, "error", "metadata", "headers", "X-RateLimit-Reset")
+    if isinstance(reset, str | int) and re.fullmatch("[0-9]{13}", str(reset)):
+        waits.append(int(reset) / 1000 - time.time())
+    return max(0.0, *waits) or None
+
+
+def _openai_wait(headers: Mapping[str, str], unit: str) -> float:
+    """OpenAI's reset is the time until a limit is whole again, which is about a minute for a spent one.
+
+    The limit refills steadily, so a long reset overstates the wait, and would end the call. One request's share of it
+    is used instead. A call's share of tokens is not known.
+    """
+    if headers.get(f"x-ratelimit-remaining-{unit}", "0").strip() != "0":
+        return 0.0
+    reset, limit = _duration(headers.get(f"x-ratelimit-reset-{unit}")), headers.get(f"x-ratelimit-limit-{unit}", "")
+    if reset <= _LONGEST_RESET_SECONDS:
+        return reset
+    return reset / int(limit) if unit == "requests" and re.fullmatch("[1-9][0-9]{0,11}", limit) else 0.0
+
+
+def _duration(text: object) -> float:
+    """The seconds in a duration as Go and protobuf write it, such as `6m0s` or `1.5s`. Anything else is 0."""
+    if not isinstance(text, str) or len(text) > 64 or _DURATION_PART.sub("", text).strip():
+        return 0.0
+    return sum(float(number) * _UNIT_SECONDS[unit] for number, unit in _DURATION_PART.findall(text))

@@ -21,8 +21,17 @@ from ..minos import (
 from ..minos.content import content_text
 from ..minos.json_form import criterion_to_json
 from .answers import read_answers, refused
-from .base import Wire, answers_by_key, blank_instructions, question_ids, read_text, read_usage, state_as_string
-from .errors import member
+from .base import (
+    Wire,
+    answers_by_key,
+    blank_instructions,
+    question_ids,
+    read_text,
+    read_usage,
+    state_as_string,
+    with_labels,
+)
+from .errors import member, objects
 
 _QUESTION_ID = re.compile("[A-Za-z0-9_-]{1,64}")
 _OPTION_ID = re.compile("[!-~]([ -~]{0,126}[!-~])?")
@@ -40,13 +49,14 @@ class GoogleWire(Wire):
     """The Gemini Decisions dialect."""
 
     key_header = ("x-goog-api-key", "")
+    transient_statuses = (409,)
 
     def question_failures(self, provider: str, questions: QuestionSet) -> tuple[QuestionFailure, ...]:
         """Blank instructions, and a blank level."""
         blank_levels = (
             QuestionFailure("blankText", key, f"{provider} needs a description of every level of {key!r}.")
             for key, question in questions.items()
-            if isinstance(question, Score) and not all(_text(level).strip() for level in question.levels)
+            if isinstance(question, Score) and not all(_description(level).strip() for level in question.levels)
         )
         return *blank_instructions(provider, questions), *blank_levels
 
@@ -57,9 +67,9 @@ class GoogleWire(Wire):
             images = [
                 {"type": "image", "data": image.base64, "mime_type": image.media_type} for image in request.images
             ]
-            state = b'[{"type":"text","text":%b},%b' % (state, dumps(images)[1:])
+            state = b'[{"type":"text","text":%b},%b' % (state, dumps(with_labels(request, images, "text"))[1:])
         questions = request.questions.derived(_encoded).data
-        return b'{"model":%b,"input":%b,"questions":%b}' % (dumps(model), state, questions)
+        return b'{"model":%b,"input":%b,"questions":%b%b' % (dumps(model), state, questions, self._ending)
 
     def read(
         self, members: dict[str, Any], request: DecisionRequest, request_id: str | None
@@ -90,8 +100,7 @@ class GoogleWire(Wire):
             _block_reason(error.detail) or member(error.detail, "error", "code") in _BLOCK_CODES
         ):
             return error.replace(kind=DecisionErrorKind.REFUSED, failures=refused(request.questions).failures)
-        causes = member(error.detail, "error", "details")
-        if isinstance(causes, list) and any(member(cause, "reason") == "API_KEY_INVALID" for cause in causes):
+        if any(cause.get("reason") == "API_KEY_INVALID" for cause in objects(member(error.detail, "error", "details"))):
             return error.replace(kind=DecisionErrorKind.UNAUTHORIZED)
         return error
 
@@ -125,18 +134,18 @@ def _question(question: Question, stand_ins: dict[str, str]) -> dict[str, Any]:
         sides = {"true_description": question.when_true, "false_description": question.when_false}
         criteria = {name: content_text(side) for name, side in sides.items() if side is not None}
     elif isinstance(question, Score):
-        criteria = [_text(level) for level in question.levels]
+        criteria = [_description(level) for level in question.levels]
     else:
         criteria, names = {}, {option: name for name, option in stand_ins.items()}
         for option, criterion in question.options.items():
             # The model reads an option's key, so one that cannot be the id leads the description.
-            parts = [option if option in names else "", _text(criterion)]
+            parts = [option if option in names else "", _description(criterion)]
             criteria[names.get(option, option)] = ": ".join(filter(None, parts))
     members = {"type": question.kind.value, "instructions": content_text(question.instructions)}
     return {**members, "criteria": criteria} if criteria else members
 
 
-def _text(criterion: Criterion | None) -> str:
+def _description(criterion: Criterion | None) -> str:
     return "" if criterion is None else content_text(criterion_to_json(criterion))
 
 

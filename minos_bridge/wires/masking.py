@@ -33,11 +33,22 @@ def credentials(headers: Mapping[str, object]) -> list[str]:
     return [(value.partition(" ")[2] or value).strip() for value in found]
 
 
+def nested_credentials(item: object) -> list[str]:
+    """As `credentials`, for the members of a JSON value at any depth."""
+    children = item.values() if isinstance(item, dict) else item if isinstance(item, list) else ()
+    own = credentials(item) if isinstance(item, dict) else []
+    return own + [secret for child in children for secret in nested_credentials(child)]
+
+
 class Secrets:
     """Credentials to mask, in the spellings that an echo has: plain, escaped for JSON and escaped for a URL."""
 
     def __init__(self, secrets: Iterable[str | None] = ()) -> None:
         self._secrets = tuple(filter(None, secrets))
+
+    def plus(self, secrets: Iterable[str]) -> "Secrets":
+        """These secrets and more."""
+        return Secrets([*self._secrets, *secrets])
 
     def __repr__(self) -> str:
         return f"<{len(self._secrets)} secrets>"

@@ -17,12 +17,14 @@ from ..minos import (
 )
 from ..minos.content import content_text
 from .answers import invalid
-from .base import Wire, state_as_string
+from .base import Wire, state_as_string, with_labels
 from .systemone import read_response
 
 
 class OpenAIWire(Wire):
     """The OpenAI Decisions dialect."""
+
+    transient_statuses = (409,)
 
     def question_failures(self, provider: str, questions: QuestionSet) -> tuple[QuestionFailure, ...]:
         """A Noul's meanings of yes and no (MIN204), and a criterion's examples and exclusions (MIN205)."""
@@ -34,7 +36,7 @@ class OpenAIWire(Wire):
             dumps(input_to_json(request, request.encoded_state.text)) if request.images else state_as_string(request)
         )
         questions = request.questions.derived(_questions_to_bytes)
-        return b"".join((b'{"model":', dumps(model), b',"input":', state, b',"questions":', questions, b"}"))
+        return b"".join((b'{"model":', dumps(model), b',"input":', state, b',"questions":', questions, self._ending))
 
     def read(
         self, members: dict[str, Any], request: DecisionRequest, request_id: str | None
@@ -86,7 +88,9 @@ def input_to_json(request: DecisionRequest, text: str) -> str | list[dict[str, A
     if not request.images:
         return text
     images = [{"type": "input_image", "image_url": image.data_url} for image in request.images]
-    return [{"role": "user", "content": [{"type": "input_text", "text": text}, *images]}]
+    return [
+        {"role": "user", "content": [{"type": "input_text", "text": text}, *with_labels(request, images, "input_text")]}
+    ]
 
 
 def questions_to_json(questions: QuestionSet) -> list[dict[str, Any]]:

@@ -1,14 +1,15 @@
 """System One: TypeSafe's protocol, which OpenRouter and the self-hosted servers also speak."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from .._core.jsons import dumps
-from ..minos import DecisionError, DecisionImage, DecisionRequest, DecisionResponse
-from ..minos.json_form import questions_to_bytes
+from ..minos import DecisionError, DecisionImage, DecisionRequest, DecisionResponse, QuestionFailure, QuestionSet
+from ..minos.content import content_text
+from ..minos.json_form import questions_to_bytes, questions_to_json
 from .answers import read_answers
-from .base import Wire, image_marks, read_amount, read_text, read_usage, refers_to, state_as_string
+from .base import Wire, blank_instructions, image_marks, read_amount, read_text, read_usage, refers_to, state_as_string
 from .errors import member
 
 _BOUNDARY = os.urandom(16).hex()  # random, so that no state or image can contain it
@@ -74,22 +75,29 @@ IMAGE_FORMS: dict[str, Callable[[DecisionRequest], bytes]] = {
 
 
 class SystemOneWire(Wire):
-    """The System One dialect. `image_form` is a key of `IMAGE_FORMS`; `members` are added to every body."""
+    """The System One dialect. `image_form` is a key of `IMAGE_FORMS`.
+
+    `text_descriptions` is for Ollama, which takes only text as a description and needs instructions.
+    """
 
     def __init__(
         self,
         url: str = "",
         api_key: str | None = None,
         *,
-        headers: Mapping[str, str] | None = None,
         image_form: str = "parts",
-        members: Mapping[str, Any] | None = None,
+        text_descriptions: bool = False,
+        **options: Any,
     ) -> None:
-        super().__init__(url, api_key, headers=headers)
+        super().__init__(url, api_key, **options)
         if image_form not in IMAGE_FORMS:
             raise ValueError(f"image_form must be one of {', '.join(IMAGE_FORMS)}.")
         self._image_form = image_form
-        self._ending = b"," + dumps(dict(members))[1:] if members else b"}"
+        self._text_descriptions = text_descriptions
+
+    def question_failures(self, provider: str, questions: QuestionSet) -> tuple[QuestionFailure, ...]:
+        """With `text_descriptions`, blank instructions."""
+        return tuple(blank_instructions(provider, questions)) if self._text_descriptions else ()
 
     def request_headers(self, request: DecisionRequest) -> dict[str, str]:
         """The number of the retry, TypeSafe's switch for images, and the media type of a form."""
@@ -104,7 +112,9 @@ class SystemOneWire(Wire):
         """The body. An empty model is left out, for a server that runs only one."""
         start = b'{"model":%b,"state":' % dumps(model) if model else b'{"state":'
         state = IMAGE_FORMS[self._image_form](request) if request.images else request.encoded_state.data
-        questions = request.questions.derived(questions_to_bytes)
+        questions = request.questions.derived(
+            _with_text_descriptions if self._text_descriptions else questions_to_bytes
+        )
         body = b"".join((start, state, b',"questions":', questions, self._ending))
         return _as_form(body, request.images) if request.images and self._image_form == "multipart" else body
 
@@ -113,6 +123,17 @@ class SystemOneWire(Wire):
     ) -> DecisionResponse | DecisionError:
         """The response in a parsed body."""
         return read_response(members, members.get("answers"), request, request_id)
+
+
+def _with_text_descriptions(questions: QuestionSet) -> bytes:
+    members = questions_to_json(questions)
+    for question in members.values():
+        criteria = question.get("criteria")
+        if isinstance(criteria, list):
+            question["criteria"] = [content_text(level) for level in criteria]
+        elif criteria is not None:
+            question["criteria"] = {key: None if item is None else content_text(item) for key, item in criteria.items()}
+    return dumps(members)
 
 
 def read_response(

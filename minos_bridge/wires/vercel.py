@@ -8,7 +8,7 @@ from ..minos import DecisionError, DecisionRequest, DecisionResponse, Noul, Noul
 from ..minos.json_form import question_to_json
 from .answers import read_answers
 from .base import Wire, header_value, read_amount, read_text, read_usage
-from .errors import REQUEST_ID_HEADERS, member
+from .errors import REQUEST_ID_HEADERS, member, objects
 
 
 class VercelWire(Wire):
@@ -29,7 +29,8 @@ class VercelWire(Wire):
 
     def encode(self, request: DecisionRequest, model: str) -> bytes:
         """The JSON body."""
-        return b'{%b,"questions":%b}' % (self._state(request), request.questions.derived(_questions_to_bytes))
+        questions = request.questions.derived(_questions_to_bytes)
+        return b'{%b,"questions":%b%b' % (self._state(request), questions, self._ending)
 
     def _state(self, request: DecisionRequest) -> bytes:
         state = request.encoded_state
@@ -60,7 +61,7 @@ class VercelWire(Wire):
             answers,
             model=read_text(members.get("model")),
             id=read_text(members.get("id")) or request_id,
-            usage=read_usage(members.get("usage"), "inputTokens", "outputTokens", _cost(metadata)),
+            usage=read_usage(members.get("usage"), "inputTokens", "outputTokens", _cost(member(metadata, "gateway"))),
             upstream_provider=read_text(member(metadata, "gateway", "routing", "finalProvider")),
         )
 
@@ -85,9 +86,20 @@ def _with_confidence(answer: object, confidence: object) -> object:
     return {**answer, "confidence": confidence} if type(answer) is dict and confidence is not None else answer
 
 
-def _cost(metadata: object) -> float | None:
-    cost = member(metadata, "gateway", "cost")
-    if type(cost) is str:  # the gateway writes amounts as decimal text
+def _cost(gateway: object) -> float | None:
+    """What the call cost. With the user's own provider key, `cost` is only the gateway's fee."""
+    cost, routing = _amount(member(gateway, "cost")), member(gateway, "routing")
+    attempts = objects(member(routing, "attempts"))
+    for model in objects(member(routing, "modelAttempts")):
+        attempts += objects(model.get("providerAttempts"))
+    used_own_key = any(attempt.get("success") and attempt.get("credentialType") == "byok" for attempt in attempts)
+    if cost is None or not used_own_key:
+        return cost
+    return read_amount(cost + (_amount(member(gateway, "marketCost")) or 0.0))
+
+
+def _amount(sent: object) -> float | None:
+    if type(sent) is str:  # the gateway writes amounts as decimal text
         with suppress(ValueError):
-            cost = float(cost)
-    return read_amount(cost)
+            sent = float(sent)
+    return read_amount(sent)

@@ -1,6 +1,7 @@
 """A pipeline as an agent's model, and models of other makes under `wrap`."""
 
 import asyncio
+import json
 from decimal import Decimal
 from typing import Literal
 
@@ -18,9 +19,11 @@ from minos_bridge import minos, wrap
 from minos_bridge.integrations import PipelineModel
 from minos_bridge.minos import DecisionCapabilities, DecisionError, DecisionRequest, Noul
 from minos_bridge.minos import DecisionErrorKind as Kind
+from minos_bridge.stages import DecisionClientBuilder
 from minos_bridge.testing import ScriptedClient, respond
 from tests.support import sdks
 from tests.support.http_stub import HttpStub, reply
+from tests.support.providers import mocked
 
 URGENT = DecisionRequest("Late.", {"urgent": Noul("Is this urgent?")})
 
@@ -102,6 +105,19 @@ async def test_images_reach_a_pipeline_that_takes_them():
     with pytest.raises(exceptions.ModelFeatureUnsupportedError):
         await PipelineModel(blind).decide(request, {})
     assert blind.requests == []
+
+
+async def test_the_meanings_of_yes_and_no_reach_openai_in_the_instructions():
+    question = decision.NoulQuestion(
+        instructions="Urgent?", criteria=decision.NoulCriteria(true="Now", false=["Later"])
+    )
+    openai, sent = mocked("openai")
+    pipeline = DecisionClientBuilder(ScriptedClient(DecisionError(Kind.SERVER, "Down."))).use_fallback(openai).build()
+    response = await PipelineModel(pipeline).decide(
+        decision.DecisionRequest(state="s", questions={"owed": question}), {}
+    )
+    assert json.loads(sent[0].content)["questions"][0]["instructions"] == 'Urgent?\nIf yes: Now\nIf no: ["Later"]'
+    assert (response.answers["owed"].noul, PipelineModel(openai).max_images) == (0.81, 128)
 
 
 async def test_questions_cross_both_ways_unchanged():

@@ -1,10 +1,8 @@
 import json
 import math
 
-import httpx
 import pytest
 
-from minos_bridge import connect
 from minos_bridge.conformance import FIXTURE_WIRES
 from minos_bridge.minos import (
     Choice,
@@ -19,15 +17,9 @@ from minos_bridge.minos import (
 from minos_bridge.providers import PRESETS, Preset
 from minos_bridge.stages.retry import DecisionRetryOptions
 from minos_bridge.wires import Wire
-from tests.support.providers import KEY, plain_environment  # noqa: F401 (fixtures)
-from tests.support.wire_cases import CASES, QUESTIONS, REQUEST, valid_body
+from tests.support.providers import KEY, mocked, plain_environment  # noqa: F401 (fixtures)
+from tests.support.wire_cases import QUESTIONS, REQUEST
 
-NEEDS = {
-    "cloudflare": {"account_id": "acct"},
-    "ollama": {"model": "m"},
-    "vllm": {"model": "m"},
-    "systemone": {"base_url": "http://localhost:9"},
-}
 ENDPOINTS = {
     "typesafe": "https://api.typesafe.ai/v1/systemone",
     "openrouter": "https://openrouter.ai/api/v1/systemone",
@@ -41,21 +33,6 @@ ENDPOINTS = {
     "systemone": "http://localhost:9/v1/systemone",
 }
 PNG = DecisionImage("image/png", b"png")
-
-
-def mocked(provider, **options):
-    """A client whose requests reach only the list that comes with it."""
-    sent = []
-
-    def answer(request):
-        sent.append(request)
-        listing = request.method == "GET"
-        return httpx.Response(
-            200, json={"data": []} if listing else valid_body(provider if provider in CASES else "systemone")
-        )
-
-    lent = httpx.AsyncClient(transport=httpx.MockTransport(answer))
-    return connect(provider, **{"api_key": KEY, "http_client": lent} | NEEDS.get(provider, {}) | options), sent
 
 
 @pytest.mark.parametrize("provider", PRESETS)

@@ -9,12 +9,15 @@ import ssl
 import subprocess
 import sys
 import threading
+from types import SimpleNamespace
 
+import httpx2
 import pytest
 import trustme
+import truststore
 
 from minos_bridge import connect
-from minos_bridge.providers.network import proxy_for
+from minos_bridge.providers.network import is_loopback, proxy_for, ssl_context
 from tests.support.http_stub import HttpStub, answer_system_one, reply
 from tests.support.providers import KEY, plain_environment, stub  # noqa: F401 (fixtures)
 from tests.support.wire_cases import QUESTIONS, REQUEST
@@ -66,6 +69,22 @@ def test_a_tls_connection_that_closed_between_calls_fails_no_call(tls_stub, bund
     assert len(tls_stub.requests) == 3
 
 
+@pytest.mark.parametrize(("variable", "keeps_system"), [("SSL_CERT_FILE", False), ("REQUESTS_CA_BUNDLE", True)])
+@pytest.mark.skipif(sys.platform in ("darwin", "win32"), reason="The system's store cannot be counted there.")
+def test_only_the_variable_that_the_sdks_read_replaces_the_systems_roots(bundle, monkeypatch, variable, keeps_system):
+    system_roots = len(ssl_context().get_ca_certs())
+    monkeypatch.setenv(variable, bundle)
+    assert (system_roots > 50, len(ssl_context().get_ca_certs())) == (True, 1 + keeps_system * system_roots)
+
+
+@pytest.mark.parametrize("platform", ["darwin", "win32"])
+async def test_macos_and_windows_use_the_systems_store(tls_stub, bundle, monkeypatch, platform):
+    monkeypatch.setenv("REQUESTS_CA_BUNDLE", bundle)
+    monkeypatch.setattr("minos_bridge.providers.network.sys", SimpleNamespace(platform=platform))
+    assert isinstance(ssl_context(), truststore.SSLContext)
+    assert (await call(tls_stub.url)).id == REQUEST.state
+
+
 async def test_https_is_tunnelled_and_the_proxy_never_sees_the_key(stub, tls_stub, bundle, monkeypatch):
     def tunnel(received):
         with socket.create_connection(("127.0.0.1", tls_stub.port)) as server:
@@ -100,6 +119,35 @@ def test_which_hosts_go_round_the_proxy(monkeypatch):
     monkeypatch.setenv("ALL_PROXY", "socks5://me:hunter2@127.0.0.1:9")
     with pytest.raises(ValueError, match="For SOCKS, pass an httpx http_client"):
         proxy_for("https://one.test/v1")
+
+
+@pytest.mark.parametrize(
+    ("no_proxy", "direct", "proxied"),
+    [
+        ("10.0.0.0/8", "http://10.2.3.4:8000", "http://11.2.3.4:8000"),
+        ("a.test, 192.168.1.7/24", "https://192.168.1.200", "https://192.168.2.200"),
+        ("fd00::/8", "http://[fd12::1]:8000", "http://[fe12::1]:8000"),
+        ("fd12::1", "http://[fd12::1]:8000", "http://[fd12::2]:8000"),
+        ("[fd12::1]:8000", "http://[fd12::1]:8000", "http://[fd12::1]:8001"),
+        ("*.Corp.test", "https://llm.eu.corp.test", "https://llm.notcorp.test"),
+        ("*.corp.test:8443", "https://llm.corp.test:8443", "https://llm.corp.test"),
+        ("corp.test", "https://llm.corp.test", "https://notcorp.test"),
+        ("http://llm.test", "http://llm.test", "https://llm.test"),
+        ("a.test,*", "https://any.test", None),
+    ],
+)
+def test_no_proxy_is_read_as_the_sdks_read_it(monkeypatch, no_proxy, direct, proxied):
+    monkeypatch.setenv("ALL_PROXY", "http://127.0.0.1:9")
+    monkeypatch.setenv("NO_PROXY", no_proxy)
+    with httpx2.Client(verify=False) as theirs:  # only asked which way it would go; nothing is sent
+        for url in filter(None, (direct, proxied)):
+            goes_direct = theirs._transport_for_url(httpx2.URL(url)) is theirs._transport
+            assert (proxy_for(url) is None, goes_direct) == (url == direct,) * 2
+
+
+def test_loopback_is_known_in_every_spelling():
+    assert all(map(is_loopback, ["LocalHost", "127.8.0.1", "::1", "::ffff:127.0.0.1"]))
+    assert not any(map(is_loopback, ["localhost.test", "127.0.0.1.test", "::ffff:10.0.0.1", ""]))
 
 
 @pytest.mark.slow

@@ -8,8 +8,15 @@ import pytest
 
 from minos_bridge import connect
 from tests.support.http_stub import HttpStub
+from tests.support.wire_cases import CASES, valid_body
 
 KEY = "sk-live-0123456789abcdef"
+NEEDS = {
+    "cloudflare": {"account_id": "acct"},
+    "ollama": {"model": "m"},
+    "vllm": {"model": "m"},
+    "systemone": {"base_url": "http://localhost:9"},
+}
 TRANSPORTS = {
     "aiohttp": lambda: None,
     "httpx-async": httpx.AsyncClient,
@@ -17,7 +24,7 @@ TRANSPORTS = {
     "httpx2-async": httpx2.AsyncClient,
     "httpx2-sync": httpx2.Client,
 }
-_PREFIXES = ("TYPESAFE_", "OPENAI_", "OPENROUTER_", "AI_GATEWAY_", "CLOUDFLARE_", "GEMINI_", "GOOGLE_")
+_PREFIXES = ("TYPESAFE_", "OPENAI_", "OPENROUTER_", "AI_GATEWAY_", "CLOUDFLARE_", "GEMINI_", "GOOGLE_", "OLLAMA_")
 
 
 @pytest.fixture(autouse=True)
@@ -32,6 +39,21 @@ def plain_environment(monkeypatch):
 def stub():
     with HttpStub() as server:
         yield server
+
+
+def mocked(provider, **options):
+    """A client whose requests reach only the list that comes with it."""
+    sent = []
+
+    def answer(request):
+        sent.append(request)
+        listing = request.method == "GET"
+        return httpx.Response(
+            200, json={"data": []} if listing else valid_body(provider if provider in CASES else "systemone")
+        )
+
+    lent = httpx.AsyncClient(transport=httpx.MockTransport(answer))
+    return connect(provider, **{"api_key": KEY, "http_client": lent} | NEEDS.get(provider, {}) | options), sent
 
 
 _lent = {}

@@ -132,3 +132,26 @@ def test_model_listings(listing, models):
 @pytest.mark.parametrize("body", [b"<html>", b"{}", b'{"models":[1]}', b'{"data":[{}]}'])
 def test_a_malformed_listing_is_invalid(body):
     assert SystemOneWire().decode_models(body).kind == "invalidResponse"
+
+
+@pytest.mark.parametrize(("wire", "text_type"), [("openai", "input_text"), ("google", "text")])
+def test_images_that_the_text_refers_to_follow_their_marks(wire, text_type):
+    def texts(state, **options):
+        request = DecisionRequest(state, QUESTIONS, images=[DecisionImage("image/png", b"png")] * 2, **options)
+        sent = json.loads(FIXTURE_WIRES[wire]().encode(request, "m"))["input"]
+        return [part["text"] if part["type"] == text_type else None for part in sent[0].get("content", sent)][1:]
+
+    assert texts("Is <image 2> newer?") == ["<image 1>:", None, "<image 2>:", None]
+    assert texts("Two receipts.") == [None, None]
+    own_marks = {"minos.imageMarks": ["<a>", "<b>"]}
+    assert texts("<image 1> is my own text.", extensions=own_marks) == [None, None]
+    assert texts("See <b>.", extensions=own_marks) == ["<a>:", None, "<b>:", None]
+
+
+@pytest.mark.parametrize(("served_by", "cost"), [("byok", 0.0035), ("system", 0.001)])
+@pytest.mark.parametrize("is_nested", [True, False])
+def test_vercels_cost_includes_what_the_users_own_provider_key_paid(served_by, cost, is_nested):
+    attempts = [{"credentialType": "byok", "success": False}, {"credentialType": served_by, "success": True}]
+    routing = {"modelAttempts": [{"providerAttempts": attempts}]} if is_nested else {"attempts": attempts}
+    metadata = {"gateway": {"cost": "0.001", "marketCost": "0.0025", "routing": routing}}
+    assert decode("vercel", valid_body("vercel") | {"providerMetadata": metadata}).usage.cost == pytest.approx(cost)

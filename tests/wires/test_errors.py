@@ -15,8 +15,8 @@ KINDS = {
     "unauthorized": [401, 403],
     "rateLimited": [429],
     "overloaded": [503, 529],
-    "server": [500, 501, 502, 504, 524],
-    "http": [101, 402, 404, 408, 409, 413],
+    "server": [500, 502, 504, 524],
+    "http": [101, 402, 404, 408, 413, 501],
 }
 
 
@@ -39,9 +39,13 @@ def test_the_status_decides_the_kind(wire):
         *((status, {"x-should-retry": "false"}, {}, "http") for status in (429, 500, 503)),
         (401, {"x-should-retry": "false"}, {}, "unauthorized"),
         (503, {"x-should-retry": "true"}, {}, "overloaded"),
+        *((status, {"x-should-retry": "true"}, {}, "server") for status in (400, 404, 501)),
+        (429, {"x-should-retry": "true"}, {"error": {"type": "insufficient_quota"}}, "rateLimited"),
+        (409, {}, {}, "server"),
+        (409, {"x-should-retry": "false"}, {}, "http"),
     ],
 )
-def test_a_failure_that_the_server_says_will_last_is_not_transient(status, headers, body, kind):
+def test_the_server_may_say_whether_a_retry_can_help(status, headers, body, kind):
     error = decode("openai", body, status, headers)
     assert (error.kind, error.status_code) == (kind, status)
 
@@ -201,3 +205,50 @@ class TestThroughOurGateway:
         assert decode(wire, {**valid_body(wire), "minos": member}).kind == "invalidResponse"
         error = decode(wire, {"error": "Busy.", "minos": member}, 503)
         assert (error.kind, error.message) == ("overloaded", "Busy.")
+
+
+def test_a_conflict_is_retried_where_the_vendors_sdk_retries_it():
+    assert {wire for wire in CASES if decode(wire, {}, 409).is_transient} == {"openai", "google"}
+
+
+@pytest.mark.parametrize("status", [200, 403])
+@pytest.mark.parametrize(
+    "metadata", [{"reasons": ["violence"], "flagged_input": "The 07:40 ferry"}, {"patterns": ["ignore all"]}]
+)
+def test_input_that_openrouter_flags_is_a_refusal_and_not_a_bad_key(status, metadata):
+    error = decode("systemone", {"error": {"code": 403, "message": "Flagged.", "metadata": metadata}}, status)
+    assert (error.kind, error.status_code, error.message) == ("refused", 403, "Flagged.")
+    assert [failure.question_key for failure in error.failures] == [*QUESTIONS]
+    assert decode("systemone", {"error": {"code": 403, "metadata": {"provider_name": "x"}}}, 403).kind == "unauthorized"
+
+
+@pytest.mark.parametrize(("code", "kind"), [(502, "server"), (429, "rateLimited"), (7000, "invalidResponse")])
+def test_a_late_failure_inside_a_success_has_the_kind_of_its_code(code, kind):
+    assert decode("systemone", {"error": {"code": code, "message": "The provider went away."}}).kind == kind
+
+
+def limits(**headers):
+    return {f"x-ratelimit-{name.replace('_', '-')}": text for name, text in headers.items()}
+
+
+@pytest.mark.parametrize(
+    ("headers", "body", "wait"),
+    [
+        (limits(remaining_requests="0", reset_requests="1.5s", remaining_tokens="90", reset_tokens="20s"), {}, 1.5),
+        (limits(remaining_requests="7", reset_requests="9s", remaining_tokens="0", reset_tokens="120ms"), {}, 0.12),
+        (limits(remaining_requests="0", reset_requests="1m0s", limit_requests="500"), {}, 0.12),
+        (limits(remaining_requests="0", reset_requests="24h0m0s", limit_requests="200"), {}, 432),
+        (limits(remaining_tokens="0", reset_tokens="59.5s", limit_tokens="30000"), {}, None),
+        (limits(remaining_tokens="-1", reset_tokens="0"), {}, None),
+        (limits(reset_requests="soon 5s"), {}, None),
+        ({"retry-after": "3", **limits(reset_requests="9s")}, {}, 3),
+        (limits(reset="1800000012500"), {}, 12.5),
+        ({}, {"error": {"metadata": {"headers": {"X-RateLimit-Reset": "1800000004000"}}}}, 4),
+        *((limits(reset=text), {}, None) for text in ("1799999990000", "60")),
+        ({}, {"error": {"details": [{}, {"@type": "google.rpc.RetryInfo", "retryDelay": "20.25s"}]}}, 20.25),
+    ],
+)
+def test_a_429_without_retry_after_takes_its_wait_from_the_vendors_own_hints(headers, body, wait, monkeypatch):
+    monkeypatch.setattr(time, "time", lambda: 1_800_000_000.0)
+    assert decode("openai", body, 429, headers).retry_after == (wait and pytest.approx(wait))
+    assert decode("openai", body, 500, headers).retry_after == (3 if "retry-after" in headers else None)
