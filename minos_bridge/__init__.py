@@ -6,6 +6,7 @@ from ._core.imports import lazy_names
 from ._version import __version__
 
 if TYPE_CHECKING:
+    from . import evaluation as evaluation  # not in `__all__`, or `import *` would need the `eval` extra
     from . import minos, stages, tables, upstream
     from .bridge import MinosDecisionException, OverMinos, OverUpstream
     from .integrations import wrap
@@ -28,7 +29,7 @@ _HOMES = {
     "bridge": ["MinosDecisionException", "OverMinos", "OverUpstream"],
     "integrations": ["wrap"],
     "providers": ["connect"],
-    **{package: [package] for package in ("minos", "stages", "tables", "upstream")},
+    **{package: [package] for package in ("evaluation", "minos", "stages", "tables", "upstream")},
 }
 
 if not TYPE_CHECKING:  # a type checker would take any name from a module that has __getattr__

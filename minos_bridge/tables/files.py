@@ -13,7 +13,7 @@ from pathlib import Path
 from ..minos import DecisionClient, QuestionSet
 from .delimited import DelimitedSource, DelimitedWriter
 from .header import MAX_TITLE_ROWS
-from .progress import Progress, open_progress
+from .progress import ProgressFile, open_progress
 from .run import Run, RunOptions, Summary
 from .source import DEFAULT_COLUMN, Selection, Source, Writer, matching
 from .text import JsonSource, JsonWriter, PlainTextSource, TextFile, filled_lines, opening
@@ -130,7 +130,7 @@ class OutputFile:
             if _has_content(file) and not self.progress.exists():
                 raise ValueError(f"{file} exists, and there is no {self.progress} to resume. Choose another --out.")
 
-    def check_unchanged(self, progress: Progress) -> None:
+    def check_unchanged(self, progress: ProgressFile) -> None:
         """Refuse an output that was edited or replaced since it was written."""
         if _has_content(self.path) and not progress.wrote(self.path):
             raise ValueError(
@@ -139,7 +139,7 @@ class OutputFile:
             )
 
     @contextmanager
-    def replacing(self, progress: Progress) -> Iterator[Path]:
+    def replacing(self, progress: ProgressFile) -> Iterator[Path]:
         """The file for the rows. It takes the output's name if the block ends well, and is removed if not."""
         self.partial.unlink(missing_ok=True)
         try:

@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, TypedDict, TypeVar, Unpack
 
@@ -14,7 +15,7 @@ from ..minos.batches import DEFAULT_CONCURRENCY, checked_concurrency
 from ..minos.typed.classes import Askable, questions_of
 from ..stages.base import minos_client
 from ..stages.costs import PriceList, Prices
-from .progress import open_progress
+from .progress import Progress, open_progress
 from .run import DEFAULT_MAX_WAIT, Run, RunOptions, Summary
 from .source import QUESTIONS_COLUMN, ColumnType, Row, Selection, Source
 
@@ -97,7 +98,7 @@ async def _label(
         raise ValueError("There is no question.")
     source = _selection(asked is None, options).open(lambda selection: FrameSource(table, selection))
     summary = Summary()
-    with open_progress(path, "progress_file") as progress:
+    with nullcontext(Progress()) if path is None else open_progress(path, "progress_file") as progress:
         run = Run(client, source, asked, progress, _run_options(options), summary)
         await run.resume()
         await run.ask()

@@ -5,7 +5,7 @@
     outputs(digest)                each output file written, which alone may be replaced
 
 Temporary tables hold one run's failures, and the first row that made each request. The file is also the lock between
-runs, which the system lifts however the process ends. A run that has no progress file uses a database in memory.
+runs, which the system lifts however the process ends. A run that has no progress file keeps the same in memory.
 """
 
 import asyncio
@@ -84,14 +84,12 @@ def _describe(client: DecisionClient, settings: dict[str, list[str | None]]) -> 
 
 
 @contextmanager
-def open_progress(path: Path | None, option: str) -> Iterator["Progress"]:
+def open_progress(path: Path, option: str) -> Iterator["ProgressFile"]:
     """The progress file at `path`, made if there is none, and locked. `option` is how the user chose it."""
     try:
-        with closing(sqlite3.connect(path or ":memory:", timeout=1, isolation_level=None)) as database:
-            yield Progress(path, option, database)
+        with closing(sqlite3.connect(path, timeout=1, isolation_level=None)) as database:
+            yield ProgressFile(path, option, database)
     except sqlite3.DatabaseError as error:
-        if path is None:
-            raise
         if getattr(error, "sqlite_errorname", "").startswith("SQLITE_BUSY"):
             raise ValueError(f"Another run is writing to this {option}: it holds {path}.") from None
         if isinstance(error, sqlite3.OperationalError):
@@ -99,14 +97,49 @@ def open_progress(path: Path | None, option: str) -> Iterator["Progress"]:
         raise _unusable(path, option, f"it is damaged or is not a progress file ({error})") from None
 
 
-def _unusable(path: Path | None, option: str, reason: str) -> ValueError:
+def _unusable(path: Path, option: str, reason: str) -> ValueError:
     return ValueError(f"{path} cannot be used: {reason}. Choose another {option}.")
 
 
 class Progress:
-    """An open progress file. Rows are known by their position, from 0."""
+    """A run's outcomes, in memory. Rows are known by their position, from 0."""
 
-    def __init__(self, path: Path | None, option: str, database: sqlite3.Connection) -> None:
+    def __init__(self) -> None:
+        self._outcomes: dict[int, tuple[bytes, Outcome]] = {}
+        self._requests: dict[bytes, int] = {}
+
+    def save(self, number: int, digest: bytes, outcome: Outcome) -> None:
+        """Keep a row's digest and outcome."""
+        self._outcomes[number] = digest, outcome
+
+    async def commit(self) -> None:
+        """Make what was saved outlive the process, where there is a file."""
+
+    def answer(self, number: int, questions: QuestionSet) -> tuple[bytes, Outcome] | None:
+        """What was saved for a row that has an answer."""
+        return self._outcomes.get(number)
+
+    def failure(self, number: int) -> tuple[bytes, Outcome] | None:
+        """What this run saved for a row that has no answer."""
+        return self._outcomes.get(number)
+
+    def is_routed(self) -> bool:
+        """Whether any saved answer says who gave it."""
+        return any(getattr(outcome.result, "path", None) for _, outcome in self._outcomes.values())
+
+    def add_request(self, key: bytes, number: int) -> bool:
+        """Note that a row makes this request. False if another row already does."""
+        return self._requests.setdefault(key, number) == number
+
+    def first_row(self, key: bytes) -> int | None:
+        """The row that was asked for all that make this request."""
+        return self._requests.get(key)
+
+
+class ProgressFile(Progress):
+    """An open progress file."""
+
+    def __init__(self, path: Path, option: str, database: sqlite3.Connection) -> None:
         self.path = path
         self._option = option
         self._database = database
@@ -125,8 +158,6 @@ class Progress:
         # Each answer then reaches the system at once, and outlives the process, without waiting for the disk.
         run("PRAGMA journal_mode = WAL").fetchall()
         run("PRAGMA synchronous = NORMAL")
-        if path is None:
-            run("PRAGMA temp_store = MEMORY")
         for statement in _TEMPORARY:
             run(statement)
         database.isolation_level = "DEFERRED"  # from here on, a write begins a transaction if none is open
@@ -162,11 +193,9 @@ class Progress:
         return self._run("SELECT row, digest FROM answers ORDER BY row")
 
     def is_routed(self) -> bool:
-        """Whether any saved answer says who gave it."""
         return bool(self._run("""SELECT 1 FROM answers WHERE instr(response, '"answeredBy":') LIMIT 1""").fetchall())
 
     def answer(self, number: int, questions: QuestionSet) -> tuple[bytes, Outcome] | None:
-        """A row's digest and its saved answer."""
         if (found := self._run("SELECT digest, response FROM answers WHERE row = ?", (number,)).fetchone()) is None:
             return None
         try:
@@ -178,7 +207,6 @@ class Progress:
         return found[0], Outcome(response, latency, members.get("answeredBy"))
 
     def failure(self, number: int) -> tuple[bytes, Outcome] | None:
-        """A row's digest and its failure in this run."""
         found = self._run("SELECT digest, message, kind, latency FROM failures WHERE row = ?", (number,)).fetchone()
         if found is None:
             return None
@@ -186,7 +214,6 @@ class Progress:
         return digest, Outcome(Failure(message, kind and DecisionErrorKind(kind)), latency)
 
     def save(self, number: int, digest: bytes, outcome: Outcome) -> None:
-        """Keep a row's outcome. It is safe once it is committed."""
         result, latency, answered_by = outcome
         if isinstance(result, Failure):
             row = number, digest, result.message, result.kind and result.kind.value, latency
@@ -210,11 +237,9 @@ class Progress:
                 self._database.commit()
 
     def add_request(self, key: bytes, number: int) -> bool:
-        """Note that a row makes this request. False if another row already does."""
         return bool(self._run("INSERT OR IGNORE INTO requests VALUES (?, ?)", (key, number)).rowcount)
 
     def first_row(self, key: bytes) -> int | None:
-        """The row that was asked for all that make this request."""
         found = self._run("SELECT row FROM requests WHERE key = ?", (key,)).fetchone()
         return found and found[0]  # type: ignore[no-any-return]
 

@@ -5,7 +5,6 @@ and `outcomes` gives every row its own. Only the progress file lies between them
 table, and saved answers can be written out with no client at all.
 """
 
-import copy
 import logging
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import suppress
@@ -30,7 +29,7 @@ from ..stages.routing import RoutingDecisionClient
 from .asking import Asker, Call, Stop
 from .columns import Failure, Layout, Outcome, answer_types
 from .meter import Meter
-from .progress import Progress, job_parts
+from .progress import Progress, ProgressFile, job_parts
 from .requests import own_questions, questions_of_row, request_of_row, scope_of_row
 from .source import QUESTIONS_COLUMN, ROWS_BETWEEN_PAUSES, Row, Source, with_pauses
 
@@ -96,14 +95,6 @@ def _is_degraded(outcome: Outcome) -> bool:
     return isinstance(result, Failure) or _fell_back(result) or _escalation_failed(result)
 
 
-class _KnownResult(DecisionClient):
-    def __init__(self, result: DecisionResponse | DecisionError) -> None:
-        self._result = result
-
-    async def evaluate(self, request: DecisionRequest) -> DecisionResponse | DecisionError:
-        return self._result
-
-
 class Run:
     """Labels one table. With no `client` nothing is asked, and with no `questions` each row has its own."""
 
@@ -148,6 +139,8 @@ class Run:
         ones added at the end.
         """
         source, progress = self._source, self._progress
+        if not isinstance(progress, ProgressFile):
+            return 0
         progress.claim(job_parts(self._questions, self._client, source.selection.state, self._options.json_state))
         rows = enumerate(source.rows())
         async for number, digest in with_pauses(progress.answered_rows()):
@@ -285,10 +278,8 @@ class Run:
             if isinstance(result, Failure)
             else result
         )
-        stage = copy.copy(stage)
-        stage.inner = _KnownResult(known)
         with scope:
-            await stage.evaluate(request)
+            await stage.record(request, known)
 
 
 def _key(request: DecisionRequest) -> bytes:

@@ -225,6 +225,8 @@ def cell_json(cell: object, *, for_output: bool = False, room: int = _JSON_PARSE
 
     An output also keeps how a number was spelled, and has text for the bytes and infinities that a state refuses.
     """
+    if type(cell) is str and cell.isascii():
+        return dumps(cell)
     if type(cell) is SpelledNumber:
         return cell.text.encode() if for_output or not cell.is_exact else dumps(float(cell))
     if isinstance(cell, Decimal) and cell.is_finite():
