@@ -15,7 +15,7 @@ from math import isfinite
 from numbers import Integral, Real
 from typing import Any
 
-from pydantic_core import PydanticSerializationError, to_jsonable_python
+from pydantic_core import PydanticSerializationError, from_json, to_jsonable_python
 
 from .checks import check_text, type_name
 from .frozen import FrozenDict, FrozenList
@@ -26,8 +26,7 @@ MAX_DEPTH = 128
 MAX_DIGITS = 4300
 """The most digits of an integer, which is the most that the parser, or Python's own, reads back."""
 
-INTEGER_BOUND: int = 10**MAX_DIGITS
-
+_SURELY_READABLE: int = 10 ** (MAX_DIGITS - 1)
 _SHOWN_STEPS = 8
 _PLACES_OF_UNIT = {"ns": 9, "ps": 12, "fs": 15, "as": 18}
 
@@ -48,6 +47,16 @@ def freeze(value: Any, name: str, max_depth: int = MAX_DEPTH) -> Any:
 def cell_to_json(value: Any, name: str = "The cell") -> Any:
     """As `freeze`, for a cell or a row of a table: NaN is a missing value there, and becomes None."""
     return _Converter(name, MAX_DEPTH).run(value, nan_is_null=True)
+
+
+def is_readable_integer(number: int) -> bool:
+    """Whether the parser reads this integer back. Older releases count a minus sign among its digits."""
+    try:
+        return abs(number) < _SURELY_READABLE or (
+            abs(number) < 10 * _SURELY_READABLE and from_json(str(number)) == number
+        )
+    except ValueError:
+        return False
 
 
 class _Converter:
@@ -75,7 +84,7 @@ class _Converter:
         if kind is float:
             return None if nan_is_null and item != item else self.finite(item)
         if kind is int:
-            if abs(item) >= INTEGER_BOUND:
+            if not is_readable_integer(item):
                 raise ValueError(f"{self.name} holds an integer of more than {MAX_DIGITS} digits.")
             return item
         if kind is list or kind is FrozenList:
@@ -237,6 +246,8 @@ def _column_names(item: Any) -> Iterable[Any] | None:
 
 def _with_tuple_names(source: Any, dumped: Any) -> Any:
     """A model's dump with its named tuples as objects. pydantic writes them as bare arrays."""
+    if [*getattr(type(source), "model_fields", ())] == ["root"] and not (isinstance(dumped, dict) and "root" in dumped):
+        source = source.root  # a RootModel is written as what it holds
     if isinstance(dumped, list) and isinstance(source, list | tuple | deque) and len(source) == len(dumped):
         items = [*map(_with_tuple_names, source, dumped)]
         return dict(zip(source._fields, items, strict=True)) if hasattr(source, "_fields") else items

@@ -13,7 +13,7 @@ from typing import Any, Self
 import orjson
 from pydantic_core import from_json, to_json
 
-from .conversion import INTEGER_BOUND, MAX_DEPTH, freeze
+from .conversion import MAX_DEPTH, freeze, is_readable_integer
 from .frozen import FrozenDict, FrozenList
 
 __all__ = ["MAX_DEPTH", "EncodedJson", "dumps", "freeze", "is_json", "loads", "raw_items", "raw_members"]
@@ -107,7 +107,7 @@ def is_json(item: object, room: int = MAX_DEPTH, also: Callable[[object], bool] 
     if type(item) is str:
         return item.isascii() or not _SURROGATE.search(item)
     if type(item) is int:
-        return abs(item) < INTEGER_BOUND
+        return is_readable_integer(item)
     if type(item) in (dict, FrozenDict) and isinstance(item, dict):
         return room > 0 and all(type(k) is str and is_json(k) and is_json(v, room - 1, also) for k, v in item.items())
     if type(item) in (list, FrozenList) and isinstance(item, list):

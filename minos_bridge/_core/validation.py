@@ -14,10 +14,10 @@ _PLAIN_WORDS = {
 }
 
 
-def validated(model: type[M], given: object, source: object) -> M:
+def validated(model: type[M], document: object, source: object) -> M:
     """The model for this JSON. The `ValueError` for its first fault quotes no value, since one may be a key."""
     try:
-        return model.model_validate(given)
+        return model.model_validate(document)
     except ValidationError as error:
         fault = error.errors(include_input=False)[0]
     # Raised out here so that pydantic's error, which holds the input, is not even its context.

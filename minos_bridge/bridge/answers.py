@@ -14,11 +14,11 @@ from .keys import ABSENT, ASSUMED_CONFIDENCE, CHOSEN_LEVEL, CONFIDENCE, PROBABIL
 TWO_PLACES = upstream.DecisionPrecision.TWO_DECIMAL_PLACES
 """What `OverMinos` declares, since Minos providers round to two places."""
 
-PRECISION_NAMES = {each: pascal_case(each.name) for each in upstream.DecisionPrecision}
-_PRECISIONS = {name: each for each, name in PRECISION_NAMES.items()}
+PRECISION_NAMES = {precision: pascal_case(precision.name) for precision in upstream.DecisionPrecision}
+_PRECISIONS = {name: precision for precision, name in PRECISION_NAMES.items()}
 _MODEL = minos.ProbabilitySource.MODEL
-_SOURCE_NAMES = {each: each.value for each in minos.ProbabilitySource}
-_SOURCES = {name: each for each, name in _SOURCE_NAMES.items()}
+_SOURCE_NAMES = {source: source.value for source in minos.ProbabilitySource}
+_SOURCES = {name: source for source, name in _SOURCE_NAMES.items()}
 
 
 def precision_named(name: object) -> upstream.DecisionPrecision | None:

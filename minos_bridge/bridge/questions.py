@@ -32,11 +32,11 @@ def questions_to_upstream(questions: minos.QuestionSet, level_ids: object) -> tu
                 converted.append(upstream.BinaryDecisionQuestion(key, instructions, when_true, when_false))
             case minos.Choice():
                 options = question.options.items()
-                candidates = [upstream.DecisionCandidate(id, extras.criterion(key, id, each)) for id, each in options]
+                candidates = [upstream.DecisionCandidate(id, extras.criterion(key, id, item)) for id, item in options]
                 converted.append(upstream.ChoiceDecisionQuestion(key, instructions, candidates))
             case minos.Score():
                 named = zip(_level_ids(level_ids, key, len(question.levels)), question.levels, strict=True)
-                levels = [upstream.DecisionScoreLevel(id, extras.criterion(key, id, each)) for id, each in named]
+                levels = [upstream.DecisionScoreLevel(id, extras.criterion(key, id, item)) for id, item in named]
                 converted.append(upstream.ScoreDecisionQuestion(key, instructions, levels))
     return CheckedQuestions(converted), extras.extras()
 
@@ -56,10 +56,10 @@ def questions_to_minos(
                 when_false = extras.content(key, "whenFalse", question.false_description)
                 converted[key] = minos.Noul(instructions, when_true, when_false)
             case upstream.ChoiceDecisionQuestion():
-                options = {each.id: extras.option(key, each.id, each.description) for each in question.candidates}
+                options = {item.id: extras.option(key, item.id, item.description) for item in question.candidates}
                 converted[key] = minos.Choice(instructions, options)
             case upstream.ScoreDecisionQuestion():
-                levels = [extras.criterion(key, each.id, each.description) for each in question.levels]
+                levels = [extras.criterion(key, level.id, level.description) for level in question.levels]
                 converted[key] = minos.Score(instructions, levels)
                 if list(question.ids) != _positions(len(levels)):
                     level_ids[key] = FrozenList(question.ids)
@@ -95,14 +95,14 @@ def _broken(key: str, question: minos.Question) -> Iterator[str]:
             descriptions = [question.when_true, question.when_false]
         case minos.Choice():
             ids += question.options
-            criteria = [each for each in question.options.values() if each is not None]
+            criteria = [criterion for criterion in question.options.values() if criterion is not None]
         case minos.Score():
             criteria = list(question.levels)
-    if any(each.examples or each.not_for for each in criteria):
+    if any(criterion.examples or criterion.not_for for criterion in criteria):
         yield "MIN205"
     if any(map(is_blank, ids)):
         yield "MIN207"
-    if any(map(_is_blank_text, descriptions + [each.description for each in criteria])):
+    if any(map(_is_blank_text, descriptions + [criterion.description for criterion in criteria])):
         yield "MIN208"
     if None in descriptions and _is_blank_text(question.instructions):
         yield "MIN209"

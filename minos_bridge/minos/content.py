@@ -71,7 +71,10 @@ def _is_criterion_object(members: dict[str, Any]) -> bool:
     return (
         isinstance(members.get("description"), str)
         and len(members) == 1 + len(lists) > 1
-        and all(isinstance(each, list) and each and all(isinstance(entry, str) for entry in each) for each in lists)
+        and all(
+            isinstance(entries, list) and entries and all(isinstance(entry, str) for entry in entries)
+            for entries in lists
+        )
     )
 
 

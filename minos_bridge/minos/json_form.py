@@ -67,10 +67,10 @@ def criterion_to_json(criterion: Criterion) -> Any:
 def question_to_json(question: Question) -> dict[str, Any]:
     """One question in System One form."""
     if type(question) is Choice:
-        criteria = {key: each and criterion_to_json(each) for key, each in question.options.items()}
+        criteria = {key: option and criterion_to_json(option) for key, option in question.options.items()}
         return {"type": "choice", "instructions": question.instructions, "criteria": criteria}
     if type(question) is Score:
-        levels = [criterion_to_json(each) for each in question.levels]
+        levels = [criterion_to_json(level) for level in question.levels]
         return {"type": "score", "instructions": question.instructions, "criteria": levels}
     assert type(question) is Noul
     members = {"type": "noul", "instructions": question.instructions}
@@ -300,5 +300,5 @@ def error_from_json(parsed: Any) -> DecisionError:
         retry_after=members.get("retryAfter"),
         detail=members.get("detail"),
         request_id=members.get("requestId"),
-        failures=[QuestionFailure(each["rule"], each.get("questionKey"), each["message"]) for each in failures],
+        failures=[QuestionFailure(item["rule"], item.get("questionKey"), item["message"]) for item in failures],
     )

@@ -115,10 +115,10 @@ class DecisionCapabilities(Value):
         )
 
 
-def _limit(given: int | None, name: str, least: int) -> int | None:
-    if given is not None and check_integer(given, name) < least:
+def _limit(limit: int | None, name: str, least: int) -> int | None:
+    if limit is not None and check_integer(limit, name) < least:
         raise ValueError(f"{name} must be at least {least}.")
-    return None if given is None else int(given)
+    return None if limit is None else int(limit)
 
 
 def _broken(count: int, least: int | None, most: int | None, noun: str) -> str | None:

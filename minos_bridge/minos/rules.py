@@ -25,8 +25,8 @@ def question_warnings(questions: Askable) -> tuple[QuestionFailure, ...]:
 
 
 def _problems(question: Question) -> Iterator[tuple[str, str]]:
-    for name, given in _contents(question):
-        if given is not None and (is_blank(given) if isinstance(given, str) else not given):
+    for name, content in _contents(question):
+        if content is not None and (is_blank(content) if isinstance(content, str) else not content):
             yield "MIN003", f"there is nothing in {name}"
     if isinstance(question, Score) and len(question.levels) not in ADVISED_LEVELS:
         advised = f"{ADVISED_LEVELS[0]} to {ADVISED_LEVELS[-1]}"
@@ -54,5 +54,5 @@ def _contents(question: Question) -> Iterator[tuple[str, Content | None]]:
 
 def _parts(name: str, criterion: Criterion) -> Iterator[tuple[str, Content]]:
     yield f"the description of {name}", criterion.description
-    yield from ((f"an example of {name}", each) for each in criterion.examples)
-    yield from ((f"a not_for entry of {name}", each) for each in criterion.not_for)
+    yield from ((f"an example of {name}", entry) for entry in criterion.examples)
+    yield from ((f"a not_for entry of {name}", entry) for entry in criterion.not_for)

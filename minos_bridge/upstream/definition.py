@@ -85,8 +85,8 @@ def _build(result_type: Any, fields: Mapping[str, _ResultField], values: Mapping
 def _members_of(name: str, annotation: Any, descriptions: Mapping[Any, str]) -> DecisionEnumDefinition[Any]:
     """The members of a field's `Enum`, or of its `Literal` of strings, in the order that they are declared."""
     members: list[tuple[str, Any]]
-    if get_origin(annotation) is Literal and all(type(each) is str for each in get_args(annotation)):
-        members = [(each, each) for each in get_args(annotation)]
+    if get_origin(annotation) is Literal and all(type(option) is str for option in get_args(annotation)):
+        members = [(option, option) for option in get_args(annotation)]
     elif isinstance(annotation, type) and issubclass(annotation, Enum) and not issubclass(annotation, Flag):
         members = [
             (member.value if isinstance(member.value, str) else declared, member)
@@ -165,8 +165,8 @@ class DecisionDefinitionBuilder:
     ) -> Self:
         id = self._number(name).id
         full = [
-            DecisionScoreLevel(each, each) if isinstance(each, str) else each
-            for each in check_sequence(levels, "levels")
+            DecisionScoreLevel(level, level) if isinstance(level, str) else level
+            for level in check_sequence(levels, "levels")
         ]
         self._declared[name] = _Declared(
             ScoreDecisionQuestion(id, self._instructions(name, instructions), full), attribute
@@ -187,9 +187,9 @@ class DecisionDefinitionBuilder:
             raise TypeError(f"The field {name!r} must be a float.")
         return found
 
-    def _instructions(self, name: str, given: str | None) -> str:
-        if given is not None:
-            return required_text(given, "instructions")
+    def _instructions(self, name: str, instructions: str | None) -> str:
+        if instructions is not None:
+            return required_text(instructions, "instructions")
         found = self._fields[name]
         return found.description or enum_docstring(found.annotation) or name
 
@@ -210,7 +210,7 @@ class DecisionDefinition(Generic[R]):
         for name, found in self._fields.items():
             if found.required and name not in self._declared:
                 raise ValueError(f"The field {name!r} has neither a question nor a default.")
-        self._questions = CheckedQuestions.of([each.question for each in self._declared.values()])
+        self._questions = CheckedQuestions.of([declared.question for declared in self._declared.values()])
 
     @property
     def result_type(self) -> type[R]:

@@ -74,7 +74,7 @@ class DecisionFeatureSchema(Value):
         set_field(self, "coordinates", check_sequence_of(DecisionFeatureCoordinate, coordinates, "coordinates"))
         if not self.coordinates:
             raise ValueError("coordinates must hold at least 1.")
-        if len({each.name for each in self.coordinates}) != len(self.coordinates):
+        if len({coordinate.name for coordinate in self.coordinates}) != len(self.coordinates):
             raise ValueError("A name is repeated in coordinates.")
 
     def project(self, response: DecisionResponse) -> "DecisionFeatureVector":
@@ -85,14 +85,14 @@ class DecisionFeatureSchema(Value):
         """
         answers = DecisionAnswerSet(response)
         values = []
-        for each in self.coordinates:
-            kind, read = _READERS[each.value_kind]
-            if (answer := answers[each.question_id]).kind is not kind:
-                raise ValueError(f"The feature {each.name!r} needs a {kind.name.lower()} answer.")
-            if (found := read(answer, each.member_id)) is None:
-                lacking = "score" if each.member_id is None else f"probability for {each.member_id!r}"
-                raise DecisionProtocolException(f"The answer for the feature {each.name!r} has no {lacking}.")
-            values.append(DecisionFeatureValue(each.name, found))
+        for coordinate in self.coordinates:
+            kind, read = _READERS[coordinate.value_kind]
+            if (answer := answers[coordinate.question_id]).kind is not kind:
+                raise ValueError(f"The feature {coordinate.name!r} needs a {kind.name.lower()} answer.")
+            if (found := read(answer, coordinate.member_id)) is None:
+                lacking = "score" if coordinate.member_id is None else f"probability for {coordinate.member_id!r}"
+                raise DecisionProtocolException(f"The answer for the feature {coordinate.name!r} has no {lacking}.")
+            values.append(DecisionFeatureValue(coordinate.name, found))
         return DecisionFeatureVector(self, values, response.provenance)
 
 
@@ -130,10 +130,10 @@ class DecisionFeatureVector(Value):
             raise wrong_type(schema, "schema", "a DecisionFeatureSchema")
         set_field(self, "schema", schema)
         set_field(self, "values", check_sequence_of(DecisionFeatureValue, values, "values"))
-        if [each.name for each in self.values] != [each.name for each in schema.coordinates]:
+        if [feature.name for feature in self.values] != [feature.name for feature in schema.coordinates]:
             raise ValueError("values must have the schema's names, in order.")
         set_field(self, "provenance", provenance)
 
     def to_dict(self) -> dict[str, float]:
         """The values by name, in order: one row for a data frame."""
-        return {each.name: each.value for each in self.values}
+        return {feature.name: feature.value for feature in self.values}

@@ -173,12 +173,12 @@ def _property(value: Any, name: str) -> Any:
 
 def _by_key(convert: Callable[[Any, str], Any], value: Any, name: str) -> dict[str, Any]:
     members = check_json_object(value, name).items()
-    return {check_text(key, f"A key of {name}"): convert(each, f"{name}[{key!r}]") for key, each in members}
+    return {check_text(key, f"A key of {name}"): convert(member, f"{name}[{key!r}]") for key, member in members}
 
 
 def _enum(kind: type[IntEnum]) -> _Form:
     names = {member: pascal_case(member.name) for member in kind}
-    members: dict[object, IntEnum] = {key: each for each in kind for key in (each.value, names[each].lower())}
+    members: dict[object, IntEnum] = {key: member for member in kind for key in (member.value, names[member].lower())}
 
     def read(value: Any, name: str) -> IntEnum:
         key = _unquoted(value.lower()) if isinstance(value, str) else check_integer(value, name)
@@ -202,7 +202,7 @@ def _json_name(member: str) -> str:
 
 
 def _write_object(value: Any, name: str) -> dict[str, Any]:
-    cls = next((each for each in type(value).__mro__ if each in _MEMBERS), None)
+    cls = next((base for base in type(value).__mro__ if base in _MEMBERS), None)
     if cls is None:
         raise wrong_type(value, name, "an upstream value that has a JSON form")
     if cls is ScoreDecisionAnswer:

@@ -74,6 +74,7 @@ def row(query):
             Order(where=Point(1, 2), more={"a": [Note(Point(3, 4))]}),
             '{"where":{"x":1,"keys":2},"more":{"a":[{"body":{"x":3,"keys":4}}]}}',
         ),
+        (pydantic.RootModel[list[Point]]([Point(1, 2)]), '[{"x":1,"keys":2}]'),
         (Order(more=[np.True_, np.timedelta64(5, "h")]), '{"where":null,"more":[true,"PT5H"]}'),
     ],
 )

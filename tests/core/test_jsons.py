@@ -25,6 +25,7 @@ from minos_bridge._core.jsons import (
     dumps,
     freeze,
     is_json,
+    loads,
     raw_items,
     raw_members,
 )
@@ -123,7 +124,13 @@ def test_nesting_has_a_limit():
 
 def test_an_integer_is_taken_only_if_it_can_be_read_back():
     longest = 10**MAX_DIGITS - 1
-    assert EncodedJson([longest, -longest]).value == [longest, -longest]
+    assert EncodedJson([longest, -(longest // 10)]).value == [longest, -(longest // 10)]
+    try:
+        loads(str(-longest))
+    except ValueError:  # older releases of the parser count the sign as a digit
+        assert not is_json(-longest)
+    else:
+        assert EncodedJson([-longest]).value == [-longest]
     assert is_json(longest)
     for value in ([longest + 1], {"a": -longest - 1}):
         assert not is_json(value)
