@@ -26,7 +26,9 @@ MAX_DEPTH = 128
 MAX_DIGITS = 4300
 """The most digits of an integer, which is the most that the parser, or Python's own, reads back."""
 
-_SURELY_READABLE: int = 10 ** (MAX_DIGITS - 1)
+INTEGER_BOUND: int = 10**MAX_DIGITS
+
+_SURELY_READABLE = INTEGER_BOUND // 10
 _SHOWN_STEPS = 8
 _PLACES_OF_UNIT = {"ns": 9, "ps": 12, "fs": 15, "as": 18}
 
@@ -52,9 +54,7 @@ def cell_to_json(value: Any, name: str = "The cell") -> Any:
 def is_readable_integer(number: int) -> bool:
     """Whether the parser reads this integer back. Older releases count a minus sign among its digits."""
     try:
-        return abs(number) < _SURELY_READABLE or (
-            abs(number) < 10 * _SURELY_READABLE and from_json(str(number)) == number
-        )
+        return abs(number) < _SURELY_READABLE or (abs(number) < INTEGER_BOUND and from_json(str(number)) == number)
     except ValueError:
         return False
 

@@ -28,6 +28,7 @@ UPSTREAM_REQUEST = upstream.DecisionRequest("state", [upstream.BinaryDecisionQue
 depths = st.integers(1, 10)
 
 
+@pytest.mark.slow
 @given(ms.requests(), ms.optional(ms.metadata()), ms.optional(ms.capabilities()), depths, st.data())
 def test_a_minos_client_comes_back_the_same(request, metadata, capabilities, depth, data):
     response = data.draw(ms.responses(request.questions))
@@ -36,6 +37,7 @@ def test_a_minos_client_comes_back_the_same(request, metadata, capabilities, dep
     assert client.requests == [request]
 
 
+@pytest.mark.slow
 @given(ms.question_sets().flatmap(ms.responses))
 def test_answers_that_nobody_touched_come_back_without_a_second_conversion(response):
     response = response.replace(
@@ -46,6 +48,7 @@ def test_answers_that_nobody_touched_come_back_without_a_second_conversion(respo
     assert all(back[key] is answer for key, answer in response.answers.items())
 
 
+@pytest.mark.slow
 @given(ms.errors(), depths)
 def test_a_minos_error_comes_back_the_same(error, depth):
     result = loops.run(check_minos_round_trip(ScriptedClient(error), MINOS_REQUEST, depth=depth, allow_failure=True))
@@ -53,6 +56,7 @@ def test_a_minos_error_comes_back_the_same(error, depth):
     assert result.exception is error.exception
 
 
+@pytest.mark.slow
 @given(us.requests(), ms.optional(us.options()), ms.optional(us.metadata()), depths, st.data())
 def test_an_upstream_client_comes_back_the_same(request, options, metadata, depth, data):
     response = data.draw(us.responses(request))
@@ -61,6 +65,7 @@ def test_an_upstream_client_comes_back_the_same(request, options, metadata, dept
     assert client.calls == [(request, options or upstream.DecisionOptions())]
 
 
+@pytest.mark.slow
 @given(us.exceptions(), depths)
 def test_the_very_exception_comes_back(exception, depth):
     check = check_upstream_round_trip(

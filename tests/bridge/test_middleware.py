@@ -17,6 +17,7 @@ pytestmark = pytest.mark.timeout(0)
 SCORE = upstream.ScoreDecisionQuestion("s", "?", [upstream.DecisionScoreLevel(id, id) for id in ("lo", "hi")])
 
 
+@pytest.mark.slow
 @given(ms.requests(), ms.contents(), ms.texts(), ms.texts(), st.data())
 def test_upstream_edits_reach_the_minos_client_and_its_caller(request, state, model, suffix, data):
     def edit_request(given):
@@ -42,6 +43,7 @@ def test_upstream_edits_reach_the_minos_client_and_its_caller(request, state, mo
     assert result == response.replace(model=model, answers={**response.answers, **nouls})
 
 
+@pytest.mark.slow
 @given(us.requests(), us.options(), ms.contents(), ms.texts(), st.data())
 def test_minos_edits_reach_the_upstream_client_and_its_caller(request, options, state, model, data):
     def edit_result(given):
@@ -181,6 +183,7 @@ async def test_the_total_follows_edited_counts_and_a_model_brings_a_provenance()
     assert response.provenance.model_id == "m"
 
 
+@pytest.mark.slow
 @given(st.dictionaries(st.sampled_from(["upstream.levelIds", "upstream.properties"]), ms.json_values()), st.data())
 def test_no_value_under_an_upstream_key_fails_a_call(on_request, data):
     names = ["precision", "nullScore", "absent", "properties", "provenance", "usage"]

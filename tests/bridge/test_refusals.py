@@ -277,6 +277,7 @@ def refusal(check):
     return None
 
 
+@pytest.mark.slow
 @given(st.one_of(ms.requests(), ms.requests(crossable=False)), ms.optional(ms.capabilities(crossable=False)), st.data())
 def test_a_minos_call_is_refused_exactly_when_it_is_on_the_list(request, capabilities, data):
     questions = request.questions
@@ -292,6 +293,7 @@ def test_a_minos_call_is_refused_exactly_when_it_is_on_the_list(request, capabil
     assert refusal(check_minos_round_trip(client, request, depth=data.draw(st.integers(1, 3)))) == expected
 
 
+@pytest.mark.slow
 @given(us.requests(crossable=False), us.metadata(crossable=False), st.data())
 def test_an_upstream_call_is_refused_exactly_when_it_is_on_the_list(request, metadata, data):
     kinds = set(upstream.DecisionKind) if metadata.supported_kinds is None else set(metadata.supported_kinds)

@@ -57,6 +57,7 @@ anything = st.recursive(
 )
 
 
+@pytest.mark.slow
 @given(anything)
 def test_a_value_is_written_or_refused_as_the_standard_library_would(value):
     try:
@@ -113,6 +114,7 @@ def test_keys_that_json_spells_alike_are_refused(value):
         EncodedJson(value)
 
 
+@pytest.mark.slow
 def test_nesting_has_a_limit():
     assert EncodedJson(nested(MAX_DEPTH)).value == nested(MAX_DEPTH)
     cycle = []

@@ -124,6 +124,7 @@ def test_values_keep_their_own_copy_and_cannot_be_changed():
             delattr(value, name)
 
 
+@pytest.mark.slow
 @given(st.one_of(strategies.requests(crossable=False), responses, strategies.errors(), strategies.capabilities()))
 def test_values_pickle_copy_and_hash(value):
     for twin in (pickle.loads(pickle.dumps(value)), copy.deepcopy(value), value.replace()):
@@ -198,6 +199,7 @@ def test_ask_raises_what_evaluate_returns_until_the_client_is_closed():
         client.ask_sync("state", QUESTIONS)
 
 
+@pytest.mark.slow
 @given(responses, strategies.errors())
 def test_the_json_form_loses_nothing(response, error):
     questions = json_form.questions_from_json(loads(json_form.questions_to_bytes(response.questions)))
@@ -212,6 +214,7 @@ def places(value):
         yield from places(child)
 
 
+@pytest.mark.slow
 @given(responses, strategies.json_values(), st.data())
 def test_damaged_json_is_a_value_error_or_still_a_response(response, junk, data):
     document = loads(dumps([json_form.questions_to_json(response.questions), json_form.response_to_json(response)]))

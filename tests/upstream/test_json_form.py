@@ -78,6 +78,7 @@ def test_options_and_metadata():
     assert to_json(upstream.DecisionOptions()) == to_json(upstream.UsageDetails()) == "{}"
 
 
+@pytest.mark.slow
 @given(
     st.one_of(
         strategies.requests(crossable=False).flatmap(lambda request: strategies.responses(request, json_only=True)),
@@ -185,6 +186,7 @@ def damaged(item):
             yield from ([*item[:at], other, *item[at + 1 :]] for other in damaged(each))
 
 
+@pytest.mark.slow
 def test_any_damage_is_read_or_refused_with_one_of_the_three_errors():
     accepted = []
     for each in damaged(json.loads(WRITTEN)):

@@ -87,6 +87,7 @@ def near_a_boundary(rng):
     )
 
 
+@pytest.mark.slow
 def test_the_early_exits_agree_with_the_literal_steps_at_every_boundary():
     rng, seen = random.Random(1), Counter()
     for _ in range(20_000):

@@ -190,6 +190,7 @@ def test_inheritance_adds_and_overrides_and_leaves_the_base_alone():
     assert questions_of(Triage)["urgent"] == Noul("Is this urgent?", "today")
 
 
+@pytest.mark.slow
 def test_a_class_made_at_run_time_is_not_kept_alive():
     cls = one(TypedChoice[Team], question("?"))
     ScriptedClient().ask_sync("a", cls)
