@@ -55,6 +55,7 @@ def create_app(
         raise ValueError("read_timeout must be more than 0 seconds.")
     endpoint = Endpoint(client, pipelines=pipelines, models=models, aliases=aliases, pass_members=pass_members)
     owned = endpoint.pipelines if close_clients else []
+    _import_ahead()
     access = None if allow_anyone else Access(keys)
     return Gateway(endpoint, access, Capacity(max_in_flight, MAX_BYTES_IN_FLIGHT), StallMonitor(read_timeout), owned)
 
@@ -92,7 +93,6 @@ class Gateway:
             for client in self._owned:
                 stack.push_async_callback(client.aclose)
             await receive()
-            await _warm_up()
             await send({"type": "lifespan.startup.complete"})
             await receive()
         await send({"type": "lifespan.shutdown.complete"})
@@ -121,9 +121,9 @@ class Gateway:
             request.close()
 
 
-async def _warm_up() -> None:
+def _import_ahead() -> None:
     """Import what the first callers would wait for, which takes a third of a second. Nothing is sent."""
-    await create_transport("http://localhost").open().aclose()
+    create_transport("http://localhost").target("http://localhost", {})  # which imports aiohttp
     for module in ("python_multipart", "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"):
         with suppress(ImportError):  # a request that needs it is told which extra to install
             import_module(module)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Container, Mapping, Sequence
 from hashlib import sha256
+from math import copysign
 from typing import Any, NamedTuple, TypeVar, cast
 
 from ..._core.checks import wrong_json_type
@@ -125,11 +126,12 @@ def rounded_all(answer: ChoiceAnswer | ScoreAnswer) -> list[float]:
     keeps their order, and keeps the mean as near to the score as pydantic-ai requires.
     """
     exact: Any = answer.probabilities.values() if type(answer) is ChoiceAnswer else answer.probabilities
-    units = [round(value * _UNITS) for value in exact]
-    if missing := round(sum(exact) * _UNITS) - sum(units):
-        exact = [*exact]
-        chosen = [*answer.probabilities].index(answer.choice) if type(answer) is ChoiceAnswer else None
-        order = sorted(range(len(units)), key=lambda at: (exact[at] * _UNITS - units[at], at == chosen))
-        for at in order[-missing:] if missing > 0 else order[:-missing]:
-            units[at] += 1 if missing > 0 else -1
-    return [count / _UNITS for count in units]
+    values = [round(value * _UNITS) / _UNITS for value in exact]
+    if not (missing := round((sum(exact) - sum(values)) * _UNITS)):
+        return values
+    exact = [*exact]
+    chosen = [*answer.probabilities].index(answer.choice) if type(answer) is ChoiceAnswer else None
+    order = sorted(range(len(values)), key=lambda at: (exact[at] - values[at], at == chosen))
+    for at in order[-missing:] if missing > 0 else order[:-missing]:
+        values[at] = rounded(values[at] + copysign(1 / _UNITS, missing))
+    return values

@@ -5,9 +5,9 @@ for what has been parsed before.
 """
 
 import json
-from collections.abc import Callable, Iterable
+from collections import Counter
+from collections.abc import Callable
 from functools import lru_cache
-from itertools import islice
 from typing import Any, TypeVar
 
 from ..._core.conversion import INTEGER_BOUND, MAX_DIGITS
@@ -43,11 +43,13 @@ def parsed_size(data: bytes) -> int:
 
 def members(data: bytes, name: str) -> dict[str, bytes]:
     """Each member's JSON text. Anything but an object with distinct names is a `ValueError` that starts with `name`."""
-    pairs = [*islice(raw_members(data, name), MAX_MEMBERS + 1)]
-    if len(pairs) > MAX_MEMBERS:
-        raise ValueError(f"{name} has more than {MAX_MEMBERS} members.")
-    if len(found := dict(pairs)) < len(pairs):
-        _check_names(pairs, name)
+    found: dict[str, bytes] = {}
+    for key, text in raw_members(data, name):
+        if key in found:
+            raise _repeated(key, name)
+        if len(found) == MAX_MEMBERS:
+            raise ValueError(f"{name} has more than {MAX_MEMBERS} members.")
+        found[key] = text
     return found
 
 
@@ -75,15 +77,16 @@ def _unreadable(data: bytes, name: str, error: ValueError) -> ValueError:
 
 def check_distinct(data: bytes, name: str) -> None:
     """Refuse parsable JSON in which an object repeats a name, since the parser keeps only the last."""
-    json.loads(data, object_pairs_hook=lambda pairs: _check_names(pairs, name))
+
+    def check(pairs: list[tuple[str, object]]) -> None:
+        if len(dict(pairs)) < len(pairs):
+            raise _repeated(Counter(key for key, _ in pairs).most_common(1)[0][0], name)
+
+    json.loads(data, object_pairs_hook=check)
 
 
-def _check_names(pairs: Iterable[tuple[str, object]], name: str) -> None:
-    seen: set[str] = set()
-    for key, _ in pairs:
-        if key in seen:
-            raise ValueError(f"{name} is not valid JSON: the name {key[:100]!r} is repeated.")
-        seen.add(key)
+def _repeated(key: str, name: str) -> ValueError:
+    return ValueError(f"{name} is not valid JSON: the name {key[:100]!r} is repeated.")
 
 
 def remembered(read: Callable[[bytes], T]) -> Callable[[bytes], T]:
