@@ -1,5 +1,6 @@
 """Runs the gateway on Uvicorn, in this process or in several. This module and `protocol` use Uvicorn's internals."""
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -30,6 +31,7 @@ _KEEP_ALIVE = 75
 _BACKLOG = 2048
 _TESTED_UVICORN = "0.58"
 _WORKER_SILENCE = 30
+_YOUNG_OBJECTS = 10_000
 _WANTED_FILES = (1 << 20, 65536, 10240)  # macOS reports no hard limit, and refuses one above its own
 _RESERVED_FILES = 96  # for the event loop, logs, Redis and name look-ups
 
@@ -96,7 +98,7 @@ def run(
     """
     protocol: Any = partial(GuardedProtocol, read_timeout=read_timeout, max_connections=files // 2)
     config = Config(
-        partial(_build_in_worker, build) if workers > 1 else build,
+        partial(_start_worker, build, workers > 1),
         factory=True,
         workers=workers,
         http=protocol,
@@ -124,16 +126,22 @@ def run(
     return server.started
 
 
-def _build_in_worker(build: Callable[[], Gateway]) -> Gateway:
-    """The app, in a worker that drains and ends when its supervisor does, even if that is killed."""
+def _start_worker(build: Callable[[], Gateway], is_supervised: bool) -> Gateway:
+    """Build the app in the process that will serve it."""
+    if is_supervised:
+        threading.Thread(target=_stop_with_supervisor, name="minos-bridge-supervisor-watch", daemon=True).start()
+    app = build()
+    # Calls in flight outlive young collections, and so cause full ones: see `benchmarks.gateway_collector`.
+    gc.freeze()
+    gc.set_threshold(_YOUNG_OBJECTS)
+    return app
 
-    def stop_with_supervisor() -> None:
-        if (supervisor := multiprocessing.parent_process()) is not None:
-            supervisor.join()
-            signal.raise_signal(signal.SIGTERM)
 
-    threading.Thread(target=stop_with_supervisor, name="minos-bridge-supervisor-watch", daemon=True).start()
-    return build()
+def _stop_with_supervisor() -> None:
+    """Drain and end this worker when its supervisor ends, even if that is killed."""
+    if (supervisor := multiprocessing.parent_process()) is not None:
+        supervisor.join()
+        signal.raise_signal(signal.SIGTERM)
 
 
 class _Server(Server):
