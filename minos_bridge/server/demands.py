@@ -9,17 +9,16 @@ from typing import Any
 from .._core.checks import check_sequence_of
 from .._core.frozen import same
 from ..minos import DecisionClient, DecisionClientMetadata
-from ..providers import DataPolicy
+from ..providers import PRESETS, DataPolicy
 from ..stages import CachingDecisionClient, RecordingDecisionClient, reachable_clients
 from ..stages.base import wrapped_client
+from ..wires.base import EXTRA_BODY, Wire
+from ..wires.errors import member
 from ..wires.served import raw
 from ..wires.served.call import shaped, unservable
 
 MAX_OPTION_BYTES = 64 << 10
 """The largest JSON text of one such member."""
-
-EXTRA_BODY = "minos.extraBody"
-"""The request extension that holds, by provider name, the members that a provider adds to this request's body."""
 
 REQUEST_MEMBERS = frozenset({"model", "state", "stateParts", "input", "questions", "assets", "images", "files"})
 """The members that the wires read."""
@@ -46,10 +45,9 @@ _HARMLESS = {
 }
 # Each retention demand, and the field of a `DataPolicy` that meets it.
 _RETENTION = {
-    "provider.zdr": "zero_data_retention",
-    "provider.data_collection": "deny_data_collection",
-    _VERCEL + "zeroDataRetention": "zero_data_retention",
-    _VERCEL + "disallowPromptTraining": "deny_data_collection",
+    ".".join((*preset.policy_path, name)): field
+    for preset in PRESETS.values()
+    for field, (name, _) in preset.policy_members.items()
 }
 # The value that demands nothing, where that is not `false`.
 _DEFAULTS = {"provider.allow_fallbacks": True, "provider.data_collection": "allow", "reasoning": "provider-default"}
@@ -78,15 +76,18 @@ class Demands:
             if not (is_passed or is_demand):
                 continue
             for client in clients:
-                if is_passed and (provider := _provider_that_takes(client, path)):
-                    holder = bodies.setdefault(provider, {})
+                is_provider = wrapped_client(client) is None
+                configured = _configured(client, path) if is_provider else None
+                if is_passed and configured is None and _takes(client, path):
+                    holder = bodies.setdefault(_name(client), {})
                     for step in path[:-1]:
                         holder = holder.setdefault(step, {})
                     holder[path[-1]] = value
                 elif name in _RETENTION:
                     _check_retention(client, name)
-                elif is_demand and wrapped_client(client) is None:
+                elif is_demand and is_provider and not same(configured, value):
                     reason = f"{_name(client)} does not take it" if is_passed else "its owner has not listed it"
+                    reason = reason if configured is None else "its owner has set another value"
                     raise ValueError(f"This gateway cannot pass {name[:100]!r} on to its provider: {reason}.")
         return {EXTRA_BODY: bodies} if bodies else {}
 
@@ -114,13 +115,17 @@ def _flattened(path: Path, value: Any, depth: int) -> Iterator[tuple[Path, Any]]
         yield path, value
 
 
-def _provider_that_takes(client: DecisionClient, path: Path) -> str | None:
-    """The client's provider name, if it can add this member to one request and its server will understand it."""
-    if not getattr(client, "sends_extra_body", False):
-        return None
+def _configured(provider: DecisionClient, path: Path) -> Any:
+    """The value that the owner gave this member in the provider's `extra_body`, which wins over a request's."""
+    wire = provider.get_service(Wire)  # type: ignore[type-abstract]
+    return wire and member(wire.extra_body, *path)
+
+
+def _takes(client: DecisionClient, path: Path) -> bool:
+    """Whether the client can add this member to one request, and its server will understand it."""
     name = _name(client)
     any_server = name == "systemone" and ".".join(path) not in _RETENTION
-    return name if any_server or _VENDORS.get(path[0], name) == name else None
+    return getattr(client, "sends_extra_body", False) and (any_server or _VENDORS.get(path[0], name) == name)
 
 
 def _check_retention(client: DecisionClient, demand: str) -> None:

@@ -17,8 +17,9 @@ from ..minos import DecisionClient, DecisionError, DecisionErrorKind, DecisionRe
 from ..minos.calls import checked_call
 from ..minos.json_form import error_to_json, response_to_json
 from ..stages import reachable_clients, single_attempt
+from ..wires.base import IMAGE_MARKS
 from ..wires.served import openai, raw, system_one, vercel
-from ..wires.served.call import IMAGE_MARKS, Call, Parts
+from ..wires.served.call import Call, Parts
 from ..wires.served.errors import error_body, status_of
 from . import bodies
 from .demands import REQUEST_MEMBERS, Demands

@@ -4,16 +4,18 @@ import json
 
 import pytest
 
-from minos_bridge import OverMinos, OverUpstream
+from minos_bridge import OverMinos, OverUpstream, connect
 from minos_bridge.integrations import typesafe_client
 from minos_bridge.minos import DecisionClientMetadata
 from minos_bridge.minos.fingerprint import fingerprint
 from minos_bridge.providers import DataPolicy
 from minos_bridge.server import Endpoint
-from minos_bridge.server.demands import EXTRA_BODY, MAX_OPTION_BYTES
+from minos_bridge.server.demands import MAX_OPTION_BYTES
 from minos_bridge.stages import DecisionClientBuilder, DelegatingDecisionClient
 from minos_bridge.testing import ScriptedClient
-from tests.support.gateway import NOUL, body, openai_body, vercel_body
+from minos_bridge.wires.base import EXTRA_BODY
+from tests.support.gateway import ASSET, NOUL, body, openai_body, vercel_body
+from tests.support.http_stub import HttpStub
 
 ZDR = {"provider": {"zdr": True}}
 AUDIO = {"type": "input_audio", "input_audio": {"data": "AAAA", "format": "wav"}}
@@ -127,6 +129,37 @@ async def test_a_retention_demand_is_met_only_if_everything_in_reach_meets_it(st
     async with stages(DecisionClientBuilder(first := private()), tmp_path).build() as pipeline:
         message = await refusal(pipeline, body(**ZDR))
     assert (message and cause in message, len(first.requests)) == ((True, 0) if cause else (None, 1))
+
+
+async def test_a_real_client_that_is_set_up_for_zero_retention_meets_the_demand():
+    with HttpStub() as stub:
+        async with connect("openrouter", base_url=stub.url, api_key="k", zero_data_retention=True) as client:
+            assert await refusal(client, body(**ZDR, user="u-7")) is None
+            assert "not set up" in await refusal(client, body(provider={"data_collection": "deny"}))
+    [sent] = stub.requests
+    assert sent.json["provider"] == {"zdr": True} and b"u-7" not in sent.body
+
+
+async def test_a_listed_member_reaches_a_real_provider_and_is_part_of_the_cache_key():
+    with HttpStub() as stub:
+        router = connect("openrouter", base_url=stub.url, api_key="k", extra_body={"provider": {"sort": "price"}})
+        async with DecisionClientBuilder(router).use_caching().build() as pipeline:
+            for only in ("a", "b", "a"):
+                data = body(provider={"only": [only]}, user="u-7")
+                assert await refusal(pipeline, data, pass_members=["provider"]) is None
+            assert "sort" in await refusal(pipeline, body(provider={"sort": "latency"}), pass_members=["provider"])
+            assert await refusal(pipeline, body(provider={"sort": "price"})) is None  # the owner's own setting obeys it
+    routing = [{"sort": "price", "only": ["a"]}, {"sort": "price", "only": ["b"]}, {"sort": "price"}]
+    assert [sent.json["provider"] for sent in stub.requests] == routing
+    assert not any(b"u-7" in sent.body for sent in stub.requests)
+
+
+async def test_a_users_own_words_reach_a_real_provider_as_text():
+    with HttpStub() as stub:
+        async with connect("systemone", base_url=stub.url, image_form="assets") as client:
+            assert await refusal(client, body("It says <image 1>. See PHOTO.", assets={"PHOTO": ASSET})) is None
+    [mark] = (sent := stub.requests[0].json)["assets"]
+    assert mark != "<image 1>" and sent["state"] == f"It says <image 1>. See {mark}."
 
 
 async def test_listed_members_go_to_the_providers_that_define_them_and_tell_requests_apart():

@@ -212,6 +212,17 @@ def test_marks_that_the_caller_chose_as_placeholders_stay_marks():
     assert (asked.state, asked.extensions) == ("<image 1>, not <image 2>", {})
 
 
+def test_a_mark_that_was_sent_escaped_is_one_that_a_wire_finds():
+    asked = post(body("See <image 1>.", assets={"<image 1>": ASSET}).replace(b"<", b"\\u003c"))[2]
+    assert (asked.encoded_state.data, asked.extensions) == (b'"See <image 1>."', {})
+
+
+def test_openai_images_that_follow_their_labels_are_referred_to_by_them():
+    text, label = ({"type": "input_text", "text": words} for words in ("See <image 1>.", "<image 1>:"))
+    asked = post(openai_body([{"role": "user", "content": [text, label, IMAGE_PART]}]), "/v1/decisions")[2]
+    assert (asked.state, asked.images, asked.extensions) == ("See <image 1>.", (PNG,), {})
+
+
 def test_a_legend_has_the_callers_own_placeholder():
     _, reply, asked = post(body("x", {"s": {"type": "score", "criteria": ["as PHOTO", "b"]}}, assets={"PHOTO": ASSET}))
     assert asked.questions["s"].levels[0].description == "as <image 1>"

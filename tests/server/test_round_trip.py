@@ -130,12 +130,13 @@ def test_a_state_keeps_its_own_spelling():
     assert asked.encoded_state.data == spelled
 
 
-@pytest.mark.parametrize("form", IMAGE_FORMS)
+@pytest.mark.parametrize("form", [*IMAGE_FORMS, "/v1/decisions", "/v4/ai/decision-model"])
 @pytest.mark.parametrize("state", ["Late.", "", "See <image 2>.", "<image 2> or <image 1>?"])
 def test_images_arrive_in_every_form_that_our_client_sends(form, state):
     images = [DecisionImage("image/png", b"\x89PNG\r\n\x1a\n"), DecisionImage("image/jpeg", b"\xff\xd8\xff\xe0")]
     request = REQUEST.replace(state=state, images=images)
-    assert through("/v1/systemone", request, {}, SystemOneWire(image_form=form))[0] == request
+    path, wire = (form, None) if form in WIRES else ("/v1/systemone", SystemOneWire(image_form=form))
+    assert through(path, request, {}, wire)[0] == request
 
 
 def test_numbers_go_out_rounded_beside_the_exact_ones():

@@ -51,7 +51,8 @@ def take_images(
         labels[placeholder] = images.add(_asset(shaped(asset, dict, "An asset"), unclaimed))
     if unclaimed:
         raise ValueError(f"No asset claims the part {next(iter(unclaimed))[:100]!r}.")
-    if any(placeholder != label for placeholder, label in labels.items()):
+    is_escaped = labels and any(b"\\u003" in text for text in (state, questions))  # a wire looks for a mark's bytes
+    if is_escaped or any(placeholder != label for placeholder, label in labels.items()):
         state, questions = _relabelled(state, labels), _relabelled(questions, labels)
     if _may_have_media_items(state):
         state = _without_image_items(state, images)
@@ -102,7 +103,7 @@ def _relabelled(data: bytes, labels: Mapping[str, str]) -> bytes:
     for mark, label in marks.items():
         text = text.replace(mark, label)
     for at, old, new in zip(places, before, text.split(_BETWEEN), strict=False):
-        if new != old:
+        if new != old or "<image " in new:
             pieces[at] = dumps(new)
     return b"".join(filter(None, pieces))
 

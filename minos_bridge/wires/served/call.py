@@ -22,9 +22,6 @@ MAX_OPTIONS = 255_000
 MAX_IMAGES = 128
 """The most images in one request to the gateway."""
 
-IMAGE_MARKS = "minos.imageMarks"
-"""The request extension that lists the images' marks when they are not `<image 1>`, `<image 2>` and so on."""
-
 DECIMALS = 6
 """Numbers go out rounded to this many places, since pydantic-ai checks a score to its last printed digit."""
 

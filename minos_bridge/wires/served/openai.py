@@ -40,21 +40,24 @@ def read(body: Mapping[str, bytes], parts: Parts, writes_marks: bool) -> Call:
         return Call(raw.state(sent), questions, None, echoes)
     if not sent.startswith(b"["):
         raise ValueError("'input' must be a string or an array of messages.")
-    images = Images(() if writes_marks else (sent, asked))
-    return Call(_conversation_state(sent, images), questions, images, echoes)
+    state, images = _conversation(sent, Images(() if writes_marks else (sent, asked)))
+    return Call(state, questions, images, echoes)
 
 
-def _conversation_state(data: bytes, images: Images) -> EncodedJson:
+def _conversation(data: bytes, images: Images) -> tuple[EncodedJson, Images]:
     conversation = raw.parsed(data, "The state")
     match conversation:
         case [{"role": "user", "content": str(text)}]:
-            return EncodedJson(text)
-        case [{"role": "user", "content": [first, *rest]}] if all(map(_is_image, rest)):
-            if (state := _lone_part(first, data)) is not None:
+            return EncodedJson(text), images
+        case [{"role": "user", "content": [first, *rest]}] if (state := _lone_part(first, data)) is not None:
+            labels = [{"type": "input_text", "text": f"<image {n}>:"} for n in range(1, len(rest) // 2 + 1)]
+            if rest[::2] == labels and all(map(_is_image, rest[1::2])):  # so the text's `<image N>` are marks
+                rest, images = rest[1::2], Images(())
+            if all(map(_is_image, rest)):
                 _labelled(rest, images)
-                return state
+                return state, images
     texts = [_without_images(*pair, images) for pair in zip(conversation, raw_items(data), strict=True)]
-    return raw.state(b"[%b]" % b",".join(texts) if images.marks else data)
+    return raw.state(b"[%b]" % b",".join(texts) if images.marks else data), images
 
 
 def _is_image(part: object) -> bool:
