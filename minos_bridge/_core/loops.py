@@ -86,15 +86,31 @@ def thread_queue() -> "queue.SimpleQueue[Any]":
     return _unpatched(queue, "SimpleQueue")()  # type: ignore[no-any-return]
 
 
-def _wake_up_queue() -> tuple[Callable[..., object], Callable[[], object]]:
-    """The `get` of a queue for this thread or greenlet, and a function that puts to it from any thread."""
-    if _gevent_is_active():
-        import gevent.queue  # type: ignore[import-untyped]
+class Inbox:
+    """A queue that any thread puts to. Under gevent, only greenlets of the thread that built it may get from it."""
 
-        cooperative = gevent.queue.Queue()
-        return cooperative.get, partial(gevent.get_hub().loop.run_callback_threadsafe, cooperative.put, None)
-    native = thread_queue()
-    return native.get, partial(native.put, None)
+    get: Callable[..., Any]
+    """As `queue.Queue.get`. Under gevent, other greenlets run meanwhile."""
+    put: Callable[[Any], object]
+
+    def __init__(self) -> None:
+        if _gevent_is_active():
+            import gevent.queue  # type: ignore[import-untyped]
+
+            items, call_in_hub = gevent.queue.Queue(), gevent.get_hub().loop.run_callback_threadsafe
+            self.put = partial(call_in_hub, items.put)
+            self._spawn: Callable[..., object] | None = partial(call_in_hub, gevent.spawn)
+        else:
+            items = thread_queue()
+            self.put, self._spawn = items.put, None
+        self.get = items.get
+
+    def start_reader(self, name: str, work: Callable[[], object]) -> None:
+        """Run `work`, which may call `get`, on a new thread; or under gevent, in a greenlet of the building thread."""
+        if self._spawn is None:
+            start_thread(name, work)
+        else:
+            self._spawn(work)
 
 
 def settle(future: Future[T], work: Callable[[], T], caught: type[BaseException] = BaseException) -> None:
@@ -292,7 +308,7 @@ class BlockingCall(Generic[T]):
         self._unclaimed = [coroutine]
         self._context = contextvars.copy_context()
         self._offered_to: list[_Loop] = []
-        self._sleep, self._wake = _wake_up_queue()
+        self._wake_ups = Inbox()
 
     def start(self) -> None:
         """Offer the call to a loop."""
@@ -306,13 +322,16 @@ class BlockingCall(Generic[T]):
         loop.call_soon_threadsafe(self._create_task, loop)
 
     def wait(self, *, warn: bool = True) -> None:
-        """Return when the call is done or calls `wake`, and at times sooner."""
+        """Return when the call is done or calls `wake`, and at times sooner.
+
+        It logs a stall that another task causes. Without `warn`, it does so only if the loop has another call.
+        """
         loop = self._offered_to[-1]
         if loop.thread is None:
             return self._run_here(loop)
         try:
             # With a timeout, because a signal does not end the wait on Windows, or if another thread received it.
-            self._sleep(True, _STALLED_SECONDS)
+            self._wake_ups.get(timeout=_STALLED_SECONDS)
             return None
         except queue.Empty:
             pass
@@ -331,7 +350,7 @@ class BlockingCall(Generic[T]):
         loop = self._offered_to[-1]
         if loop.thread is None:
             loop.stop()
-        self._wake()
+        self._wake_ups.put(None)
 
     def result(self) -> T:
         """What the finished coroutine returned or raised."""

@@ -280,12 +280,17 @@ class _BlockingBatch(_Batch[T, R]):
             slot.task = loop.create_task(self.fill(slot, item), context=context)
 
 
-async def read_in_thread(items: Iterable[T]) -> AsyncGenerator[T, None]:
+def read_in_thread(items: Iterable[T]) -> AsyncGenerator[T, None]:
     """The items of an iterable that waits, such as a pipe or a queue, read without holding up a batch.
 
     The context variables that a generator has set when it yields an item are set here too, until the next item.
     """
-    loop, requests = asyncio.get_running_loop(), loops.thread_queue()
+    # The inbox is built here, so that under gevent the caller's thread reads what may be that thread's socket or queue.
+    return _read_in_thread(items, loops.Inbox())
+
+
+async def _read_in_thread(items: Iterable[T], requests: loops.Inbox) -> AsyncGenerator[T, None]:
+    loop = asyncio.get_running_loop()
     source, initial, reading = iter(items), copy_context(), copy_context()
     del items
 
@@ -307,7 +312,7 @@ async def read_in_thread(items: Iterable[T]) -> AsyncGenerator[T, None]:
         del source
 
     # Not an executor's thread: the program could not exit while that waits for input.
-    loops.start_thread("minos-bridge-input", lambda: reading.run(read))
+    requests.start_reader("minos-bridge-input", lambda: reading.run(read))
     try:
         while True:
             requests.put(future := loop.create_future())
