@@ -39,6 +39,9 @@ T = TypeVar("T")
 MAX_LOOPS = 64
 """How many blocking calls at once have an event loop each. Further calls share those loops."""
 
+MAX_POOL_THREADS = 256
+"""How many threads serve `asyncio.to_thread` and look-ups of hosts for all of these loops. Further work waits."""
+
 CLEAN_UP_SECONDS = 1.0
 """How long a close, or the exit, waits for the clean-up on another thread's loop."""
 
@@ -46,6 +49,32 @@ _LOGGER = logging.getLogger("Minos.Blocking")
 _STALLED_SECONDS = 0.2  # a loop that has not polled for this long is given no call
 _WARNING_SECONDS = 1.0  # and after this long, a call that it holds up says so
 _POLL_SECONDS = 0.001  # how long a loop that has callbacks to run may go without polling
+
+
+# Fork
+
+
+def abandon(inherited: object) -> None:
+    """Keep a forked child from ever finalising what it inherited: closing it would disturb the parent's use of it."""
+    import ctypes
+
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(inherited))
+
+
+class Resettable(Protocol):
+    """An object whose locks or work belong to the threads of one process."""
+
+    def _reset(self) -> None:
+        """Start as if new."""
+
+
+_resettable: "weakref.WeakSet[Resettable]" = weakref.WeakSet()
+
+
+def reset_now_and_after_fork(owner: Resettable) -> None:
+    """Call `owner._reset()` now and in each forked child, where a lock that another thread held is never released."""
+    owner._reset()
+    _resettable.add(owner)
 
 
 # Threads
@@ -131,6 +160,45 @@ def submit(pool: Executor, work: Callable[[], T]) -> Future[T]:
         return outcome
 
 
+class ThreadPool(Executor):
+    """Reusable daemon threads, which last as long as the process.
+
+    A `ThreadPoolExecutor` stops with the main thread and is dead after a fork. Under gevent its threads are greenlets,
+    which can hang when another thread gives them work or the exit joins them.
+    """
+
+    def __init__(self, max_threads: int, name: str) -> None:
+        self._max_threads, self._name = max_threads, name
+        reset_now_and_after_fork(self)
+
+    def _reset(self) -> None:
+        self._lock, self._jobs = _thread.RLock(), thread_queue()
+        self._threads = self._unfinished = 0
+
+    def submit(self, work: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
+        """Run `work` on one of the threads, or on this one if the interpreter's exit allows no other."""
+        future = Future[T]()
+        job = partial(settle, future, partial(work, *args, **kwargs))
+        if not sys.is_finalizing():
+            with self._lock:
+                if self._unfinished >= self._threads < self._max_threads:
+                    with contextlib.suppress(RuntimeError):
+                        _start_raw_thread(self._name, self._work)
+                        self._threads += 1
+                if self._threads:
+                    self._unfinished += 1
+                    self._jobs.put(job)
+                    return future
+        job()
+        return future
+
+    def _work(self) -> None:
+        while True:
+            self._jobs.get()()
+            with self._lock:
+                self._unfinished -= 1
+
+
 # Loops
 
 if sys.platform == "win32":
@@ -196,16 +264,11 @@ class _Loop(_SystemLoop):
             self._ssock.recv(4096)  # type: ignore[attr-defined]
 
     def run_in_executor(self, executor: Any, func: Callable[..., T], *args: Any) -> asyncio.Future[T]:  # type: ignore[override]
-        """Thread pools stop when the main thread ends, but other threads and exit handlers still look up hosts."""
-        try:
-            return super().run_in_executor(executor, func, *args)
-        except RuntimeError:
-            if executor is not None:
-                raise
-        settle(outcome := Future[T](), lambda: func(*args))
-        return asyncio.wrap_future(outcome, loop=self)
+        """Look-ups of hosts and `asyncio.to_thread` use one `ThreadPool` for all of these loops."""
+        return super().run_in_executor(executor or _default_pool, func, *args)
 
 
+_default_pool = ThreadPool(MAX_POOL_THREADS, "minos-bridge-pool")
 _lock = _thread.RLock()  # held to start a loop; reentrant, as a signal handler may make a call
 _loops: list[_Loop] = []
 _background: list[_Loop] = []
@@ -363,11 +426,12 @@ class BlockingCall(Generic[T]):
 
     def cancel(self, seconds: float = _STALLED_SECONDS) -> None:
         """Cancel the coroutine, and wait at most this long for it to clean up."""
-        loops = [loop for loop in self._offered_to if loop.process == os.getpid()]
+        # Once the interpreter is finalising no other thread runs, and a task that its loop let go of would be reported.
+        loops = [loop for loop in self._offered_to if loop.process == os.getpid() and not sys.is_finalizing()]
         try:
             self._unclaimed.pop().close()
         except IndexError:
-            if loops and not self.done and not sys.is_finalizing():  # by then no other thread runs
+            if loops and not self.done:
                 for loop in loops:
                     loop.call_soon_threadsafe(self._cancel_task, loop)
                 until = time.perf_counter() + seconds
@@ -405,7 +469,7 @@ class BlockingCall(Generic[T]):
             loop.close()
 
 
-# Exit and fork
+# The loops at exit and after a fork
 
 
 async def _clean_up() -> None:
@@ -432,29 +496,6 @@ def _clean_up_at_exit() -> None:
     with contextlib.suppress(queue.Empty):
         for _ in idle:
             finished.get(timeout=max(0, until - time.perf_counter()))
-
-
-def abandon(inherited: object) -> None:
-    """Keep a forked child from ever finalising what it inherited: closing it would disturb the parent's use of it."""
-    import ctypes
-
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(inherited))
-
-
-class Resettable(Protocol):
-    """An object whose locks or work belong to the threads of one process."""
-
-    def _reset(self) -> None:
-        """Start as if new."""
-
-
-_resettable: "weakref.WeakSet[Resettable]" = weakref.WeakSet()
-
-
-def reset_now_and_after_fork(owner: Resettable) -> None:
-    """Call `owner._reset()` now and in each forked child, where a lock that another thread held is never released."""
-    owner._reset()
-    _resettable.add(owner)
 
 
 def _reset_after_fork() -> None:

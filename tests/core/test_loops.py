@@ -2,18 +2,26 @@
 
 import asyncio
 import contextvars
+import dis
+import gc
+import itertools
 import os
 import signal
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from minos_bridge._core import loops
+from minos_bridge._core.closing import Closeable
 from minos_bridge._core.loops import PerLoop
+from minos_bridge.minos.batches import in_order_sync
 
+pytestmark = [pytest.mark.timeout(120), pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")]
+posix_only = pytest.mark.skipif(os.name != "posix", reason="needs fork or signals")
 variable = contextvars.ContextVar("variable")
 
 
@@ -22,52 +30,284 @@ async def where():
     return threading.get_ident(), asyncio.get_running_loop(), variable.get(None)
 
 
-def test_a_blocking_call_runs_on_another_thread_and_reuses_its_loop():
+async def raises(error):
+    raise error
+
+
+def wait_until(condition):
+    while not condition():
+        time.sleep(0.001)
+
+
+def output_of(program, *arguments):
+    command = [sys.executable, "-W", "error::ResourceWarning", "-c", program, *arguments]
+    ended = subprocess.run(command, capture_output=True, text=True, timeout=100)
+    assert (ended.returncode, ended.stderr) == (0, "")
+    return ended.stdout.splitlines()
+
+
+@pytest.fixture
+def no_loops(monkeypatch):
+    """As in a new process."""
+    monkeypatch.setattr(loops, "_loops", [])
+    monkeypatch.setattr(loops, "_warned_of", set())
+
+
+def test_blocking_calls_reuse_one_loop_on_another_thread(no_loops):
     first, second = loops.run(where()), loops.run(where())
     assert first == second
     assert first[0] != threading.get_ident()
 
 
-async def test_a_blocking_call_works_inside_a_running_loop_and_nested():
-    async def nested():
-        return loops.run(where())
+async def test_a_blocking_call_works_inside_a_running_loop_and_inside_another():
+    async def nested(depth):
+        return [asyncio.get_running_loop(), *(loops.run(nested(depth - 1)) if depth else [variable.get()])]
 
     variable.set("kept")
-    _, loop, seen = loops.run(nested())
-    assert (loop is asyncio.get_running_loop(), seen) == (False, "kept")
-    with pytest.raises(ZeroDivisionError):
-        loops.run(fails())
+    *used, seen = loops.run(nested(3))
+    assert (len({*used, asyncio.get_running_loop()}), seen) == (5, "kept")
 
 
-async def fails():
-    return 1 / 0
+@pytest.mark.parametrize("error", [ZeroDivisionError(), SystemExit(3), KeyboardInterrupt(), asyncio.CancelledError()])
+def test_any_exception_reaches_the_caller_and_spares_the_loop(no_loops, error):
+    async def in_a_task():
+        await asyncio.create_task(raises(error))
+
+    before = loops.run(where())
+    for call in (lambda: raises(error), in_a_task):
+        with pytest.raises(type(error)):
+            loops.run(call())
+    assert loops.run(where()) == before
 
 
-def test_threads_block_side_by_side():
-    barrier = threading.Barrier(4)
+def test_tasks_and_timers_go_on_after_the_call():
+    returned, ended = threading.Event(), threading.Event()
+
+    async def later():
+        await asyncio.to_thread(returned.wait)
+        asyncio.get_running_loop().call_later(0.01, ended.set)
+
+    async def start():
+        return asyncio.create_task(later())
+
+    _task = loops.run(start())
+    returned.set()
+    assert ended.wait(60)
+
+
+def test_the_background_loop_is_one_loop_that_no_call_uses():
+    loop = loops.background_loop()
+    assert asyncio.run_coroutine_threadsafe(where(), loop).result(60)[1] is loop is loops.background_loop()
+    assert loops.run(where())[1] is not loop
+
+
+# Slow synchronous code
+
+
+def test_calls_from_many_threads_do_not_stall_each_other(no_loops):
+    barrier = threading.Barrier(8)
 
     async def meet():
-        barrier.wait(timeout=30)
+        barrier.wait(timeout=60)
         return asyncio.get_running_loop()
 
-    with ThreadPoolExecutor(4) as pool:
-        assert len(set(pool.map(lambda _: loops.run(meet()), range(4)))) == 4
+    with ThreadPoolExecutor(8) as pool:
+        for _ in range(5):
+            assert len(set(pool.map(lambda _: loops.run(meet()), range(8)))) == 8
 
 
-def test_ctrl_c_cancels_the_call_and_the_next_one_works():
-    ended = []
+def test_calls_beyond_the_limit_share_loops(no_loops, monkeypatch):
+    monkeypatch.setattr(loops, "MAX_LOOPS", 2)
+    monkeypatch.setattr(loops, "_STALLED_SECONDS", 60)
+    begun = []
+
+    async def meet():
+        begun.append(asyncio.get_running_loop())
+        while len(begun) < 8:
+            await asyncio.sleep(0.001)
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(lambda _: loops.run(meet()), range(8)))
+    assert len(set(begun)) == 2
+
+
+@pytest.mark.slow
+def test_a_call_leaves_a_loop_that_an_earlier_calls_task_has_stalled(no_loops):
+    stalled, release = threading.Event(), threading.Event()
+    loop = loops.run(where())[1]
+    loop.call_soon_threadsafe(lambda: stalled.set() or release.wait())
+    stalled.wait()
+    try:
+        assert loop not in (loops.run(where())[1], loops.run(where())[1])
+    finally:
+        release.set()
+    wait_until(lambda: loops.run(where())[1] is loop)
+
+
+@pytest.mark.slow
+def test_a_call_that_is_held_up_names_the_cause_once(no_loops, monkeypatch, caplog):
+    monkeypatch.setattr(loops, "_WARNING_SECONDS", 0.1)
+
+    def slow_redact():
+        time.sleep(1)
+
+    async def culprit():
+        slow_redact()
+
+    async def victim():
+        await asyncio.create_task(culprit())
+
+    loops.run(culprit())
+    assert caplog.messages == []
+    loops.run(victim())
+    (message,) = caplog.messages
+    assert "in slow_redact" in message
+
+
+# Ctrl-C
+
+
+@posix_only
+def test_ctrl_c_cancels_the_call_even_if_another_thread_receives_the_signal():
+    ended = threading.Event()
 
     async def hang():
         asyncio.get_running_loop().call_soon(signal.raise_signal, signal.SIGINT)
         try:
             await asyncio.Event().wait()
         finally:
-            ended.append(True)
+            ended.set()
 
     with pytest.raises(KeyboardInterrupt):
         loops.run(hang())
-    assert ended == [True]
-    assert loops.run(where())[0] != threading.get_ident()
+    assert ended.wait(60)
+
+
+@posix_only
+@pytest.mark.slow
+def test_ctrl_c_does_not_wait_for_a_slow_hook():
+    release = threading.Event()
+
+    async def stuck():
+        os.kill(os.getpid(), signal.SIGINT)
+        release.wait()
+
+    with pytest.raises(KeyboardInterrupt):
+        loops.run(stuck())
+    loops.run(where())
+    release.set()
+
+
+def is_interrupted(work, instant):
+    """Raise KeyboardInterrupt at the nth place where Python may run a signal handler: a call or a built-in's return."""
+    places = itertools.count()
+
+    def interrupt(frame, event, argument):
+        starts = event == "call" and frame.f_code.co_code[frame.f_lasti] == dis.opmap["RESUME"]  # not a `close`
+        if (starts or event == "c_return") and next(places) == instant:
+            raise KeyboardInterrupt
+
+    gc.disable()  # Python ignores an exception in a finaliser
+    try:
+        sys.setprofile(interrupt)
+        work()
+    except KeyboardInterrupt:
+        return True
+    finally:
+        sys.setprofile(None)
+        gc.enable()
+    assert next(places) <= instant, "The interrupt was swallowed."
+    return False
+
+
+async def numbers():
+    for number in range(4):
+        yield number
+
+
+def leave_early(call):
+    results = in_order_sync(call, range(100), 2)
+    next(results)
+    results.close()
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
+@pytest.mark.parametrize(
+    "work",
+    [
+        lambda call: loops.run(call(0)),
+        lambda call: list(in_order_sync(call, range(4), 2)),
+        lambda call: list(in_order_sync(call, numbers(), 2)),
+        leave_early,
+    ],
+    ids=["call", "batch", "async input", "batch left early"],
+)
+def test_ctrl_c_at_any_instant_leaves_no_work_and_spares_the_next_call(no_loops, work):
+    async def call(number):
+        await asyncio.sleep(0.001 if number < 4 else 1000)
+
+    async def tasks():
+        return len(asyncio.all_tasks())
+
+    for instant in itertools.count():
+        interrupted = is_interrupted(lambda: work(call), instant)
+        for loop in loops._loops:
+            wait_until(lambda loop=loop: asyncio.run_coroutine_threadsafe(tasks(), loop).result() == 1)
+            assert not loop.calls
+        assert loops.run(where())[1] in loops._loops
+        if not interrupted:
+            break
+    assert instant > 20
+
+
+@posix_only
+def test_a_close_that_ctrl_c_has_ended_is_finished_by_the_next():
+    class Client(Closeable):
+        releases = 0
+
+        async def _release(self):
+            self.releases += 1
+            if self.releases == 1:
+                os.kill(os.getpid(), signal.SIGINT)
+                await asyncio.Future()
+
+    client = Client()
+    with pytest.raises(KeyboardInterrupt):
+        client.close()
+    assert client.closed
+    wait_until(lambda: client.close() or client.releases == 2)
+    client.close()
+    assert client.releases == 2
+
+
+# Threads
+
+
+def test_a_thread_pool_keeps_to_its_size_and_skips_cancelled_work():
+    pool, release, ran = loops.ThreadPool(2, "test"), threading.Event(), []
+    busy = [pool.submit(lambda: release.wait() and threading.get_ident()) for _ in range(6)]
+    assert pool.submit(ran.append, "cancelled").cancel()
+    release.set()
+    assert len({future.result(60) for future in busy}) <= 2
+    assert isinstance(pool.submit(divmod, 1, 0).exception(60), ZeroDivisionError)
+    assert ran == []
+
+
+def test_calls_work_when_no_thread_can_be_started(no_loops, monkeypatch):
+    def refuse(*_):
+        raise RuntimeError("can't start new thread")
+
+    async def double(number):
+        return await asyncio.to_thread(lambda: 2 * number)
+
+    monkeypatch.setattr(loops, "_start_raw_thread", refuse)
+    monkeypatch.setattr(loops, "_default_pool", loops.ThreadPool(1, "test"))
+    assert loops.run(double(1)) == 2
+    assert list(in_order_sync(double, range(4), 2)) == list(in_order_sync(double, numbers(), 2)) == [0, 2, 4, 6]
+
+
+# Resources, fork and exit
 
 
 class Pools(PerLoop):
@@ -96,15 +336,57 @@ async def test_closing_closes_each_resource_on_its_own_loop():
     assert pools.closed == [True, True]
 
 
-@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
-def test_a_forked_child_shares_no_loop_or_resource():
+def test_a_stage_may_close_what_its_own_loop_holds():
     pools = Pools()
-    parents = loops.run(pools.use())
+
+    async def stage():
+        pools.get()
+        loops.run(pools.aclose())
+
+    loops.run(stage())
+    wait_until(lambda: pools.closed == [True])
+
+
+def holds_in_a_child(check):
     if (child := os.fork()) == 0:
-        os._exit(0 if loops.run(pools.use())[0] is not parents[0] and not pools.closed else 1)
-    assert os.waitpid(child, 0)[1] == 0
+        try:
+            signal.signal(signal.SIGALRM, signal.SIG_DFL)
+            signal.alarm(60)
+            os._exit(0 if check() else 1)
+        finally:
+            os._exit(2)
+    return os.waitpid(child, 0)[1] == 0
+
+
+@posix_only
+def test_a_forked_child_shares_no_loop_thread_or_resource(no_loops):
+    pools, background = Pools(), loops.background_loop()
+    parents = loops.run(pools.use())
+    loops.run(asyncio.to_thread(int))
+
+    def has_its_own():
+        spawned = asyncio.run_coroutine_threadsafe(asyncio.to_thread(int), loops.background_loop())
+        used = {loops.run(pools.use())[0], loops.background_loop()}
+        return spawned.result() == 0 and used.isdisjoint([parents[0], background]) and not pools.closed
+
+    assert holds_in_a_child(has_its_own)
     assert loops.run(pools.use()) is parents
     loops.run(pools.aclose())
+
+
+@posix_only
+@pytest.mark.slow
+def test_a_batch_goes_on_only_in_the_parent():
+    results = in_order_sync(lambda number: asyncio.sleep(0, number), range(100), 1)
+    assert next(results) == 0
+
+    def is_refused():
+        with pytest.raises(RuntimeError, match="forked"):
+            list(results)
+        return True
+
+    assert holds_in_a_child(is_refused)
+    assert list(results) == list(range(1, 100))
 
 
 LATE_CALLS = """
@@ -137,11 +419,97 @@ atexit.register(lambda: loops.run(look_up("after ours")))
 from minos_bridge._core import loops
 atexit.register(lambda: loops.run(look_up("before ours")))
 pools, task = loops.PerLoop(object, close), loops.run(start())
+spawned = asyncio.run_coroutine_threadsafe(asyncio.to_thread(threading.Event().wait), loops.background_loop())
 threading.Thread(target=outlive_main).start()
 """
 
 
+@pytest.mark.slow
 def test_calls_work_after_the_main_thread_has_ended_and_leave_nothing_open():
-    ended = subprocess.run([sys.executable, "-W", "error", "-c", LATE_CALLS], capture_output=True, text=True)
-    assert ended.stderr == ""
-    assert ended.stdout.splitlines() == ["thread", "before ours", "cleaned up", "closed", "after ours", "closed"]
+    assert output_of(LATE_CALLS) == ["thread", "before ours", "cleaned up", "closed", "after ours", "closed"]
+
+
+FINALISER = """
+import asyncio
+from minos_bridge._core import loops
+
+class Holder:
+    def __del__(self, run=loops.run, sleep=asyncio.sleep, print=print):
+        print(run(sleep(0.001, "ran")))
+
+holder = Holder()
+loops.run(asyncio.sleep(0))
+"""
+
+
+@pytest.mark.slow
+def test_a_finaliser_may_make_a_call_as_the_interpreter_ends():
+    assert output_of(FINALISER) == ["ran"]
+
+
+GEVENT = """
+import asyncio, os, sys, warnings
+from gevent import monkey
+warnings.simplefilter("ignore", monkey.MonkeyPatchWarning)
+warnings.simplefilter("ignore", DeprecationWarning)
+url, when = sys.argv[1:]
+if when == "before the import":
+    monkey.patch_all()
+from minos_bridge import connect
+from minos_bridge._core import loops
+from minos_bridge.minos import DecisionRequest, Noul, read_in_thread
+questions, client = {"q": Noul("?")}, connect("systemone", base_url=url)
+if when == "after a call":
+    client.ask_sync("a", questions)
+if when != "before the import":
+    monkey.patch_all()
+import gevent, queue
+
+def at_once(count, work):
+    return [greenlet.get() for greenlet in [gevent.spawn(work) for _ in range(count)]]
+
+def ask():
+    return client.ask_sync("a", questions)["q"].probability
+
+async def meet():
+    met.append(1)
+    while len(met) < 100:
+        await asyncio.sleep(0.05)
+
+met = []
+at_once(100, lambda: loops.run(meet()))
+print(sum(at_once(100, ask)), asyncio._get_running_loop())
+
+def feed():
+    for request in [DecisionRequest("a", questions)] * 5 + [None]:
+        gevent.sleep(0.01)
+        requests.put(request)
+
+requests = queue.Queue()
+gevent.spawn(feed)
+print(len(list(client.evaluate_many_sync(read_in_thread(iter(requests.get, None))))))
+
+with gevent.Timeout(0.05, False):
+    loops.run(asyncio.sleep(1000))
+spawned = asyncio.run_coroutine_threadsafe(asyncio.sleep(0.01, "spawned"), loops.background_loop())
+print(spawned.result(60), flush=True)
+
+if (child := os.fork()) == 0:
+    print(sum(at_once(4, ask)))
+else:
+    print(os.waitpid(child, 0)[1])
+client.close()
+"""
+
+
+@posix_only
+@pytest.mark.slow
+@pytest.mark.parametrize("when", ["before the import", "after the import", "after a call"])
+def test_greenlets_make_calls_side_by_side_under_gevent(when):
+    from minos_bridge.server import create_app
+    from minos_bridge.testing import ScriptedClient
+    from tests.support.gateway import serving
+
+    with serving(create_app(ScriptedClient({"q": 0.5}))) as url:
+        by_name = url.replace("127.0.0.1", "localhost")  # so that a thread looks the host up
+        assert output_of(GEVENT, by_name, when) == ["50.0 None", "5", "spawned", "2.0", "0"]

@@ -1,10 +1,12 @@
 import asyncio
+import contextvars
 import itertools
 import queue
 import sqlite3
 import subprocess
 import sys
 import threading
+import time
 from contextlib import aclosing, closing
 
 import pytest
@@ -196,7 +198,6 @@ def test_the_blocking_form_reads_a_cursor_on_its_own_thread():
 @pytest.mark.timeout(30)
 def test_blocking_calls_go_on_while_the_consumer_works_and_stop_when_it_leaves():
     consuming, answered = threading.Event(), threading.Event()
-    threads = set(threading.enumerate())
 
     class Waits(Timed):
         async def evaluate(self, request):
@@ -212,11 +213,12 @@ def test_blocking_calls_go_on_while_the_consumer_works_and_stop_when_it_leaves()
         answered.wait()
         break
     assert client.running == 0
-    assert set(threading.enumerate()) <= threads
 
 
+@pytest.mark.slow
 def test_a_program_may_end_in_the_middle_of_a_blocking_batch():
     program = """
+import contextvars
 import itertools
 from minos_bridge.minos import DecisionRequest, Noul
 from minos_bridge.testing.fakes import ScriptedClient
@@ -225,3 +227,126 @@ print(next(results)["q"].probability)
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=60)
     assert (done.returncode, done.stdout, done.stderr) == (0, "0.5\n", "")
+
+
+def test_no_call_starts_after_a_request_that_is_refused():
+    client = Timed()
+    with pytest.raises(TypeError):
+        list(client.evaluate_many_sync(["text", *requests(range(5))]))
+    assert client.started == 0
+
+
+def test_a_slow_blocking_consumer_holds_the_input_back():
+    client = Timed()
+    for form in (iter, slowly):
+        client.started = 0
+        with closing(client.evaluate_many_sync(form(requests(itertools.count())), concurrency=1)) as results:
+            for taken in range(1, 10):
+                next(results)
+                time.sleep(0.002)
+                assert client.started <= taken + 2
+
+
+@pytest.mark.timeout(30)
+def test_a_slow_input_does_not_hold_ready_results_back():
+    read = []
+
+    def source():
+        for request in requests(itertools.count()):
+            time.sleep(0.01)
+            read.append(request)
+            yield request
+
+    with closing(Timed().evaluate_many_sync(source(), concurrency=1000)) as results:
+        next(results)
+    assert len(read) < 1000
+
+
+scope = contextvars.ContextVar("scope", default="outside")
+
+
+class Scoped(DecisionClient):
+    """Answers with the scope that the call sees."""
+
+    async def evaluate(self, request):
+        await asyncio.sleep(0)
+        return respond(request, id=scope.get())
+
+
+def scoped(left):
+    """Odd requests are yielded inside a scope, which can be left only in the context that entered it."""
+    for number in range(100):
+        if number % 2 == 0:
+            yield from requests([number])
+            continue
+        token = scope.set(str(number))
+        try:
+            yield from requests([number])
+        finally:
+            scope.reset(token)
+            left.append(number)
+
+
+async def scoped_async(left):
+    with closing(scoped(left)) as source:
+        for request in source:
+            yield request
+
+
+SCOPED_INPUTS = {
+    "generator": scoped,
+    "wrapped generator": lambda left: itertools.islice(scoped(left), 100),
+    "async generator": scoped_async,
+    "read in a thread": lambda left: read_in_thread(scoped(left)),
+}
+
+
+async def collect(results, count):
+    """The first ids, and the scopes that the consumer saw."""
+    seen = []
+    if hasattr(results, "aclose"):
+        async with aclosing(results):
+            while len(seen) < count:
+                seen.append(((await anext(results)).id, scope.get()))
+    else:
+        with closing(results):
+            seen += [(result.id, scope.get()) for result in itertools.islice(results, count)]
+    return [call for call, _ in seen], {consumer for _, consumer in seen}
+
+
+@pytest.mark.parametrize("method", ["evaluate_many", "evaluate_many_sync"])
+@pytest.mark.parametrize("form", SCOPED_INPUTS)
+async def test_each_call_runs_in_the_context_that_yielded_its_request(method, form):
+    scope.set("caller")
+    calls, consumer = await collect(getattr(Scoped(), method)(SCOPED_INPUTS[form]([])), 100)
+    assert calls == [str(number) if number % 2 else "caller" for number in range(100)]
+    assert consumer == {"caller"}
+
+
+@pytest.mark.timeout(30)
+@pytest.mark.parametrize("method", ["evaluate_many", "evaluate_many_sync"])
+@pytest.mark.parametrize("form", SCOPED_INPUTS)
+async def test_a_generator_that_is_left_inside_a_scope_leaves_it_in_the_right_context(method, form):
+    second_began, left = threading.Event(), []
+
+    class Stuck(DecisionClient):
+        async def evaluate(self, request):
+            if request.state == "1":
+                second_began.set()
+                await asyncio.Future()
+            while not second_began.is_set():
+                await asyncio.sleep(0.001)
+            raise KeyError("ends the batch while the input is inside the scope of the second request")
+
+    with pytest.raises(KeyError):
+        await collect(getattr(Stuck(), method)(SCOPED_INPUTS[form](left), concurrency=2), 1)
+    while not left:
+        await asyncio.sleep(0.001)
+    assert left == [1]
+
+
+def test_a_generator_that_sets_no_variable_stays_open():
+    source = requests(itertools.count())
+    with closing(Timed().evaluate_many_sync(source)) as results:
+        next(results)
+    assert int(next(source).state) > 0

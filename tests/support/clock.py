@@ -7,10 +7,12 @@
 
 `time.monotonic()` stands still while anything can run, and jumps to the next timer when the loop would sleep.
 Code under test must call it as `time.monotonic()`. The clock does not wait for sockets or threads while a
-timer is set, so keep real I/O out of the block.
+timer is set, so keep real I/O, blocking calls and `spawn` out of the block.
 """
 
 import asyncio
+import selectors
+import threading
 import time
 from contextlib import contextmanager
 from unittest.mock import patch
@@ -34,16 +36,16 @@ class VirtualClock:
 def virtual_clock():
     """Put `time.monotonic()` and the running loop on a virtual clock."""
     clock = VirtualClock()
-    selector = asyncio.get_running_loop()._selector
-    select = selector.select
+    selector_class = getattr(asyncio, "IocpProactor", selectors.DefaultSelector)
+    select, thread = selector_class.select, threading.get_ident()
 
-    def jump(timeout=None):
-        if timeout is None:
-            return select(None)
-        ready = select(0)
+    def jump(selector, timeout=None):
+        if timeout is None or threading.get_ident() != thread:
+            return select(selector, timeout)
+        ready = select(selector, 0)
         if not ready:
             clock.advance(timeout)
         return ready
 
-    with patch.object(time, "monotonic", lambda: clock.now), patch.object(selector, "select", jump):
+    with patch.object(time, "monotonic", lambda: clock.now), patch.object(selector_class, "select", jump):
         yield clock
