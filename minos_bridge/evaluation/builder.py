@@ -68,16 +68,15 @@ class _Column:
     def __init__(self, key: str, question: Question) -> None:
         self.key, self.question = key, question
         self.positions = {name: position for position, name in enumerate(outcome_names(question))}
-        width = 1 if isinstance(question, Noul) else len(self.positions)
-        self.unknown = [nan] * width
-        self.probabilities = array("d" if width <= _DOUBLE_PRECISION_OUTCOMES else "f")
+        self.width = 1 if isinstance(question, Noul) else len(self.positions)
+        self.probabilities = array("d" if self.width <= _DOUBLE_PRECISION_OUTCOMES else "f")
         self.rows, self.picks = array("q"), array("q")
         self.certainty, self.expected, self.escalated_from = array("d"), array("d"), array("d")
         self.labels: list[object] = []
         self.names: list[str | None] = []  # the source, the model and the client of each entry, end to end
 
     def add(self, row: int, answer: Answer | Pick | None, label: object, origin: _Origin) -> None:
-        pick, certainty, expected, probabilities = MISSING, nan, nan, self.unknown
+        pick, certainty, expected, probabilities = MISSING, nan, nan, None
         if answer is None:
             pass
         elif isinstance(answer, NoulAnswer):
@@ -90,21 +89,32 @@ class _Column:
         else:
             pick, certainty, expected = answer.level, answer.certainty, answer.expected
             probabilities = [*answer.probabilities]
+        if probabilities is not None:
+            self._pad()
+            self.probabilities.fromlist(probabilities)
         self.rows.append(row)
         self.picks.append(pick)
         self.certainty.append(certainty)
         self.expected.append(expected)
-        self.probabilities.fromlist(probabilities)
         self.labels.append(label)
         self.escalated_from.append(origin.escalated_from)
         self.names += None if answer is None else answer.source, origin.model, origin.client
 
+    def _pad(self) -> None:
+        """Mark the last entries' distributions as unknown. It waits for a known one, as many runs have none."""
+        if missing := len(self.rows) * self.width - len(self.probabilities):
+            self.probabilities += array(self.probabilities.typecode, [nan]) * missing
+
     def build(self, ids: list[object], levels: Levels) -> Answers:
-        probabilities = np.asarray(self.probabilities)
-        columns: dict[str, Any] = {"probabilities": probabilities, "escalated_from": self.escalated_from}
-        if not isinstance(self.question, Noul):
-            table = probabilities.reshape(-1, len(self.positions))
-            columns.update(probabilities=table, picks=self.picks, certainty=self.certainty, expected=self.expected)
+        columns: dict[str, Any] = {"escalated_from": self.escalated_from}
+        if isinstance(self.question, Noul):
+            self._pad()
+            columns.update(probabilities=self.probabilities)
+        else:
+            columns.update(picks=self.picks, certainty=self.certainty, expected=self.expected)
+            if self.probabilities:
+                self._pad()
+                columns.update(probabilities=np.asarray(self.probabilities).reshape(-1, self.width))
         labels = read_labels(self.key, self.question, self.labels, [ids[row] for row in self.rows], levels=levels)
         columns.update(sources=self.names[0::3], models=self.names[1::3], answered_by=self.names[2::3])
         return Answers(self.key, self.question, labels=labels, rows=self.rows, **columns)
@@ -163,7 +173,7 @@ class RunBuilder:
 
     def build(self) -> Run:
         """The run, after which the builder is empty. A label that cannot be read is a `ValueError` naming its row."""
-        latency, input_tokens, output_tokens, cost, cached = np.array(self._numbers).reshape(-1, 5).T
+        latency, input_tokens, output_tokens, cost, cached = np.asarray(self._numbers).reshape(-1, 5).T
         run = Run(
             self._name,
             self._ids,

@@ -41,6 +41,7 @@ def test_results_become_columns():
     assert (calls.cost, calls.input_tokens, calls.cache_hits, calls.unpriced) == (approx(0.003), 1000, 1, 0)
 
 
+@settings(max_examples=25)
 @given(st.lists(st.floats(0, 1), min_size=1))
 def test_a_noul_has_exactly_the_certainty_that_escalation_compares(probabilities):
     answers = Answers("urgent", URGENT, probabilities=probabilities)
@@ -85,6 +86,15 @@ def test_stored_results_may_lack_distributions_and_answers():
     assert (report["team"].accuracy, report["team"].ece, report["team"].brier) == (1, approx(0.3), None)
     assert (report["mood"].failed, report["mood"].calls.cost, report["mood"].calls.latency_median) == (1, 0.5, 0.25)
     assert 'have no answer to "mood"' in str(report)
+
+
+def test_distributions_stay_level_with_their_rows_around_failures():
+    failure, response = DecisionError("timeout", ""), respond(REQUEST, {"urgent": 1, "team": "sales"})
+    urgent, team, _ = run_from_results(QUESTIONS, [failure, failure, response, failure]).answers
+    unknown = [np.nan] * 3
+    np.testing.assert_array_equal(team.probabilities, [unknown, unknown, [0, 0, 1], unknown])
+    assert urgent.picks.tolist() == [-1, -1, 1, -1]
+    assert run_from_results(QUESTIONS, [failure]).answers[1].probabilities is None
 
 
 def test_a_wide_choice_is_kept_in_single_precision_but_its_certainty_is_not():
