@@ -16,7 +16,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from minos_bridge.minos import DecisionClient, DecisionRequest, DecisionUsage, QuestionSet
-from minos_bridge.stages import DecisionRecorder, DecisionScope, RecordingDecisionClient, read_decisions
+from minos_bridge.stages import DecisionRecorder, DecisionScope, RecordingDecisionClient, ShadowOptions, read_decisions
 from minos_bridge.testing import respond
 
 from . import cases
@@ -68,6 +68,12 @@ def read(path: Path) -> None:
     deque(read_decisions(path, on_problem=sys.exit), 0)
 
 
+def compare(name: str, path: Path, records: int) -> None:
+    rounds = [(cpu(lambda: read(path)), cpu(lambda: parse(path))) for _ in range(ROUNDS)]
+    ours, plain = (statistics.median(times) / records * 1e6 for times in zip(*rounds, strict=True))
+    print(f"| {name} | {ours:.1f} µs | {plain:.1f} µs | {statistics.median(a / b for a, b in rounds):.2f} |")
+
+
 def reading(path: Path, count: int) -> None:
     triage, ticket = cases.triage(), cases.ticket(1)
     labels = {"urgent": True, "team": "billing", "mood": 1}
@@ -82,9 +88,12 @@ def reading(path: Path, count: int) -> None:
         ("A text state of 40 kB", 10, triage, cases.text_state(40_000)(1)),
     ):
         write_log(path, records := count // share, *shape)
-        rounds = [(cpu(lambda: read(path)), cpu(lambda: parse(path))) for _ in range(ROUNDS)]
-        ours, plain = (statistics.median(times) / records * 1e6 for times in zip(*rounds, strict=True))
-        print(f"| {name} | {ours:.1f} µs | {plain:.1f} µs | {statistics.median(a / b for a, b in rounds):.2f} |")
+        compare(name, path, records)
+    path.unlink()
+    shadow = ShadowOptions(Instant(triage), records := count // 5, max_concurrent=count)
+    with RecordingDecisionClient(Instant(triage), path, shadow=shadow) as client:
+        deque(client.evaluate_many_sync(DecisionRequest(ticket, triage) for _ in range(records)), 0)
+    compare("Three questions, each decision shadowed", path, records)
     write_log(path, count, triage, ticket, labels)
     tracemalloc.start()
     read(path)

@@ -58,7 +58,7 @@ _REASONS = {reason[0].upper() + reason[1:]: reason for reason in RouteReason}
 _STATUSES = {None: CallStatus.ANSWERED, 1: CallStatus.FAILED, 2: CallStatus.NOT_CALLED_NO_TIME_LEFT}
 _NOT_IN_SHADOW = ("version", "path", "extensions", "omittedExtensions")
 _ID_AT_START = re.compile(rb'\{"kind":"\w+","version":\d,"decisionId":"([^"\\]*)"').match
-_QUESTIONS, _STATE = b',"questions":', b',"state":'
+_QUESTIONS, _STATE, _AFTER_STATE = b',"questions":', b',"state":', b',"imageCount":'
 
 
 # Writing
@@ -248,17 +248,21 @@ def readable_members(line: bytes) -> dict[str, Any]:
 
 
 def _split(line: bytes) -> tuple[Any, QuestionSet | None, EncodedJson | None]:
-    """The parsed line. If it ends in the questions and the state, as `record_line`'s do, those are parsed apart.
+    """The parsed line. Its questions and state are parsed apart if they are where we or Minos.NET put them.
 
     The questions are then parsed once for all the lines that repeat them. A cut in the wrong place, inside some nested
     value, leaves a part that is not JSON.
     """
     questions_at = line.find(_QUESTIONS)
-    if questions_at > 0 and (state_at := line.find(_STATE, questions_at)) > 0 and line.endswith(b"}\n"):
+    if questions_at > 0 and (state_at := line.find(_STATE, questions_at)) > 0:
         try:
-            state = EncodedJson.parse(line[state_at + len(_STATE) : -2])
+            members = loads(line[:questions_at] + b"}")
+            if "imageCount" not in members and (state_end := line.rfind(_AFTER_STATE, state_at)) > 0:
+                members.update(loads(b"{" + line[state_end + 1 :]))
+            elif line[(state_end := line.rfind(b"}")) :].strip() != b"}":
+                raise ValueError("The line has more after its last brace.")
             questions = _parse_questions(line[questions_at + len(_QUESTIONS) : state_at])
-            return loads(line[:questions_at] + b"}"), questions, state
+            return members, questions, EncodedJson.parse(line[state_at + len(_STATE) : state_end])
         except ValueError:
             pass
     return loads(line), None, None

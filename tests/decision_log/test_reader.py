@@ -113,9 +113,10 @@ def test_a_path_from_dotnet_is_read(write):
     assert three.result.path == DecisionPath(four.result.path.routes, four.result.path.calls[2:])
 
 
-def test_a_state_comes_back_with_its_own_numbers_and_repeated_names(write):
-    state = '{"a":1.10,"a":12345678901234567890.123456789}'
-    (read,) = read_decisions(write(json.dumps(record("a", "STATE")).replace('"STATE"', state)))
+@pytest.mark.parametrize("separators", [(", ", ": "), (",", ":")])
+def test_a_state_comes_back_with_its_own_numbers_and_repeated_names(write, separators):
+    state = '{"a":1.10,"a":12345678901234567890.123456789,"imageCount":1}'
+    (read,) = read_decisions(write(json.dumps(record("a", "STATE"), separators=separators).replace('"STATE"', state)))
     assert read.encoded_state.text == state
 
 
@@ -214,7 +215,7 @@ def test_a_late_shadow_does_not_bring_back_a_replaced_record(write):
 
 
 def test_names_of_the_lines_own_members_may_occur_inside_it(tmp_path):
-    nested = {"a": 1, "questions": {"q": {"type": "noul"}}, "state": "inner"}
+    nested = {"a": 1, "questions": {"q": {"type": "noul"}}, "state": "inner", "imageCount": 0}
     requests = [
         DecisionRequest(nested, QUESTIONS),
         DecisionRequest("outer", {**QUESTIONS, "state": Noul("?")}),

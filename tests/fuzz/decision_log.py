@@ -19,7 +19,8 @@ def corpus():
     routed = rows[2].replace(b'"version":1', calls).replace(b'{"key"', route)
     shadow = b'"caller":"c","shadow":{"provider":"p","latencyMs":1,"errorKind":"Timeout"},"started"'
     shadowed = rows[0] + rows[0].replace(b'"started"', shadow) + rows[3].replace(b'"source"', b'"caller":"c","source"')
-    return [LOG, *rows, shadowed, rows[0] + rows[3] + erased, routed]
+    dotnet = rows[2].replace(b',"imageCount":0', b"").replace(b'."}', b'.","imageCount":0}')
+    return [LOG, *rows, shadowed, dotnet, rows[0] + rows[3] + erased, routed]
 
 
 def read(path):
