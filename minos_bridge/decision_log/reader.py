@@ -114,8 +114,9 @@ class _Reader:
             if index in due:
                 decision = due.pop(index)
                 record = decision.record or self._parse(self._file, decision.source)
-                if isinstance(record, DecisionRecord):  # unless the file was emptied in place since
-                    yield DecisionRecord._make((*record[:-1], tuple(decision.outcomes)))  # `_replace` is slow
+                if type(record) is DecisionRecord:  # unless the file was emptied in place since
+                    outcomes = tuple(decision.outcomes)
+                    yield DecisionRecord._make((*record[:-1], outcomes)) if outcomes else record  # `_replace` is slow
 
     def _parse(self, file: BinaryIO, index: int) -> DecisionRecord | OutcomeLine | ErasureLine | BadLine | None:
         """What a line holds, or None for a blank one."""
@@ -135,12 +136,13 @@ class _Reader:
         for index in self._with_erasures(indexes) if self._erasures_by_key else indexes:
             line = first if index == indexes[0] else self._parse(self._second_file, index)
             if type(line) is DecisionRecord:
-                position, earlier = index, decisions.get(key := identity(line))
-                if earlier is not None and line.shadow is not None:
+                position, key = index, identity(line)
+                if line.shadow is not None and (earlier := decisions.get(key)) is not None:
                     # A shadowed call is written again when its shadow ends, by when a newer call may have replaced it.
-                    if line.started.timestamp() < earlier.started.timestamp():
+                    if line.started == earlier.started:
+                        position = earlier.position
+                    elif line.started.timestamp() < earlier.started.timestamp():
                         continue
-                    position = earlier.position if line.started == earlier.started else index
                 kept = line if self._starts[position] < nearby else None
                 decisions[key] = _Decision(position, index, *line[:4], line.questions, kept, [])
             elif type(line) is OutcomeLine:

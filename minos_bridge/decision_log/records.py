@@ -44,12 +44,12 @@ class ConfirmedOutcome:
 
 
 def _check_label(label: object) -> bool | str | int:
-    if type(label) not in (bool, str, int):
-        label = freeze(label, "answers")  # an enum member, or a NumPy scalar
-    if isinstance(label, bool):
+    if type(label) is bool or (type(label) is str and label.isascii()):
         return label
-    if isinstance(label, str):
-        return check_text(label, "An option key")
+    if type(label) is not int:
+        label = freeze(label, "answers")  # an enum member, a NumPy scalar, or text that may hold a lone surrogate
+    if isinstance(label, (bool, str)):
+        return label
     if (level := check_integer(label, "A level")) < 0:
         raise ValueError("A level must not be negative.")
     return level

@@ -33,7 +33,10 @@ def sealed(response: DecisionResponse) -> DecisionResponse:
 def stored_response(members: object, questions: QuestionSet) -> DecisionResponse:
     """The sealed response in parsed JSON, or a `ValueError`. The parser lets 1e999 through, and sealing does not."""
     response = response_from_json(members, questions)
-    return sealed(response) if extensions_of(response) else response
+    for part in (response, *response.answers.values()):
+        if part.extensions:
+            return sealed(response)
+    return response
 
 
 def _frozen(extensions: Mapping[str, Any]) -> FrozenDict[Any]:
