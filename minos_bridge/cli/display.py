@@ -32,7 +32,8 @@ _REASONS = {
     RouteReason.ESCALATED: "escalated (certainty {primary:.2f} before, {target:.2f} after)",
     RouteReason.NO_TIME_LEFT: "unsure (certainty {primary:.2f}), but no time was left to escalate",
     RouteReason.TARGET_FAILED: "unsure (certainty {primary:.2f}), but the escalation failed",
-    RouteReason.FELL_BACK: "fell back to it after a failure (certainty {primary:.2f})",
+    RouteReason.FELL_BACK: "fell back to it after a failure or a long wait (certainty {primary:.2f})",
+    RouteReason.HEDGED: "a second call that was quicker than the first (certainty {primary:.2f})",
 }
 
 

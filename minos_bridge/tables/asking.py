@@ -7,7 +7,7 @@ with a text of our own decides. The invariants:
 - Everything runs on one event loop. While a trial holds `_trial`, no other call starts.
 - A transient failure is reported at once, and stays in `_suspect` until a call that began after it is answered. If a
   trial is answered first, the request is asked again, at most twice, and its new result is reported too.
-- `_failing_since` is when the failures since the last answer began. All waiting ends `max_wait` after it.
+- `_failing_since` is when the failures since the last answer began. All waiting ends `_patience` after it.
 - Once `stopped` is set no call starts. Calls in flight finish, so that no paid answer is lost.
 """
 
@@ -33,6 +33,7 @@ TRANSIENT_FAILURES_BEFORE_TRIAL = 3
 
 _FIRST_PAUSE = 0.5
 _LONGEST_PAUSE = 15.0
+_LONGEST_WINDOW = 90.0  # a rate limit that lets nothing through for longer is more likely a key with no quota
 _SECONDS_BETWEEN_NOTICES = 30.0
 
 
@@ -63,14 +64,14 @@ Report = Callable[[Call, DecisionResponse | DecisionError, float], Awaitable[Non
 
 
 class Asker:
-    """One pass over some calls. An item that is None stands for a pause, which lets the event loop run."""
+    """One pass over some calls, which come in batches. A batch may be empty."""
 
     stopped: Stop | None
 
     def __init__(
         self,
         client: DecisionClient,
-        pending: Iterator[Call | None],
+        batches: Iterator[list[Call]],
         report: Report,
         meter: Meter,
         max_wait: float,
@@ -78,17 +79,17 @@ class Asker:
     ) -> None:
         self.stopped = None
         self._client = client
-        self._pending = pending
+        self._batches = batches
         self._report = report
         self._meter = meter
         self._max_wait = max_wait
         self._tell = tell
-        self._again: deque[Call] = deque()
+        self._queue: deque[Call] = deque()
         self._suspect: list[Call] = []
         self._trial = asyncio.Lock()
         self._failures, self._trial_at = 0, FAILURES_BEFORE_TRIAL
         self._failing_since: float | None = None
-        self._is_reachable = False  # a provider that has neither answered nor throttled is not waited for
+        self._patience = 0.0  # a provider that has neither answered nor throttled is not waited for
         self._trial_answered_at = self._told_at = float("-inf")
 
     async def run(self, concurrency: int) -> None:
@@ -101,9 +102,10 @@ class Asker:
                 for worker in workers:
                     worker.cancel()
                 await asyncio.gather(*workers, return_exceptions=True)
-            if self._suspect and self._is_reachable and not self.stopped:  # an outage may have met the last rows
+            if self._suspect and self._patience and not self.stopped:  # an outage may have met the last rows
                 await self._make_trial(self._suspect[0].request)
-            if self.stopped or not self._again:
+                self.stopped = None  # every row has been tried, whatever the trial says
+            if self.stopped or not self._queue:
                 return
 
     async def _may_call(self) -> bool:
@@ -114,11 +116,13 @@ class Asker:
 
     async def _work(self) -> None:
         while await self._may_call():
-            try:
-                call = self._again.popleft() if self._again else next(self._pending)
-            except StopIteration:
+            if self._queue:
+                await self._ask(self._queue.popleft())
+            elif (batch := next(self._batches, None)) is not None:
+                self._queue.extend(batch)
+                await asyncio.sleep(0)  # a client that answers at once would never let the loop run
+            else:
                 return
-            await (asyncio.sleep(0) if call is None else self._ask(call))
 
     async def _ask(self, call: Call) -> None:
         pause = _FIRST_PAUSE
@@ -133,7 +137,8 @@ class Asker:
                 return
             if self._is_over_limit(result):
                 return
-            self._is_reachable |= (is_throttled := result.kind is DecisionErrorKind.RATE_LIMITED)
+            if is_throttled := result.kind is DecisionErrorKind.RATE_LIMITED:
+                self._patience = self._patience or min(self._max_wait, _LONGEST_WINDOW)
             if not (is_throttled and await self._wait(result, pause)):
                 break
             if not await self._may_call():
@@ -147,7 +152,7 @@ class Asker:
                 return
             self._suspect.append(call)
         self._failures += 1
-        is_outage = self._is_reachable and len(self._suspect) >= TRANSIENT_FAILURES_BEFORE_TRIAL
+        is_outage = self._patience and len(self._suspect) >= TRANSIENT_FAILURES_BEFORE_TRIAL
         if (is_outage or self._failures >= self._trial_at) and not (self._trial.locked() or self.stopped):
             await self._make_trial(call.request)
 
@@ -158,21 +163,21 @@ class Asker:
         self._meter.add_usage(response)
         if response.is_cached:  # which says nothing about the provider
             return
-        self._is_reachable, self._failing_since = True, None
+        self._patience, self._failing_since = self._max_wait, None
         self._failures, self._trial_at = 0, FAILURES_BEFORE_TRIAL
         if self._suspect and not self._trial.locked():
             self._suspect = [call for call in self._suspect if (call.failed_at or 0) > began]
 
     def _ask_again(self, call: Call, tries_left: int) -> None:
         call.tries_left = tries_left
-        self._again.append(call)
+        self._queue.appendleft(call)
 
     async def _wait(self, error: DecisionError, pause: float) -> bool:
-        """Wait before another try. False, at once, if that try would come after `max_wait`."""
+        """Wait before another try. False, at once, if that try would come too late."""
         now = time.monotonic()
         if self._failing_since is None:
             self._failing_since = now
-        left = self._failing_since + self._max_wait - now
+        left = self._failing_since + self._patience - now
         if left <= (error.retry_after or 0):
             return False
         if now - self._told_at >= _SECONDS_BETWEEN_NOTICES:
@@ -193,10 +198,12 @@ class Asker:
                     break
                 if self._is_over_limit(result):
                     return
-                if result.is_transient and self._is_reachable and await self._wait(result, pause):
+                if result.is_transient and await self._wait(result, pause):
                     pause, has_waited = 2 * pause, True
-                elif result.kind is DecisionErrorKind.REFUSED or not (self._failures or result.is_transient):
-                    break  # the provider is there, and the trial's own text is at fault
+                elif result.kind is DecisionErrorKind.REFUSED or not (
+                    result.is_transient or self._failures >= self._trial_at
+                ):
+                    break  # the provider is there, and the trial's own text may be at fault
                 else:
                     self.stopped = Stop("every call fails", result)
                     return

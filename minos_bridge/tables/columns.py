@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from .._core.jsons import dumps, loads
 from ..minos import (
     Answer,
+    CallStatus,
     Choice,
     ChoiceAnswer,
     DecisionErrorKind,
@@ -180,8 +181,9 @@ class Layout:
             return {**group, ".error_kind": result.kind and result.kind.label}
         calls = paid_calls(result)
         usage = total_usage(calls) if calls else DecisionUsage(0, 0)
-        costs = [self._prices.cost(call.model, call.usage) for call in calls if call.usage is not None]
-        cost = None if None in costs or (calls and not costs) else sum(filter(None, costs), 0.0)
+        priced = [call for call in calls if call.usage is not None or call.status is CallStatus.ANSWERED]
+        costs = [self._prices.cost(call.model, call.usage) for call in priced]
+        cost = None if None in costs else sum(filter(None, costs), 0.0)
         group.update({".input_tokens": usage.input_tokens, ".output_tokens": usage.output_tokens})
         group.update({".cost": cost if cost is not None and isfinite(cost) else None, ".cached": result.is_cached})
         if self._routed and result.path:

@@ -275,7 +275,7 @@ class WorkbookWriter(Writer):
                         raise self._too_long(row, names[at])
                     sheet.write_string(line, at, text)
 
-        with tempfile.TemporaryDirectory() as folder, path.open("wb") as file:
+        with tempfile.TemporaryDirectory() as folder, path.open("wb") as file, _system_errors_unwrapped():
             options = {"constant_memory": True, "tmpdir": folder, "use_zip64": True}
             with xlsxwriter.Workbook(file, options) as book:
                 sheet = book.add_worksheet(self.source.sheet if isinstance(self.source, WorkbookSource) else None)
@@ -287,6 +287,14 @@ class WorkbookWriter(Writer):
                 for at, name in enumerate(names):
                     sheet.write_string(0, at, name, bold)
                 yield write
+
+
+@contextmanager
+def _system_errors_unwrapped() -> Iterator[None]:
+    try:
+        yield
+    except xlsxwriter.exceptions.FileCreateError as error:  # such as a full disk
+        raise OSError(f"The workbook could not be written: {error}") from error
 
 
 def _is_too_long(text: str) -> bool:

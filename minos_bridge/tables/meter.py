@@ -23,11 +23,12 @@ class Meter:
         self.resumed = self.answered = self.failed = self.repeated = self.tokens = 0
         self.cost: float | None = None
         self._prices = prices
+        self._is_shown = False
         self._start = time.monotonic()
 
     def add_usage(self, response: DecisionResponse) -> None:
-        """Count the provider calls that a response paid for."""
-        for call in paid_calls(response):
+        """Count the provider calls that a response paid for, if anyone will see the figures."""
+        for call in paid_calls(response) if self._is_shown else ():
             if usage := call.usage:
                 self.tokens += (usage.input_tokens or 0) + (usage.output_tokens or 0)
             if (cost := self._prices.cost(call.model, usage)) is not None:
@@ -74,15 +75,16 @@ class Meter:
         """Show a bar in a notebook or on a terminal. Elsewhere, print a line now and then if `wanted` is True."""
         self._start = time.monotonic()
         ipython = sys.modules.get("IPython")
+        in_notebook = wanted is not False and ipython is not None and hasattr(ipython.get_ipython(), "kernel")
+        console = None if wanted is False or in_notebook else _terminal()
+        self._is_shown = bool(wanted or in_notebook or console)
         with ExitStack() as showing:
-            if wanted is False:
-                pass
-            elif ipython and hasattr(ipython.get_ipython(), "kernel"):
+            if ipython and in_notebook:
                 handle = ipython.display.display(self._notebook_bar(), raw=True, display_id=True)
                 showing.enter_context(
                     _repeating(lambda: handle.update(self._notebook_bar(), raw=True), _SECONDS_BETWEEN_NOTEBOOK_UPDATES)
                 )
-            elif (console := _terminal()) is not None:
+            elif console is not None:
                 from rich.live import Live
 
                 showing.enter_context(Live(get_renderable=self._bar, console=console, redirect_stdout=False))

@@ -36,6 +36,7 @@ from .source import QUESTIONS_COLUMN, ROWS_BETWEEN_PAUSES, Row, Source, with_pau
 DEFAULT_MAX_WAIT = 600.0
 """The seconds for which a run waits out an outage or a rate limit with no answer at all."""
 
+_BYTES_AHEAD = 2**20
 _UNANSWERED, _ANSWERED, _TO_ASK_AGAIN = range(3)
 
 
@@ -170,12 +171,16 @@ class Run:
             await asker.run(max(1, min(options.concurrency, self._to_ask)))
         self.summary.stopped = asker.stopped
 
-    def _calls(self) -> Iterator[Call | None]:
+    def _calls(self) -> Iterator[list[Call]]:
+        """The calls to make, a few rows' at a time: code that takes turns with I/O runs at half the speed."""
         source, selection = self._source, self._source.selection
         has_scopes = selection.decision_id is not None or selection.erasure_key is not None
+        calls: list[Call] = []
+        size = 0
         for number, row in enumerate(islice(source.rows(), self._to_ask)):
-            if not number % ROWS_BETWEEN_PAUSES:
-                yield None
+            if not number % ROWS_BETWEEN_PAUSES or size > _BYTES_AHEAD:
+                yield calls
+                calls, size = [], 0
             if self._status[number] == _ANSWERED:
                 continue
             try:
@@ -184,9 +189,11 @@ class Run:
                 self._meter.failed += 1
                 continue
             if self._progress.add_request(_key(request), number):
-                yield Call(number, source.digest(row), request, scope)
+                calls.append(Call(number, source.digest(row), request, scope))
+                size += len(request.encoded_state.data)
             else:
                 self._meter.repeated += 1
+        yield calls
 
     async def _report(self, call: Call, result: DecisionResponse | DecisionError, latency: float) -> None:
         failed = isinstance(result, DecisionError)

@@ -32,6 +32,7 @@ _NOT_TEXT = re.compile("[\0\ud800-\udfff]")  # a byte that cannot be decoded is 
 _NOT_SPACE = re.compile(r"[^ \t\r\n]")
 _LINE_BREAK = re.compile(r"[\r\n][ \t\r\n]*")
 _MAYBE_FLOAT = re.compile(r"[0-9][.eE]")
+_NOT_FINITE = re.compile(r"[:,\[]\s*+(NaN|-?Infinity)\b")
 _CHUNK_CHARACTERS = 2**16
 
 _SPELLING_DECODER = json.JSONDecoder(parse_float=SpelledNumber)
@@ -190,8 +191,10 @@ class JsonSource(TextSource):
         try:
             members = loads(text)
         except ValueError as error:
-            reason = "" if self._is_array else f" ({str(error).replace('at line 1 ', 'at ')})"
-            raise ValueError(f"{place}: not JSON{reason}. {expected}") from None
+            if _NOT_FINITE.search(text):
+                expected = "Python writes a missing number as NaN, and JSON has no NaN or Infinity: write null."
+            reason = str(error).replace(" at line 1 ", " at ")
+            raise ValueError(f"{place}: not JSON ({reason}{' of this record' * self._is_array}). {expected}") from None
         if isinstance(members, str):
             members, text = {DEFAULT_COLUMN: members}, f'{{"{DEFAULT_COLUMN}":{text}}}'
         elif not isinstance(members, dict):

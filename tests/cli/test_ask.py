@@ -2,7 +2,6 @@
 
 import json
 import os
-import pty
 import re
 import signal
 import subprocess
@@ -12,7 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from minos_bridge import __version__, upstream
+from minos_bridge import __version__, minos, upstream
+from minos_bridge.cli.display import route_notes
 from tests.support.command import assert_one_line, clean_environment, command  # noqa: F401
 from tests.support.http_stub import HttpStub, reply
 from tests.support.valkey import free_port
@@ -21,6 +21,7 @@ from tests.support.valkey import free_port
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 QUESTIONS = EXAMPLES / "questions.json"
+POSIX_ONLY = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX terminals, pipes and signals")
 ONE = '{"q": {"type": "noul", "instructions": "Urgent?"}}'
 
 
@@ -31,6 +32,7 @@ def stub():
         yield server
 
 
+@pytest.mark.slow
 def test_the_main_job_on_the_real_model(command):
     arguments = ["ask", "--provider", "local", "--as", "upstream", "--questions", QUESTIONS]
     result = command(*arguments, stdin=(EXAMPLES / "ticket.txt").read_bytes())
@@ -228,6 +230,14 @@ def run(*arguments, prelude="", **options):
 
 
 @pytest.mark.usefixtures("clean_environment")
+@pytest.mark.parametrize("reason", minos.RouteReason)
+def test_every_reason_for_a_route_is_put_in_words(reason):
+    path = minos.DecisionPath([minos.QuestionRoute("q", "b", reason, 0.75)], [minos.DecisionCall("b", "answered")])
+    response = minos.DecisionResponse({"q": minos.Noul("So?")}, {"q": minos.NoulAnswer(0.75)}, path=path)
+    assert re.fullmatch(r"answered by b: [a-z ]+ \(certainty 0.75.*", route_notes(response)["q"][0])
+
+
+@pytest.mark.slow
 class TestInAProcess:
     def test_no_server_is_one_line_despite_the_retries(self):
         url = f"http://127.0.0.1:{free_port()}"
@@ -238,12 +248,14 @@ class TestInAProcess:
         result = run("ask", "--provider", "local", "--noul", "Q?", "Late.", prelude="sys.modules['numpy'] = None")
         assert (result.returncode, result.stderr.count("\n")) == (2, 1) and "[local]" in result.stderr
 
+    @POSIX_ONLY
     def test_it_does_not_wait_on_a_terminal(self, stub):
-        controller, terminal = pty.openpty()
+        controller, terminal = os.openpty()
         with open(controller), open(terminal) as stdin:
             result = run(*stub.ask, "--noul", "Q?", stdin=stdin)
         assert result.returncode == 2 and "There is no state" in result.stderr
 
+    @POSIX_ONLY
     def test_a_closed_pipe_is_quiet(self, stub):
         reader, writer = os.pipe()
         os.close(reader)
@@ -260,6 +272,7 @@ class TestInAProcess:
             "    " + "x" * 31 + "~    0.0%",
         ]
 
+    @POSIX_ONLY
     def test_ctrl_c(self, stub):
         arrived = threading.Event()
         stub.script(lambda received: arrived.set() or received.wait_for_close())

@@ -178,7 +178,7 @@ REFUSED = [
     ("a.json", '[{"text": "a"},\n{"text":\n"cut', "line 3: not JSON (Unterminated string"),
     ("a.json", '[{"text": "a"}\n{"text": "b"}]', "line 2: not JSON: a record must be followed by a comma"),
     ("a.json", '[{"text": "a"},', "line 1: not JSON (Expecting value"),
-    ("a.json", '[{"text": NaN}]', "line 1: not JSON. The file must"),
+    ("a.json", '[{"text": NaN}]', "of this record). Python writes a missing number as NaN"),
     ("a.json", '["a"]\n["b"]\n', "line 2: there is more after the array's end"),
     ("a.json", "[" * 10**5, "nested too deeply"),
     ("a.json", "[ ]", "a.json is empty"),

@@ -87,8 +87,19 @@ async def test_a_bad_key_or_a_wait_that_cannot_help_stops_the_run_at_once(error,
     assert (len(errors), calls < 50, seconds <= 2) == (1000 - 16 * answered, True, True)
 
 
+async def test_a_key_that_is_throttled_from_the_start_is_waited_for_only_one_window():
+    with pytest.warns(RuntimeWarning, match="every call fails: RateLimited"):
+        assert 90 <= (await run(lambda *_: DecisionError("rateLimited", "No quota.", status_code=429)))[2] < 95
+
+
 async def test_a_row_that_always_breaks_the_server_fails_alone_and_is_asked_once():
     assert (await run(lambda _, state: DOWN if state == "7" else None))[:2] == ([str(DOWN)], 100)
+
+
+@pytest.mark.parametrize("trial_error", [DOWN, DecisionError("validation", "Not a number.")])
+async def test_a_last_row_that_fails_stops_nothing_even_if_the_trial_fails_too(trial_error):
+    errors, _, _ = await run(lambda _, state: DOWN if state == "99" else None if state.isdigit() else trial_error)
+    assert errors == [str(DOWN)]
 
 
 async def test_many_such_rows_fail_without_stopping_the_run():

@@ -15,8 +15,10 @@ from minos_bridge.cli import main
 from minos_bridge.minos import Noul, QuestionSet
 from minos_bridge.providers import connect
 from minos_bridge.providers.client import HttpDecisionClient
-from minos_bridge.tables.asking import FAILURES_BEFORE_TRIAL, TRANSIENT_FAILURES_BEFORE_TRIAL
+from minos_bridge.tables.asking import FAILURES_BEFORE_TRIAL
+from minos_bridge.tables.files import open_source
 from minos_bridge.tables.progress import job_parts
+from minos_bridge.tables.source import Selection
 from tests.support.bulk import answer, labelled, read_table
 from tests.support.http_stub import reply
 
@@ -103,6 +105,13 @@ def test_a_progress_file_of_version_1_still_resumes(tmp_path, monkeypatch):
         assert row["spam.answered_by"] and row["model"]
 
 
+def test_json_rows_keep_the_digests_of_version_1(tmp_path):
+    first = '{"text":{"a":1.10,"b":12345678901234567.89},"n":1e22,"m":[1E-7,-0.0,1e999]}'
+    (path := tmp_path / "in.jsonl").write_text(f'{first}\n"s"\n{{"text":5.50}}\n')
+    source = open_source(path, Selection())
+    assert [source.digest(row).hex()[:12] for row in source.rows()] == ["478482e1a864", "ca39907bee16", "6d1dc4da2ec7"]
+
+
 def test_a_new_key_a_cache_or_other_retries_do_not_stop_a_resume(job):
     def run(provider, **stages):
         providers = {"systemone": {"Provider": "Custom", **provider}}
@@ -166,6 +175,11 @@ def files():
     return {each.name: each.read_bytes() for each in Path().iterdir()}
 
 
+def write_extra_body():
+    provider = {"Provider": "systemone", "ExtraBody": {"keep_alive": "5m"}}
+    Path("minos.json").write_text(json.dumps({"Minos": {"Providers": {"systemone": provider}}}))
+
+
 def change_progress(statement):
     with closing(sqlite3.connect("out.csv.progress", isolation_level=None)) as database:
         database.execute(statement)
@@ -177,6 +191,7 @@ def change_progress(statement):
         (None, ["--model", "other"], "differs in its provider, address, model"),
         (None, ["--noul", "Spam?"], "differs in its questions"),
         (None, ["--column", "id"], "differs in its --column"),
+        (write_extra_body, [], "differs in its extra_body"),
         (lambda: Path("in.csv").write_text("id,text\n1,a\n9,b\n"), [], "another row on line 3"),
         (lambda: Path("in.csv").write_text("text,id\n1,a\n2,b\n"), [], "another row on line 2"),
         (lambda: Path("in.csv").write_text("id,text\n1,a\n"), [], "has fewer rows"),
@@ -239,7 +254,7 @@ def test_a_run_that_can_only_fail_stops_early_and_resumes(job, code):
     job.stub.default = reply({"error": "no"}, code)
     status, said = job.run_here("--concurrency", "1", "--max-wait", "0")
     assert (status, "every call fails" in said, f"({code})" in said, Path("out.csv").exists()) == (1, True, True, False)
-    assert len(job.asked()) == 20 + (TRANSIENT_FAILURES_BEFORE_TRIAL if code == 503 else FAILURES_BEFORE_TRIAL) + 1
+    assert len(job.asked()) == 20 + FAILURES_BEFORE_TRIAL + 1
     job.stub.default = answer
     assert (job.run_here()[0], sorted(job.asked())) == (0, sorted(states[20:]))
 
