@@ -368,6 +368,7 @@ class BlockingCall(Generic[T]):
     _task: asyncio.Task[Any] | None = None
 
     def __init__(self, coroutine: Coroutine[Any, Any, T]) -> None:
+        self.caller = threading.get_ident()
         self._unclaimed = [coroutine]
         self._context = contextvars.copy_context()
         self._offered_to: list[_Loop] = []
@@ -483,11 +484,12 @@ async def _clean_up() -> None:
 
 @atexit.register
 def _clean_up_at_exit() -> None:
-    """Clean up the loops, but for those on which a daemon thread or an unfinished batch still has a call."""
+    """Clean up the loops, but for those on which a daemon thread still has a call. An unfinished batch is cancelled."""
     global _exiting
     with _lock:
         _exiting = True
-        idle = [loop for loop in _loops + _background if not loop.calls]
+        here = threading.get_ident()
+        idle = [loop for loop in _loops + _background if all(call.caller == here for call in loop.calls.copy())]
         _loops.clear()
         _background.clear()
     finished, until = thread_queue(), time.perf_counter() + CLEAN_UP_SECONDS

@@ -429,6 +429,28 @@ def test_calls_work_after_the_main_thread_has_ended_and_leave_nothing_open():
     assert output_of(LATE_CALLS) == ["thread", "before ours", "cleaned up", "closed", "after ours", "closed"]
 
 
+UNFINISHED_BATCH = """
+import asyncio, itertools
+from minos_bridge._core import loops
+from minos_bridge.minos.batches import in_order_sync
+
+async def close(pool):
+    print("closed")
+
+async def call(number):
+    pools.get()
+
+pools = loops.PerLoop(object, close)
+results = in_order_sync(call, itertools.count(), 2)
+next(results)
+"""
+
+
+@pytest.mark.slow
+def test_the_exit_closes_the_resources_of_an_unfinished_batch():
+    assert output_of(UNFINISHED_BATCH) == ["closed"]
+
+
 FINALISER = """
 import asyncio
 from minos_bridge._core import loops
@@ -494,10 +516,11 @@ with gevent.Timeout(0.05, False):
 spawned = asyncio.run_coroutine_threadsafe(asyncio.sleep(0.01, "spawned"), loops.background_loop())
 print(spawned.result(60), flush=True)
 
-if (child := os.fork()) == 0:
-    print(sum(at_once(4, ask)))
-else:
-    print(os.waitpid(child, 0)[1])
+if when != "after a call":  # on Python 3.13, gevent cannot fork cleanly with a thread that is older than its patch
+    if (child := os.fork()) == 0:
+        print(sum(at_once(4, ask)))
+    else:
+        print(os.waitpid(child, 0)[1])
 client.close()
 """
 
@@ -512,4 +535,5 @@ def test_greenlets_make_calls_side_by_side_under_gevent(when):
 
     with serving(create_app(ScriptedClient({"q": 0.5}))) as url:
         by_name = url.replace("127.0.0.1", "localhost")  # so that a thread looks the host up
-        assert output_of(GEVENT, by_name, when) == ["50.0 None", "5", "spawned", "2.0", "0"]
+        lines = output_of(GEVENT, by_name, when)
+    assert lines == ["50.0 None", "5", "spawned", *([] if when == "after a call" else ["2.0", "0"])]
