@@ -1,5 +1,6 @@
 """Reading, on lines in Minos.NET's form."""
 
+import gc
 import json
 import tracemalloc
 from datetime import UTC, datetime
@@ -286,12 +287,14 @@ def test_each_bad_line_is_reported_by_number_and_never_quoted(write, caplog, mon
 def test_memory_grows_by_under_50_bytes_a_line(write):
     def peak(count):
         log = write(*(line for n in range(count) for line in (record(f"{n:0200}"), signal(f"{n:0200}", "x"))))
+        gc.collect()  # empties the interpreter's free lists, so that each run fills them once
+        gc.disable()
         tracemalloc.start()
         try:
             assert sum(len(each.outcomes) for each in read_decisions(log)) == count
             return tracemalloc.get_traced_memory()[1]
         finally:
             tracemalloc.stop()
+            gc.enable()
 
-    peak(2100)  # fills the interpreter's free lists
-    assert peak(3000) - peak(1000) < 2 * 2000 * 50
+    assert peak(4100) - peak(2100) < 2 * 2000 * 50
