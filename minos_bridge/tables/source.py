@@ -9,8 +9,9 @@ from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, replace
 from decimal import Decimal, InvalidOperation
 from pathlib import Path
-from typing import Any, NamedTuple, Self, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
+import orjson
 import pybase64
 
 from .._core.conversion import cell_to_json
@@ -25,6 +26,7 @@ DEFAULT_COLUMN = "text"
 QUESTIONS_COLUMN = "questions"
 
 _JSON_PARSER_DEPTH = 201
+_ONLY_PLAIN_TYPES = orjson.OPT_PASSTHROUGH_DATACLASS | orjson.OPT_PASSTHROUGH_DATETIME | orjson.OPT_PASSTHROUGH_SUBCLASS
 ROWS_BETWEEN_PAUSES = 256
 
 ColumnType: TypeAlias = type | tuple[str, ...]
@@ -199,8 +201,12 @@ class SpelledNumber(float):
     __slots__ = ("text",)
     text: str
 
-    def __new__(cls, text: str) -> Self:
-        self = super().__new__(cls, text)
+    @classmethod
+    def parse(cls, text: str) -> float:
+        """A plain float where that would be written as this text, and otherwise an instance."""
+        if repr(plain := float(text)) == text and "e" not in text:
+            return plain
+        self = cls(plain)
         self.text = text
         return self
 
@@ -225,8 +231,12 @@ def cell_json(cell: object, *, for_output: bool = False, room: int = _JSON_PARSE
 
     An output also keeps how a number was spelled, and has text for the bytes and infinities that a state refuses.
     """
-    if type(cell) is str and cell.isascii():
-        return dumps(cell)
+    if type(cell) in (str, dict, list):
+        try:
+            if b"null" not in (data := orjson.dumps(cell, option=_ONLY_PLAIN_TYPES)):  # as infinity would be written
+                return bytes(memoryview(data))  # without the room that orjson reserves
+        except orjson.JSONEncodeError:
+            pass  # something in it needs the steps below
     if type(cell) is SpelledNumber:
         return cell.text.encode() if for_output or not cell.is_exact else dumps(float(cell))
     if isinstance(cell, Decimal) and cell.is_finite():

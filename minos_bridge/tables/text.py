@@ -35,7 +35,7 @@ _MAYBE_FLOAT = re.compile(r"[0-9][.eE]")
 _NOT_FINITE = re.compile(r"[:,\[]\s*+(NaN|-?Infinity)\b")
 _CHUNK_CHARACTERS = 2**16
 
-_SPELLING_DECODER = json.JSONDecoder(parse_float=SpelledNumber)
+_SPELLING_DECODER = json.JSONDecoder(parse_float=SpelledNumber.parse)
 _SKIPPING_DECODER = json.JSONDecoder(parse_float=len, parse_int=len)
 
 
@@ -167,7 +167,7 @@ class JsonSource(TextSource):
         super().__init__(file, selection)
         self._is_array = opening(file).startswith("[")
         self.count = 0
-        for row in self.rows():
+        for row in self._rows(spelled=False):
             self.count += 1
             self.columns.update(zip(row.cells, row.cells, strict=True))
             if len(self.columns) > MAX_COLUMNS:
@@ -181,15 +181,18 @@ class JsonSource(TextSource):
         return Source._advice(self)
 
     def rows(self, all_cells: bool = False) -> Iterator[Row]:
+        return self._rows(spelled=True)
+
+    def _rows(self, spelled: bool) -> Iterator[Row]:
         wanted = self.selection.names
         for line, gap, text in _array_items(self.file) if self._is_array else filled_lines(self.file):
-            yield self._row(line, gap, text.strip(), wanted)
+            yield self._row(line, gap, text.strip(), wanted, spelled)
 
-    def _row(self, line: int, gap: int, text: str, wanted: list[str]) -> Row:
+    def _row(self, line: int, gap: int, text: str, wanted: list[str], spelled: bool) -> Row:
         place = f"{self.name}, line {line}"
         expected = "The file must be one array of objects or strings, or have one whole object or string on each line."
         try:
-            members = loads(text)
+            members = _SPELLING_DECODER.decode(text) if spelled and _MAYBE_FLOAT.search(text) else loads(text)
         except ValueError as error:
             if _NOT_FINITE.search(text):
                 expected = "Python writes a missing number as NaN, and JSON has no NaN or Infinity: write null."
@@ -199,8 +202,6 @@ class JsonSource(TextSource):
             members, text = {DEFAULT_COLUMN: members}, f'{{"{DEFAULT_COLUMN}":{text}}}'
         elif not isinstance(members, dict):
             raise ValueError(f"{place}: not an object. {expected}")
-        elif _MAYBE_FLOAT.search(text):
-            members = _SPELLING_DECODER.decode(text)
         selected = {
             name: members[name] if name in members else members.get(only_match(members, name, place)) for name in wanted
         }
