@@ -4,6 +4,8 @@ import json
 import re
 from pathlib import Path
 
+import pytest
+
 from tests.support.command import assert_one_line, clean_environment, command  # noqa: F401
 from tests.support.conforming import KEY, endpoint, on
 from tests.support.valkey import free_port
@@ -55,6 +57,7 @@ def test_a_fixture_cannot_choose_the_folder(command, tmp_path):
     assert len([*tmp_path.glob("minos-out/*/conformance.md")]) == 1 and "\x1b" not in result.out
 
 
+@pytest.mark.slow
 def test_failures_are_one_line(command, tmp_path):
     nobody = ["--provider", "systemone", "--base-url", f"http://127.0.0.1:{free_port()}", "--max-retries", "0"]
     assert_one_line(command("conformance", *nobody), 1, "No response from")

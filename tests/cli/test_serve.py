@@ -316,6 +316,7 @@ def test_the_local_model_passes_conformance_live(local, provider):
 
 
 @pytest.mark.parametrize("wire", ["systemone", "openai"])
+@pytest.mark.slow
 def test_with_no_keys_it_passes_the_conformance_command(wire, monkeypatch, tmp_path, capsys):
     monkeypatch.delenv("OPENAI_API_KEY", raising=False)
     monkeypatch.chdir(tmp_path)

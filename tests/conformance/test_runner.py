@@ -129,6 +129,7 @@ def thirds(request):
 
 @pytest.mark.parametrize("provider", ["systemone", "openai", "vercel"])
 @pytest.mark.parametrize("script", [thirds, {}], ids=["unrounded", "no model"])
+@pytest.mark.slow
 def test_our_gateway_conforms(provider, script):
     with serving(create_app(ScriptedClient(script), keys=[KEY], models=["m"])) as url:
         report = run_conformance_sync(Target.for_provider(provider, base_url=url, api_key=KEY, model="m"))
@@ -139,6 +140,7 @@ def test_our_gateway_conforms(provider, script):
 
 @pytest.mark.parametrize("provider", ["systemone", "openai"])
 @pytest.mark.parametrize("members", [{}, {"retry_after": 1.2345678, "request_id": "r"}])
+@pytest.mark.slow
 def test_our_gateway_relays_a_rate_limit(provider, members):
     with serving(
         create_app(ScriptedClient(DecisionError("rateLimited", "Slow down.", status_code=429, **members)), models=["m"])

@@ -3,6 +3,8 @@
 import json
 from contextlib import ExitStack
 
+import pytest
+
 from minos_bridge import connect
 from minos_bridge.minos import Noul
 from minos_bridge.server import create_app
@@ -24,6 +26,7 @@ def write_config(folder, url, cache):
     return path
 
 
+@pytest.mark.slow
 def test_replicas_share_answers_and_outlive_each_other_and_the_cache(tmp_path):
     provider = ScriptedClient({"q": 1 / 3})
     with ExitStack() as stack, ExitStack() as valkey:

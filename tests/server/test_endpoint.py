@@ -128,6 +128,7 @@ def _places(value, path=()):
 
 
 @pytest.mark.parametrize("path", RICH)
+@pytest.mark.slow
 def test_no_value_in_any_place_gets_more_than_a_400(path):
     assert post(RICH[path], path)[0] == 200
     for *parents, last in [*_places(json.loads(RICH[path]))][1:]:
@@ -148,12 +149,14 @@ def test_members_and_items_agree_with_the_json_module(value, indent):
     assert [*map(json.loads, raw_items(array))] == [*value.values()]
 
 
+@pytest.mark.slow
 def test_values_are_counted_outside_strings_only():
     assert post(body('\\",[{' * raw.MAX_VALUES))[0] == 200
     assert post(body([0] * raw.MAX_VALUES))[0] == 413
 
 
 @pytest.mark.parametrize(("encoding", "compress"), [("gzip", gzip.compress), ("ZSTD", zstd.compress)])
+@pytest.mark.slow
 def test_compressed_bodies(encoding, compress):
     state = "".join(map(str, range(100_000)))
     data, headers = body(state), {"content-encoding": encoding}

@@ -71,6 +71,12 @@ def test_keys_that_would_leave_it_open_or_shut_are_refused(keys):
         create_app(ScriptedClient(), keys=keys)
 
 
+async def test_a_websocket_is_turned_away():
+    sent = asyncio.Queue()
+    await create_app(ScriptedClient())({"type": "websocket"}, None, sent.put)
+    assert sent.get_nowait() == {"type": "websocket.close"}
+
+
 async def test_it_mounts_in_fastapi_with_its_guards():
     site = FastAPI()
     site.mount("/v1", create_app(ScriptedClient({"q": 0.75})))

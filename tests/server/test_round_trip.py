@@ -75,6 +75,7 @@ def test_a_call_comes_back_equal(path, request, data):
 
 
 @pytest.mark.parametrize("path", WIRES)
+@pytest.mark.slow
 @given(error=strategies.errors())
 def test_an_error_comes_back_equal(path, error):
     assert through(path, REQUEST, error, trusted=True)[1] == error

@@ -99,6 +99,7 @@ def test_typesafe_sdk_sends_a_compressed_multipart_image(gateway):
     assert (asked.state, asked.images) == ({"photo": "<image 1>", "note": "Dented. " * 500}, (PNG,))
 
 
+@pytest.mark.slow
 def test_typesafe_sdk_sends_megabytes_of_compressed_state(gateway):
     state = [{"order": number, "note": "Dented \N{PACKAGE}" * 5} for number in range(40_000)]
     sent = typesafe(gateway.url, state=state).raw_http_response.request
@@ -157,6 +158,7 @@ async def test_an_agents_image_arrives(gateway, name):
 
 
 @pytest.mark.parametrize("name", ["system one", "openai"])
+@pytest.mark.slow
 async def test_pydantic_ai_takes_the_rounding_of_any_score(gateway, name):
     chance = random.Random(5)
     weights = {str(n): [chance.random() ** 6 for _ in range(chance.randint(2, 10))] for n in range(200)}
@@ -206,6 +208,7 @@ ERRORS = [
 
 
 @pytest.mark.parametrize("row", ERRORS, ids=lambda row: f"{row[0]}-{row[1]}")
+@pytest.mark.slow
 async def test_each_sdk_raises_its_own_exception(gateway, row):
     kind, status, *by_sdk, by_agent = row
     gateway.step = DecisionError(kind, "The reason.", status_code=status, request_id="r1")
