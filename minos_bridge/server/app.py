@@ -111,12 +111,7 @@ class Gateway:
             raise too_large()
         request = InFlightRequest(self._capacity, self._monitor, receive)
         try:
-            async with request.timeout:
-                return await self._endpoint.handle(method, path, headers, await request.body(), request.reserve)
-        except TimeoutError:
-            if not request.timeout.expired():
-                raise
-            return request.timeout_reply()
+            return await self._endpoint.handle(method, path, headers, await request.body(), request.reserve)
         finally:
             request.close()
 

@@ -7,7 +7,8 @@ Invariants:
   waits, a listener task reads the ASGI channel for a disconnect. The two never read the channel at once.
 - A quick request costs neither a timer nor a task. One timer for each event loop calls `check_stalled` on every
   request, and the deadline or the listener starts only once a request has lasted from one call to the next.
-- A request is cancelled only by expiring its `asyncio.timeout`, so a cancellation from outside passes through.
+- A request cancels its own task at most once, and `close` takes that one back, so a cancellation from outside passes
+  through. This is what `asyncio.timeout` does, but entering one would cost every quick request.
 """
 
 import asyncio
@@ -16,7 +17,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from .bodies import LARGE_BODY_BYTES, MAX_BODY_BYTES, too_large
-from .reply import Rejection, Reply
+from .reply import Rejection
 
 Message = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Message]]
@@ -85,14 +86,26 @@ class StallMonitor:
 
 
 class InFlightRequest:
-    """One admitted request. Serve it inside `async with request.timeout`, and then call `close`."""
+    """One admitted request. The task that builds it serves it, and calls `close` in a `finally`."""
 
-    __slots__ = ("_capacity", "_deadline", "_held", "_listener", "_monitored", "_reading", "_receive", "timeout")
+    __slots__ = (
+        "_capacity",
+        "_deadline",
+        "_held",
+        "_listener",
+        "_monitored",
+        "_reading",
+        "_reason",
+        "_receive",
+        "_task",
+    )
 
     def __init__(self, capacity: Capacity, monitor: StallMonitor, receive: Receive) -> None:
         capacity.admit()
         self._capacity, self._receive, self._held, self._reading = capacity, receive, 0, True
-        self.timeout = asyncio.timeout(None)
+        self._task: Any = asyncio.current_task()
+        # Not the exception itself: its traceback would close a cycle that keeps the body in memory.
+        self._reason: Callable[[], Rejection] | None = None
         self._deadline: float | None = None
         self._listener: asyncio.Task[None] | None = None
         self._monitored = monitor.requests()
@@ -130,32 +143,33 @@ class InFlightRequest:
         elif now < self._deadline:
             self._deadline = min(self._deadline, now + read_timeout)  # a fast start does not earn a long stall
         else:
-            self._expire()
+            self._cancel(_too_slow)
 
     async def _listen(self) -> None:
         if (await self._receive())["type"] == "http.disconnect":
-            self._expire()
+            self._cancel(_hung_up)
 
-    def _expire(self) -> None:
-        if self.timeout.when() is None:
-            self.timeout.reschedule(0)
+    def _cancel(self, reason: Callable[[], Rejection]) -> None:
+        if self._reason is None:
+            self._reason = reason
+            self._task.cancel()
 
     def close(self) -> None:
-        """Give the capacity back, and stop the checks."""
+        """Give the capacity back. If the task was cancelled from here, and by nobody else, raise the reason."""
         self._monitored.remove(self)
         self._capacity.release(self._held)
         if self._listener is not None:
             self._listener.cancel()
-
-    def timeout_reply(self) -> Reply:
-        """The reply that says why the timeout expired."""
-        if self._listener is not None:
-            return _hung_up().reply
-        return Rejection(408, "The request body came too slowly.", connection="close").reply
+        if self._reason is not None and self._task.uncancel() == 0:
+            raise self._reason() from None
 
 
 def _busy(what: str) -> Rejection:
     return Rejection(429, f"The gateway has too many {what} in flight. Try again shortly.", retry_after=1)
+
+
+def _too_slow() -> Rejection:
+    return Rejection(408, "The request body came too slowly.", connection="close")
 
 
 def _hung_up() -> Rejection:

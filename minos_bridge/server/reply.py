@@ -6,6 +6,8 @@ from math import ceil
 from os import urandom
 from typing import Any, NamedTuple
 
+import orjson
+
 from .._core.jsons import dumps
 from .._core.text import printable
 from ..minos import DecisionError, DecisionErrorKind
@@ -54,7 +56,10 @@ def json_reply(status: int, body: dict[str, Any], request_id: str | None) -> Rep
     headers = {"content-type": "application/json"}
     if request_id is not None:
         headers["x-request-id"] = headers["x-typesafe-request-id"] = request_id
-    return Reply(status, headers, dumps(body))
+    try:
+        return Reply(status, headers, orjson.dumps(body))  # in a third of the time of `dumps`
+    except orjson.JSONEncodeError:  # an integer beyond 64 bits
+        return Reply(status, headers, dumps(body))
 
 
 def failure(status: int, body: dict[str, Any], request_id: str | None, retry_after: float | None) -> Reply:

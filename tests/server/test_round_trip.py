@@ -22,7 +22,7 @@ from minos_bridge.minos import (
 )
 from minos_bridge.minos.content import content_text
 from minos_bridge.server import Endpoint
-from minos_bridge.testing import ScriptedClient, strategies
+from minos_bridge.testing import ScriptedClient, respond, strategies
 from minos_bridge.wires import OpenAIWire, SystemOneWire, VercelWire
 from minos_bridge.wires.systemone import IMAGE_FORMS
 
@@ -164,3 +164,8 @@ def test_a_sum_that_the_provider_left_short_is_not_renormalised():
     request = DecisionRequest("Late.", {"a": Score("How?", ["a", "b", "c"])})
     reply = through("/v1/systemone", request, {"a": ScoreAnswer(0.99, [0.33] * 3)})[2]
     assert [*json.loads(reply.body)["answers"]["a"]["probabilities"].values()] == [0.33] * 3
+
+
+def test_an_integer_beyond_64_bits_comes_back_equal():
+    response = respond(REQUEST, extensions={"id": 2**70})
+    assert through("/v1/systemone", REQUEST, response)[1] == response
