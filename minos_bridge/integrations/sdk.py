@@ -14,11 +14,13 @@ import os
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property, partial
 from math import isfinite
 from typing import Any, ClassVar, TypeAlias
 from urllib.parse import urlsplit
 
+import orjson
 from pydantic_core import to_jsonable_python
 
 from .._core.checks import check_text, wrong_type
@@ -160,7 +162,7 @@ class SdkDecisionClient(HttpDecisionClient):
         if problem := self._model_problem(model):
             return DecisionError.unsupported([QuestionFailure("modelName", None, problem)])
         state = encoded.value if sdk.parses_state else encoded.text
-        if type(state) is not str and EncodedJson(state) != encoded:
+        if type(state) is not str and not _is_written_alike(state, encoded):
             problem = (
                 f"A {type(sdk.client).__name__} would change the state: its JSON text has a repeated name, "
                 "or a number with more digits than a float holds."
@@ -174,6 +176,14 @@ class SdkDecisionClient(HttpDecisionClient):
 
     def __repr__(self) -> str:
         return f"<SdkDecisionClient over {type(self._sdk.client).__name__} at {self.metadata.endpoint}>"
+
+
+def _is_written_alike(parsed: object, encoded: EncodedJson) -> bool:
+    """Whether writing the parsed state gives the same JSON again. Most often it gives the very bytes."""
+    with suppress(orjson.JSONEncodeError):  # an integer beyond 64 bits
+        if orjson.dumps(parsed) == encoded.data:
+            return True
+    return EncodedJson(parsed) == encoded
 
 
 def _without_credentials(url: str) -> str:
