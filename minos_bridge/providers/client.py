@@ -4,15 +4,18 @@ Invariants:
 
 1. Each event loop has its own connections, opened at its first call and closed with the loop or the client.
 2. Every exchange runs under its own `asyncio.timeout`, which its loop lists while the exchange lasts.
-3. Closing the client expires those timeouts, each on its own loop, so a call in flight returns `Disposed`. A caller's
+3. A timeout is scheduled late, because a timer for each call adds up to a tenth to its CPU. One timer fires when the first
+   unscheduled exchange would be due, and schedules those still in flight. All last equally long, so none is overdue.
+4. Closing the client expires the timeouts, each on its own loop, so a call in flight returns `Disposed`. A caller's
    own cancellation passes through.
 """
 
 import asyncio
+import contextvars
 from collections.abc import Iterable, Iterator
 from functools import partial
 from math import isfinite
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from .._core.loops import PerLoop
 from .._version import __version__
@@ -32,7 +35,7 @@ from ..wires import Wire
 from ..wires.base import EXTRA_BODY
 from ..wires.errors import member, request_id
 from .presets import Preset
-from .transport import Connections, HttpResponse, NoResponse, Transport, UnreadableBody
+from .transport import HttpResponse, NoResponse, Transport, UnreadableBody
 
 S = TypeVar("S")
 
@@ -45,21 +48,29 @@ _HEADERS = {
 _KEPT_TARGETS = 64
 
 
-class _LoopState(NamedTuple):
-    connections: Connections
-    in_flight: dict[asyncio.Timeout, object]
-    """The timeout of each exchange, and its task."""
+class _LoopState:
+    """A client's connections and exchanges on one event loop."""
 
+    def __init__(self, transport: Transport) -> None:
+        self.connections = transport.open()
+        self.loop = asyncio.get_running_loop()
+        self.in_flight: dict[asyncio.Timeout, tuple[float, object]] = {}
+        """The timeout of each exchange, with when it is due and its task."""
+        self.timer: asyncio.TimerHandle | None = None
 
-def _open(transport: Transport) -> _LoopState:
-    return _LoopState(transport.open(), {})
+    def schedule_timeouts(self) -> None:
+        self.timer = None
+        for timeout, (due, _) in self.in_flight.items():
+            if timeout.when() is None:
+                timeout.reschedule(due)
 
-
-async def _close(state: _LoopState) -> None:
-    for timeout, task in state.in_flight.items():
-        if not timeout.expired() and task is not asyncio.current_task():  # a hook may close the client mid-call
-            timeout.reschedule(0)
-    await state.connections.aclose()
+    async def aclose(self) -> None:
+        if self.timer is not None:
+            self.timer.cancel()
+        for timeout, (_, task) in self.in_flight.items():
+            if not timeout.expired() and task is not asyncio.current_task():  # a hook may close the client mid-call
+                timeout.reschedule(0)
+        await self.connections.aclose()
 
 
 class HttpDecisionClient(DecisionClient):
@@ -92,13 +103,13 @@ class HttpDecisionClient(DecisionClient):
         self._wire = wire
         self._transport = transport
         self._models_url = models_url
-        self._timeout = timeout if isfinite(timeout) else None
+        self._timeout = timeout
         self._services = (wire, preset, *services)
         self._model = metadata.default_model or ""
         self._targets: dict[str, Any] = {}
         # Neither refers to the client, so a question set or a loop does not keep a dropped client's pool open.
         self._question_failures = partial(_question_failures, metadata.provider_name, capabilities, wire)
-        self._per_loop = PerLoop(partial(_open, transport), _close)
+        self._per_loop = PerLoop(partial(_LoopState, transport), _LoopState.aclose)
 
     async def evaluate(self, request: DecisionRequest) -> DecisionResponse | DecisionError:
         """Send the request, unless the provider cannot take it."""
@@ -177,14 +188,17 @@ class HttpDecisionClient(DecisionClient):
         """One exchange, from connecting to the last byte, within the timeout. An error quotes neither key nor state."""
         if self.closed:
             return DecisionError.disposed()
-        connections, in_flight = self._per_loop.get()
+        state = self._per_loop.get()
+        due = state.loop.time() + self._timeout
+        if state.timer is None and isfinite(due):
+            state.timer = state.loop.call_at(due, state.schedule_timeouts, context=contextvars.Context())
         try:
-            async with asyncio.timeout(self._timeout) as timeout:
-                in_flight[timeout] = asyncio.current_task()
+            async with asyncio.timeout(None) as timeout:
+                state.in_flight[timeout] = due, asyncio.current_task(state.loop)
                 try:
-                    return await connections.send(target, body)
+                    return await state.connections.send(target, body)
                 finally:
-                    del in_flight[timeout]
+                    del state.in_flight[timeout]
         except (TimeoutError, NoResponse, UnreadableBody) as failure:
             return DecisionError.disposed() if self.closed else self._error(failure, request)
 
@@ -204,7 +218,7 @@ class HttpDecisionClient(DecisionClient):
                 retry_after=0 if failure.was_stale else None,
                 exception=ConnectionError(reason),
             )
-        limit = "" if self._timeout is None else f"; the timeout is {self._timeout:g} s"
+        limit = f"; the timeout is {self._timeout:g} s" if isfinite(self._timeout) else ""
         return DecisionError(DecisionErrorKind.TIMEOUT, f"The request timed out{limit}.")
 
     def get_service(self, service_type: type[S], key: object = None) -> S | None:

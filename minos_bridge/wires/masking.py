@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Iterable, Mapping
-from functools import lru_cache
 from typing import Any
 from urllib.parse import quote
 
@@ -23,7 +22,6 @@ _QUOTED_INPUT = re.compile(r"""(?:['"]input['"]: ?|input_value=).*""", re.DOTALL
 _CREDENTIAL_NAME = re.compile("auth|key|token|secret|cookie|passw|credential|signature", re.IGNORECASE)
 
 
-@lru_cache(maxsize=256)
 def is_credential(name: str) -> bool:
     """Whether the name of a header or a query parameter suggests that its value is a credential."""
     return _CREDENTIAL_NAME.search(name) is not None
