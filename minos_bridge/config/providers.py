@@ -16,6 +16,7 @@ from .._core.settings import (
 )
 from ..minos import QuestionKind
 from ..providers import PROVIDERS
+from ..stages.registry import RETRY_SETTINGS
 
 # Minos.NET assumes no limits for the Semantic Router, which is another server than the `vllm` provider.
 PROVIDER_NAMES = {**{name: name for name in PROVIDERS}, "Custom": "systemone", "VllmSemanticRouter": "systemone"}
@@ -41,8 +42,6 @@ def _json_object(value: Any, place: str) -> dict[str, Any]:
     return value
 
 
-RETRIES = {"MaxRetries": whole, "InitialBackoff": duration, "MaxRetryDelay": duration, "Jitter": switch}
-
 _PROVIDER = section(
     Provider=lambda value, place: _one_of(PROVIDER_NAMES, value, place),
     Model=text,
@@ -50,7 +49,7 @@ _PROVIDER = section(
     BaseAddress=text,
     Path=text_unless_blank,
     Timeout=duration,
-    **RETRIES,
+    **RETRY_SETTINGS,
     UseStandardPipeline=switch,
     Capabilities=section(
         QuestionKinds=_kinds,

@@ -19,7 +19,7 @@ _ADAPTERS = {
 }
 _VERSIONS = {
     "typesafe": ("typesafe-sdk", ">=0.7.6,<0.8"),
-    "openai": ("openai", ">=3.77,<4"),
+    "openai": ("openai", ">=3.30,<4"),
     "pydantic_ai": ("pydantic-ai-slim", ">=2.85,<3"),
 }
 """The releases whose private attributes are known. Another release is refused only if they are not there."""

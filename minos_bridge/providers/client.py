@@ -4,8 +4,8 @@ Invariants:
 
 1. Each event loop has its own connections, opened at its first call and closed with the loop or the client.
 2. Every exchange runs under its own `asyncio.timeout`, which its loop lists while the exchange lasts.
-3. A timeout is scheduled late, because a timer for each call adds up to a tenth to its CPU. One timer fires when the first
-   unscheduled exchange would be due, and schedules those still in flight. All last equally long, so none is overdue.
+3. A timeout is scheduled late, because a timer for each call adds up to a tenth to its CPU. One timer fires when the
+   first unscheduled exchange would be due, and schedules those in flight. All have the same limit, so none is overdue.
 4. Closing the client expires the timeouts, each on its own loop, so a call in flight returns `Disposed`. A caller's
    own cancellation passes through.
 """

@@ -8,14 +8,17 @@ from tests.support.wire_cases import CASES, REQUEST, check_outcome, valid_bodies
 
 KEY = "test-key"
 WIRES = [FIXTURE_WIRES[name]() for name in CASES]
-STATUSES = (200, 400, 429, 302, 503)
+STATUSES = (200, 400, 429, 302, 503, 403)
 HEADERS = ("retry-after", "retry-after-ms", "x-request-id", "content-type", "x-should-retry")
+HEADERS += ("x-ratelimit-reset", "x-ratelimit-reset-requests")
 OTHER_BODIES = [
     {"detail": [{"loc": ["body", "state"], "msg": "Too long", "type": "too_long", "input": REQUEST.state}]},
     {"error": {"code": 400, "message": json.dumps([{"path": ["a"], "message": KEY}]), "metadata": {"raw": "x"}}},
     {"success": False, "errors": [{"code": 4006, "message": "Out of quota"}]},
     {"error": {"code": "safety", "details": [{"reason": "API_KEY_INVALID"}]}},
     {"prompt_feedback": {"block_reason": "safety", "block_reason_message": "No"}},
+    {"error": {"code": 429, "details": [{"retryDelay": "1m0.5s"}], "metadata": {"headers": {"X-RateLimit-Reset": 1}}}},
+    {"error": {"code": 403, "message": "Flagged", "metadata": {"reasons": ["a"], "flagged_input": REQUEST.state}}},
     {"answers": {"owed": {"type": "refusal"}}},
     {"models": [{"name": "jev", "description": "A model", "release_date": "2026-01-02", "modelType": "decision"}]},
     {"data": [{"id": "jev"}]},
@@ -24,6 +27,8 @@ OTHER_BODIES = [
 
 
 def corpus():
+    yield bytes([0, 2, 5]) + b"1800000000000\n{}"
+    yield bytes([0, 2, 6]) + b"1h2m3.5s40ms\n{}"
     for number, name in enumerate(CASES):
         for body in valid_bodies(name):
             yield bytes([number, 0, 2]) + b"req_1\n" + json.dumps(body).encode()
