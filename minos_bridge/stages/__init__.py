@@ -13,7 +13,9 @@ if TYPE_CHECKING:
     from .escalation import EscalatingDecisionClient
     from .events import Event, listening
     from .fallback import FallbackDecisionClient, FallbackStep, is_provider_failure
+    from .hedging import HedgingDecisionClient
     from .logs import LoggingDecisionClient
+    from .rate_limiting import RateLimitingDecisionClient
     from .recording import (
         ConfirmedOutcome,
         DecisionRecord,
@@ -29,7 +31,9 @@ if TYPE_CHECKING:
     )
     from .retry import DecisionRetryOptions, RetryingDecisionClient
     from .routing import PathBuilder
+    from .spend_limit import Spend, SpendLimitingDecisionClient, is_over_spend_limit
     from .telemetry import OpenTelemetryDecisionClient
+    from .thresholds import Thresholds
     from .waiting import Ticket, WaitQueue, not_sent
 
 __all__ = [
@@ -45,20 +49,26 @@ __all__ = [
     "Event",
     "FallbackDecisionClient",
     "FallbackStep",
+    "HedgingDecisionClient",
     "LogProblem",
     "LoggingDecisionClient",
     "OpenTelemetryDecisionClient",
     "PathBuilder",
     "Prices",
+    "RateLimitingDecisionClient",
     "RecordingDecisionClient",
     "ReplayDecisionClient",
     "RetryingDecisionClient",
     "ShadowOptions",
     "ShadowRecord",
     "SignalOutcome",
+    "Spend",
+    "SpendLimitingDecisionClient",
+    "Thresholds",
     "Ticket",
     "WaitQueue",
     "before_each_retry",
+    "is_over_spend_limit",
     "is_provider_failure",
     "listening",
     "not_sent",
@@ -80,7 +90,9 @@ _HOMES = {
     "escalation": ["EscalatingDecisionClient"],
     "events": ["Event", "listening"],
     "fallback": ["FallbackDecisionClient", "FallbackStep", "is_provider_failure"],
+    "hedging": ["HedgingDecisionClient"],
     "logs": ["LoggingDecisionClient"],
+    "rate_limiting": ["RateLimitingDecisionClient"],
     "recording": [
         "ConfirmedOutcome",
         "DecisionRecord",
@@ -96,7 +108,9 @@ _HOMES = {
     ],
     "retry": ["DecisionRetryOptions", "RetryingDecisionClient"],
     "routing": ["PathBuilder"],
+    "spend_limit": ["Spend", "SpendLimitingDecisionClient", "is_over_spend_limit"],
     "telemetry": ["OpenTelemetryDecisionClient"],
+    "thresholds": ["Thresholds"],
     "waiting": ["Ticket", "WaitQueue", "not_sent"],
 }
 

@@ -37,12 +37,12 @@ def minos_client(client: object, name: str) -> DecisionClient:
     raise wrong_type(client, name, "a Minos DecisionClient (from connect, wrap or OverUpstream)")
 
 
-def check_seconds(duration: object, name: str, *, allow_zero: bool = False) -> float:
+def check_seconds(duration: object, name: str, *, allow_zero: bool = False, longest: float = MAX_SECONDS) -> float:
     """The argument, checked to be a duration."""
     result = check_number(duration, name)
-    if 0 < result <= MAX_SECONDS or (allow_zero and result == 0):
+    if 0 < result <= longest or (allow_zero and result == 0):
         return result
-    raise ValueError(f"{name} must be {'from 0' if allow_zero else 'above 0 and up'} to {MAX_SECONDS} seconds.")
+    raise ValueError(f"{name} must be {'from 0' if allow_zero else 'above 0 and up'} to {longest} seconds.")
 
 
 class _Work(NamedTuple):

@@ -80,8 +80,9 @@ class Prices:
 
     def cost(self, model: str | None, usage: DecisionUsage | None) -> float | None:
         """The cost that was reported, else the tokens times the model's price. None if neither is known."""
-        if usage is None or usage.cost is not None:
-            return usage and usage.cost
+        usage = usage or DecisionUsage()
+        if usage.cost is not None:
+            return usage.cost
         name = model or ""
         while name and name not in self._by_model:
             name = name.rpartition("-")[0]

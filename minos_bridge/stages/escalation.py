@@ -1,6 +1,7 @@
 """Asks a stronger model the questions that the first one is unsure of."""
 
 import logging
+import os
 import time
 from collections.abc import Callable, Mapping, Sequence
 from difflib import get_close_matches
@@ -23,6 +24,7 @@ from . import events
 from .base import check_seconds, minos_client
 from .costs import PRIMARY
 from .routing import PathBuilder, RoutingDecisionClient, for_another_provider, logged_kind
+from .thresholds import NoThreshold, Thresholds
 
 LOGGER = logging.getLogger("Minos.Escalation")
 
@@ -50,7 +52,7 @@ class EscalatingDecisionClient(RoutingDecisionClient):
         target: DecisionClient,
         *,
         default_threshold: float = 0.6,
-        thresholds: Mapping[str, float] | None = None,
+        thresholds: Mapping[str, float] | Thresholds | str | os.PathLike[str] | None = None,
         expected_latency: float = 0.0,
         budget: float | None = None,
         primary_name: str = PRIMARY,
@@ -64,7 +66,12 @@ class EscalatingDecisionClient(RoutingDecisionClient):
         )
         (self.target_name,) = self.clients()
         self.default_threshold = check_probability(default_threshold, "default_threshold")
-        if thresholds is not None and not isinstance(thresholds, Mapping):
+        if isinstance(thresholds, str | os.PathLike):
+            thresholds = Thresholds.read(thresholds)
+        self.fitted = None
+        if isinstance(thresholds, Thresholds):
+            self.fitted, thresholds = thresholds, None
+        elif thresholds is not None and not isinstance(thresholds, Mapping):
             raise wrong_type(thresholds, "thresholds", "a mapping from question key to threshold, or a file's path")
         self.thresholds: Mapping[str, float] = FrozenDict(
             {
@@ -75,10 +82,11 @@ class EscalatingDecisionClient(RoutingDecisionClient):
         self.expected_latency = check_seconds(expected_latency, "expected_latency", allow_zero=True)
         self._unasked_keys = set(self.thresholds)
         self._near_misses = partial(_near_misses, tuple(self.thresholds))
+        self._warned: set[NoThreshold] = set()
 
     def cache_identity(self) -> Sequence[object]:
         """The thresholds and the names of the clients."""
-        rule = sorted(self.thresholds.items())
+        rule = sorted(self.thresholds.items()) if self.fitted is None else self.fitted.to_json()
         return "escalation", self.default_threshold, rule, self.primary_name, self.target_name
 
     async def evaluate(self, request: DecisionRequest) -> Result:
@@ -112,9 +120,25 @@ class EscalatingDecisionClient(RoutingDecisionClient):
                 message = "The threshold for %r is not used. Did you mean %r? The questions are %s."
                 LOGGER.warning(message, key, meant, ", ".join(map(repr, questions)))
 
+    def _warn_once(self, reason: NoThreshold) -> None:
+        if reason not in self._warned and len(self._warned) < _KEPT_WARNINGS:
+            self._warned.add(reason)
+            LOGGER.warning("%s", reason.message)
+
     def _unsure_keys(self, response: DecisionResponse, path: PathBuilder) -> tuple[str, ...]:
-        default, own = self.default_threshold, self.thresholds
-        return tuple([key for key, answer in response.answers.items() if answer.certainty < own.get(key, default)])
+        if self.fitted is None:
+            default, own = self.default_threshold, self.thresholds
+            return tuple([key for key, answer in response.answers.items() if answer.certainty < own.get(key, default)])
+        models = {call.client_name: call.model for call in path.calls if call.status is CallStatus.ANSWERED}
+        unsure = []
+        for key, answer in response.answers.items():
+            model = models.get(path.routes[key].answered_by)
+            threshold = self.fitted.lookup(key, response.questions[key], model, answer.source)
+            if isinstance(threshold, NoThreshold):
+                self._warn_once(threshold)
+            if isinstance(threshold, NoThreshold) or answer.certainty < threshold:
+                unsure.append(key)
+        return tuple(unsure)
 
     async def _escalate(
         self, request: DecisionRequest, first: DecisionResponse, path: PathBuilder, unsure: tuple[str, ...]

@@ -27,9 +27,12 @@ from ..minos import DecisionClient
 from .caching import CachingDecisionClient
 from .escalation import EscalatingDecisionClient
 from .fallback import FallbackDecisionClient, FallbackStep
+from .hedging import HedgingDecisionClient
 from .logs import LoggingDecisionClient
+from .rate_limiting import RateLimitingDecisionClient
 from .recording import RecordingDecisionClient
 from .retry import RetryingDecisionClient
+from .spend_limit import SpendLimitingDecisionClient
 from .telemetry import OpenTelemetryDecisionClient
 
 if TYPE_CHECKING:
@@ -85,6 +88,18 @@ def _fallback(inner: DecisionClient, name: str, steps: list[dict[str, Any]], **o
     return FallbackDecisionClient(inner, *built, primary_name=name, close_steps=True, **options)
 
 
+def _hedging(inner: DecisionClient, name: str, target: Reference | None = None, **options: Any) -> DecisionClient:
+    if target is not None and target.name != name:
+        options.update(target=target.client, target_name=target.name, close_target=True)
+    return HedgingDecisionClient(inner, primary_name=name, **options)
+
+
+def _price(setting: Any, place: str) -> Any:
+    read = section("InputPerMillion", "OutputPerMillion", InputPerMillion=number, OutputPerMillion=number)
+    price = read(setting, place)
+    return price["input_per_million"], price["output_per_million"]
+
+
 def _step(setting: Any, place: str) -> Any:
     read = section("Client", Client=Reference.read, ExpectedLatency=duration)
     return read({"Client": setting} if isinstance(setting, str) else setting, place)
@@ -95,6 +110,21 @@ def _file_or(read: Reader) -> Reader:
 
 
 RETRY_SETTINGS = {"MaxRetries": whole, "InitialBackoff": duration, "MaxRetryDelay": duration, "Jitter": switch}
+RATE_SETTINGS = {
+    "PerSecond": number,
+    "PerMinute": number,
+    "TokensPerMinute": number,
+    "Concurrency": whole,
+    "MaxWait": duration,
+}
+SPEND_SETTINGS = {
+    "MaxCost": number,
+    "MaxTokens": whole,
+    "MaxCalls": whole,
+    "Per": duration,
+    "Prices": _file_or(named(_price)),
+}
+_SHARING = {"RedisUrl": text_unless_blank, "Name": text}
 
 
 class StageMethods(ABC):
@@ -142,4 +172,9 @@ class StageMethods(ABC):
         section("Steps", Steps=listed(_step), Overtake=switch, Budget=duration),
         _fallback,
     )
+    use_spend_limit = _register(SpendLimitingDecisionClient, "SpendLimit", section(**SPEND_SETTINGS, **_SHARING))
+    use_hedging = _register(
+        HedgingDecisionClient, "Hedging", section(Target=Reference.read, MaxExtra=number, Delay=duration), _hedging
+    )
+    use_rate_limiting = _register(RateLimitingDecisionClient, "RateLimiting", section(**RATE_SETTINGS, **_SHARING))
     use_retries = _register(RetryingDecisionClient, "Retries", section(**RETRY_SETTINGS))

@@ -34,13 +34,13 @@ class NotSent(Exception):
     """The `exception` of an error for a call that a stage refused, and that no provider saw."""
 
 
-class Busy(Exception):
+class Busy(NotSent):
     """The `exception` of an error for a call that gave up its place because another client could answer it."""
 
 
-def not_sent(message: str, retry_after: float | None = None) -> DecisionError:
+def not_sent(message: str, retry_after: float | None = None, cause: NotSent | None = None) -> DecisionError:
     """The `RateLimited` error of a call that a stage refused. It has no status code, and is not retried."""
-    return DecisionError(DecisionErrorKind.RATE_LIMITED, message, retry_after=retry_after, exception=NotSent())
+    return DecisionError(DecisionErrorKind.RATE_LIMITED, message, retry_after=retry_after, exception=cause or NotSent())
 
 
 def end_of_wait(deadline: float | None, longest: float = MAX_QUEUE_WAIT) -> float:
@@ -111,6 +111,11 @@ class WaitQueue:
     def waiting(self) -> int:
         """How many calls are in the queue."""
         return sum(self._waiters_on.copy().values())
+
+    def turns_ahead(self) -> int:
+        """How many waiting calls, at the least, a new call of the current caller would come after."""
+        with self.lock:
+            return min(self.waiting, max(0, self._last_turns.get(context.caller.get(), 0) - self._turn))
 
     def admit(self, ticket: Ticket, now: float) -> float:
         """Take a slot for the next call and return 0, or return the seconds until it is worth asking again.

@@ -3,7 +3,7 @@
 import itertools
 
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from minos_bridge import OverMinos, OverUpstream, upstream
@@ -55,6 +55,7 @@ async def responded(client, request, options, times=1):
 @given(ms.requests(), ms.optional(ms.metadata()), st.data())
 def test_a_minos_response_survives_the_cache_and_a_replay(new_cache, new_log, request, metadata, data):
     response, log = data.draw(ms.responses(request.questions)), new_log()
+    assume(response.path is None or all(call.status is not CallStatus.OVERTAKEN for call in response.path.calls))
     inner = ScriptedClient(response, metadata=metadata)
     client = RecordingDecisionClient(crossed(new_cache()(crossed(inner))), log)
     first, second = loops.run(evaluated(client, request, 2))
@@ -72,7 +73,9 @@ def test_an_upstream_response_survives_the_cache_and_a_replay(new_cache, new_log
     client = OverMinos(RecordingDecisionClient(new_cache()(OverUpstream(inner)), log))
     first, second = loops.run(responded(client, request, options, 2))
     properties = response.additional_properties or {}
-    whole = all(call["status"] == "answered" for call in properties.get("minos.path", {}).get("calls", ()))
+    statuses = {call["status"] for call in properties.get("minos.path", {}).get("calls", ())}
+    assume("overtaken" not in statuses)  # whether that is kept depends on who won: see the tests of hedging
+    whole = statuses <= {"answered"}
     assert first == response
     assert second == (
         response.replace(additional_properties={**properties, "minos.isCached": True}) if whole else first

@@ -1,11 +1,12 @@
 """A real Valkey or Redis server on loopback, for as long as a test needs it."""
 
+import asyncio
 import shutil
 import socket
 import subprocess
 import tempfile
 import time
-from contextlib import contextmanager
+from contextlib import asynccontextmanager, closing, contextmanager, suppress
 
 import pytest
 
@@ -35,6 +36,24 @@ def valkey_url():
     """One server for the tests of a module that imports this fixture."""
     with running_valkey() as url:
         yield url
+
+
+@asynccontextmanager
+async def delayed(url, seconds):
+    """The URL of a relay to the server that holds each request for so long, as distance would."""
+
+    async def relay(reader, writer, delay):
+        with closing(writer), suppress(OSError):
+            while data := await reader.read(65536):
+                await asyncio.sleep(delay)
+                writer.write(data)
+
+    async def serve(reader, writer):
+        far_reader, far_writer = await asyncio.open_connection("127.0.0.1", int(url.rpartition(":")[2]))
+        await asyncio.gather(relay(reader, far_writer, seconds), relay(far_reader, writer, 0))
+
+    with closing(await asyncio.start_server(serve, "127.0.0.1", 0)) as server:
+        yield f"redis://127.0.0.1:{server.sockets[0].getsockname()[1]}"
 
 
 def free_port():

@@ -20,13 +20,16 @@ from minos_bridge.stages import (
     FallbackDecisionClient,
     ReplayDecisionClient,
 )
+from minos_bridge.stages import redis as redis_server
 from minos_bridge.stages.caching import entry as stored_form
 from minos_bridge.stages.caching import shared
 from minos_bridge.stages.caching.identity import identity
 from minos_bridge.testing import ScriptedClient, ScriptedUpstreamClient, respond
 from tests.support.clock import virtual_clock
 from tests.support.storage import ask, numbered, start_python, succeeds_in_fork
-from tests.support.valkey import free_port, running_valkey, valkey_url  # noqa: F401
+from tests.support.valkey import delayed, free_port, running_valkey, valkey_url  # noqa: F401
+
+pytestmark = pytest.mark.slow
 
 PATIENT = 60  # so that a loaded machine does not look like a failed server
 
@@ -252,17 +255,26 @@ def test_a_bad_tls_option_is_a_bad_url():
         cached(named(), "rediss://127.0.0.1:9?ssl_cert_reqs=maybe")
 
 
-async def test_a_call_that_only_queued_behind_others_does_not_pause_the_server(url, caplog):
-    async with CachingDecisionClient(named(), redis_url=url) as client:
-        with virtual_clock():
-            waits = (lambda _, wait=wait: asyncio.sleep(wait, "reply") for wait in (9, 0.1))
-            assert await asyncio.gather(*(client._shared._ask(wait, None) for wait in waits)) == [None, "reply"]
-            assert await client._shared._ask(lambda _: asyncio.sleep(0, "reply"), None) == "reply"
+async def test_a_cold_burst_does_not_bypass_a_healthy_server(url, caplog):
+    requests = [ask(str(n)) for n in range(2000)]
+    async with cached(named(), url) as filler:
+        await asyncio.gather(*map(filler.evaluate, requests))
+    async with CachingDecisionClient(named(), redis_url=url) as replica:
+        asyncio.get_running_loop().call_later(0.001, time.sleep, 0.3)  # a loop that is busier than the timeout allows
+        assert all(response.is_cached for response in await asyncio.gather(*map(replica.evaluate, requests)))
     assert not caplog.records
 
 
+async def test_a_distant_server_is_used_from_the_first_call():
+    with running_valkey("--requirepass", "secret") as url:
+        async with delayed(url, 0.15) as far:  # the handshake alone takes longer than the timeout
+            far = far.replace("//", "//:secret@") + "/1"
+            hits = [(await once(named(), far, redis_timeout=0.45)).is_cached for _ in range(2)]
+    assert hits == [False, True]
+
+
 async def test_a_server_that_comes_back_is_used_again(monkeypatch, caplog):
-    monkeypatch.setattr(shared, "PAUSE", 0)
+    monkeypatch.setattr(redis_server, "PAUSE", 0)
     port = free_port()
     async with cached(named(), f"redis://127.0.0.1:{port}", max_entries=0) as client:
         assert (await client.evaluate(ask())).id == "1"
@@ -294,12 +306,12 @@ async def test_a_silent_server_costs_one_timeout_in_each_pause(black_hole):
         with virtual_clock() as clock:
             assert [(await client.evaluate(ask(str(n)))).id for n in range(3)] == ["1", "2", "3"]
             assert clock.elapsed == 0.25
-            clock.advance(shared.PAUSE)
+            clock.advance(redis_server.PAUSE)
             finished = []
 
             async def call(state):
                 await client.evaluate(ask(state))
-                finished.append(clock.elapsed - shared.PAUSE)
+                finished.append(clock.elapsed - redis_server.PAUSE)
 
             await asyncio.gather(*map(call, "abc"))
     assert finished == [0.25, 0.25, 0.5]

@@ -1,0 +1,93 @@
+"""What the rate limit and the spend limit need to be shared by processes through Redis or Valkey."""
+
+import asyncio
+import logging
+import os
+import weakref
+from collections.abc import Awaitable, Callable, Sequence
+from hashlib import sha256
+
+from .._core.checks import check_text
+from .._core.jsons import dumps
+from .base import DelegatingDecisionClient
+from .redis import RedisServer
+
+LOGGER = logging.getLogger("Minos.Limits")
+
+_HEARTBEAT_SECONDS = 2.0
+_LIMITS_TIMEOUT = 1.0
+
+# Each script of a limit starts so. KEYS: the limit's state, its live processes, its calls in flight.
+_PRELUDE = """
+local clock = redis.call('TIME')
+local now = clock[1] + clock[2] / 1e6
+local function reply(...)
+  local items = {redis.call('ZCARD', KEYS[2])}
+  for _, number in ipairs({...}) do items[#items + 1] = string.format('%.17g', number) end
+  return items
+end
+"""
+_JOIN = """
+redis.call('ZREMRANGEBYSCORE', KEYS[2], '-inf', now - 15)
+redis.call('ZADD', KEYS[2], now, ARGV[1])
+redis.call('EXPIRE', KEYS[2], 60)
+return reply()
+"""
+
+
+def limits_server(url: str) -> RedisServer:
+    """A server for limits. Several stages may be given one as their `redis_url`; whoever made it closes it."""
+    without = "each process goes on with its share of the rate and of what was left to spend"
+    return RedisServer(url, LOGGER, "The store of shared limits", without, timeout=_LIMITS_TIMEOUT)
+
+
+class SharedLimit:
+    """One limit's keys on a server, and the count of the processes that share it, which a heartbeat keeps fresh."""
+
+    def __init__(
+        self,
+        stage: DelegatingDecisionClient,
+        server: "str | RedisServer",
+        name: str | None,
+        kind: Sequence[object],
+        refresh: Callable[[], Awaitable[object]],
+    ) -> None:
+        self._owns_server = not isinstance(server, RedisServer)
+        self.server = server if isinstance(server, RedisServer) else limits_server(server)
+        provider = stage.metadata and (stage.metadata.provider_name, stage.metadata.endpoint)
+        digest = sha256(dumps([provider if name is None else check_text(name, "name"), kind])).hexdigest()[:32]
+        self.keys = [f"minos:limit:1:{digest}{suffix}" for suffix in ("", ":processes", ":calls")]
+        self.processes = 1
+        self._stage = weakref.ref(stage)  # so that the heartbeat ends with a stage that nobody closed
+        self._refresh = weakref.WeakMethod(refresh)
+        self._pid = 0
+
+    def join(self) -> None:
+        """Count this process among those that share the limit, unless it already is. A forked child is another."""
+        if self._pid != os.getpid() and (stage := self._stage()) is not None:
+            self._pid, self.member = os.getpid(), os.urandom(8).hex()
+            stage.spawn(self._heartbeat(), grace=0)
+
+    async def run(self, script: str, *arguments: str | float) -> list[float] | None:
+        """The numbers that the script gives to `reply`, or None while the server is down."""
+        self.join()
+        replies = await self.server.ask(("EVAL", _PRELUDE + script, len(self.keys), *self.keys, *arguments))
+        if replies is None:
+            return None
+        self.processes = max(1, replies[0][0])
+        return [float(number) for number in replies[0][1:]]
+
+    async def _heartbeat(self) -> None:
+        while self._stage() is not None:
+            if await self.run(_JOIN, self.member) is not None and (refresh := self._refresh()) is not None:
+                await refresh()
+                del refresh
+            await asyncio.sleep(_HEARTBEAT_SECONDS)
+        if self._owns_server:
+            await self.server.aclose()
+
+    async def aclose(self) -> None:
+        """Leave the limit to the other processes."""
+        await self.server.ask(("ZREM", self.keys[1], self.member))
+        if self._owns_server:
+            await self.server.aclose()
