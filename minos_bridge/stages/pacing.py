@@ -28,7 +28,7 @@ _DROP_AT = 500.0  # a limit that has grown this many times without a refusal is 
 _FIRST_GUESS_SPEED = 8  # a first guess may be far too low, so it grows this much faster
 _LEAST_FIRST_GUESS = 10.0
 _CATCH_UP_SECONDS = 0.01  # timers are late, which must not add up
-_LONGEST_PAUSE = 5.0
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.03, 5.0
 _BACKLOG_SECONDS = 20.0
 _SPAN_SECONDS, _SPAN_CALLS = 1.0, 8  # the least over which a rate is measured
 _FALLS_THAT_ARE_NOISE = 4
@@ -73,7 +73,7 @@ class _Noise:
         self._tolerated = 0.0
         self._decided_at = self._fell_at = -inf
         self._falls = 0
-        self._lowest = inf
+        self._highest = self._lowest = 0.0
 
     def is_tolerated(self, now: float) -> bool:
         if self.share > self._tolerated or now > self._decided_at + _NOISE_SECONDS:
@@ -83,14 +83,13 @@ class _Noise:
     def is_shown_by(self, rate: float, since: float, now: float) -> bool:
         """Note a rate that was measured from `since`, and say whether refusals are to be tolerated from now on."""
         if rate > 1.5 * self._lowest:
-            self._falls, self._lowest = 0, rate
-        # A measurement that overlaps the last one says little more, unless it is much lower.
-        if rate > self._lowest * (0.5 if since < self._fell_at else 0.9):
+            self._falls, self._highest, self._lowest, self._fell_at = 0, rate, rate, now
+        elif rate < 0.9 * self._lowest and since >= self._fell_at:  # one that overlaps the last says little more
+            self._falls, self._lowest, self._fell_at = self._falls + 1, rate, now
+        has_collapsed = self._falls >= _FALLS_THAT_ARE_NOISE or rate < self._highest / 8
+        if not has_collapsed or now < self._decided_at + _MEMORY_SECONDS:
             return False
-        self._falls, self._lowest, self._fell_at = self._falls + 1, rate, now
-        if self._falls < _FALLS_THAT_ARE_NOISE or now < self._decided_at + _MEMORY_SECONDS:
-            return False
-        self._tolerated, self._decided_at, self._falls = min(1.5 * self.share + 0.15, 0.75), now, 0
+        self._tolerated, self._decided_at, self._lowest = min(1.5 * self.share + 0.15, 0.75), now, 0.0
         return True
 
 
@@ -113,7 +112,7 @@ class Pacer(WaitQueue):
         self._usual_level = 0.0
         self._resumptions = deque[_Mark](maxlen=32)  # the end of each earlier run of refusals
         self._resumption = _Mark(-inf, 0)
-        self._refusing_since = self._rate_when_refused = 0.0
+        self._refusing_since = self._rate_when_refused = self._long_pause = 0.0
 
     @property
     def is_answering(self) -> bool:
@@ -189,7 +188,7 @@ class Pacer(WaitQueue):
                     break
                 other.level -= 1
             if attempt.number <= self._last_cut:
-                self._correct_last_cut(now)
+                self._correct_last_cut()
             elif not self._noise.is_tolerated(now):
                 self._cut(attempt, retry_after, now)
             self.release(attempt)
@@ -215,52 +214,61 @@ class Pacer(WaitQueue):
             in_flight=None if self._cap is None else self._cap.measured,
         )
 
-    def _correct_last_cut(self, now: float) -> None:
+    def _correct_last_cut(self) -> None:
+        """The last cut took every call then in flight for accepted, and one more of them has been refused."""
         self._flying_at_cut -= 1
         if self._cap is not None:
             self._cap.measured = max(1, min(self._cap.measured, self._flying_at_cut))
         if self._rate is not None and self._rate_cut == self._last_cut:
             self._resumption = self._resumption._replace(accepted=self._resumption.accepted - 1)
-            self._rate = self._measure()[0]
+            self._rate = self._new_rate()
 
     def _cut_rate(self, attempt: Attempt, retry_after: float | None, now: float) -> None:
-        is_first = self._rate is None
-        accepted_since = attempt.number - 1 - self._rate_cut
+        is_first, accepted_since = self._rate is None, attempt.number - 1 - self._rate_cut
         in_a_row = not is_first and not accepted_since
+        if not in_a_row:
+            self._refusing_since, self._rate_when_refused = now, 0.0
         if is_first:
             self._resumptions.clear()
             self._resumptions.append(self._recent[0 if now - self._recent[0].time < 3 * _SPAN_SECONDS else 1])
         elif not in_a_row:
             self._resumptions.append(self._resumption)
-        if not in_a_row:
-            self._refusing_since = now
-            self._rate_when_refused = 0.0
-            if not is_first and accepted_since > _SPAN_CALLS:
-                self._rate_when_refused = min(
-                    self.rate, _SPAN_CALLS / (self._send_times[-1] - self._send_times[0] + 1e-6)
-                )
+            if accepted_since > _SPAN_CALLS:
+                sending = _SPAN_CALLS / (self._send_times[-1] - self._send_times[0] + 1e-6)
+                self._rate_when_refused = min(self.rate, sending)
         refusing = now - self._refusing_since
         # Retry-After counts in whole seconds, so "1" may mean a millisecond. It holds up others only if refusals go on.
-        obeys = retry_after is not None and (retry_after != 1 or refusing > 1)
-        pause = retry_after if obeys and retry_after else min(0.25 * refusing, _LONGEST_PAUSE)
+        if retry_after and (retry_after != 1 or refusing > 1):
+            pause = retry_after
+        else:
+            pause = min(0.25 * refusing + _SHORTEST_PAUSE, _LONGEST_PAUSE) if in_a_row else 0.0
+        self._long_pause = max(refusing + pause, 0.0 if is_first else self._long_pause * (1.0 if in_a_row else 0.9))
         self._resumption, self._rate_cut = _Mark(now + pause, self._sent - self._refused), self._sent
-        self._rate, since = self._measure()
+        self._rate = self._new_rate()
         self._next_send = now + max(pause, min(1 / self._rate.measured, _LONGEST_PAUSE))
+        # While the window seems spent, one call goes ahead, and the rest wait as long as its refusal would take.
         self._probe_gap = min(1.5 * (now - attempt.sent_at), 1.0) if in_a_row else 0.0
-        if not (is_first or in_a_row) and self._noise.is_shown_by(self._rate.measured, since, now):
+        accepted, since = self._accepted_rate()
+        # The first span may hold a bucket's whole burst, which is no rate to fall from.
+        if not in_a_row and since > self._resumptions[0].time and self._noise.is_shown_by(accepted, since, now):
             self._rate = self._cap = None
 
-    def _measure(self) -> tuple[_Limit, float]:
-        """The rate to resume at, and the moment from which it was measured."""
-        end = self._resumption
+    def _accepted_rate(self) -> tuple[float, float]:
+        """The calls a second that were accepted over the latest long enough span, and when that span began."""
+        # A long pause shows a long window, within which calls come in bunches.
+        end, least = self._resumption, max(_SPAN_SECONDS, 3 * self._long_pause)
         for start in reversed(self._resumptions):
             seconds, calls = end.time - start.time, end.accepted - start.accepted
-            if seconds >= _SPAN_SECONDS and calls >= _SPAN_CALLS:
+            if seconds >= least and calls >= _SPAN_CALLS:
                 break
-        if len(self._resumptions) == 1:
-            guess = max(calls / max(self._refusing_since - start.time, _SPAN_SECONDS), _LEAST_FIRST_GUESS)
-            return _Limit(guess, end.time, self._rate_cut, _FIRST_GUESS_SPEED), start.time
-        refusing, average = end.time - self._refusing_since, max(calls, 1) / max(seconds, _SPAN_SECONDS)
+        return max(calls, 1) / max(seconds, _SPAN_SECONDS), start.time
+
+    def _new_rate(self) -> _Limit:
+        end = self._resumption
+        if len(self._resumptions) == 1:  # nothing to measure between yet, so guess from the rate before the refusal
+            start = self._resumptions[0]
+            guess = (end.accepted - start.accepted) / max(self._refusing_since - start.time, _SPAN_SECONDS)
+            return _Limit(max(guess, _LEAST_FIRST_GUESS), end.time, self._rate_cut, _FIRST_GUESS_SPEED)
         # After a long run the average is too low: it includes the time spent speeding up. A pause says otherwise.
-        rate = max(average, 0.95 * self._rate_when_refused / (1 + 2 * refusing))
-        return _Limit(rate, end.time, self._rate_cut), start.time
+        lately = 0.95 * self._rate_when_refused / (1 + 2 * (end.time - self._refusing_since))
+        return _Limit(max(self._accepted_rate()[0], lately), end.time, self._rate_cut)
