@@ -38,7 +38,10 @@ class OverMinos(upstream.DecisionClient):
         except (TypeError, ValueError) as error:
             refusal = minos.DecisionError(minos.DecisionErrorKind.UNSUPPORTED, str(error))
             raise error_to_upstream(refusal)  # noqa: B904 (its cause carries the error)
-        result = await self.inner.evaluate(sent)
+        try:
+            result = await self.inner.evaluate(sent)
+        except minos.DecisionError as error:  # raised counts as returned
+            result = error
         if isinstance(result, minos.DecisionError):
             raise error_to_upstream(result)
         if type(result) is not minos.DecisionResponse:

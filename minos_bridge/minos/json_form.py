@@ -25,6 +25,7 @@ T = TypeVar("T")
 QUESTION_TYPES: dict[str, type] = {"noul": Noul, "boolean": Noul, "choice": Choice, "score": Score}
 """What a question's `type` may be. `boolean` is Vercel's word for a yes/no question."""
 
+_MODEL = ProbabilitySource.MODEL
 _NON_FINITE = {"NaN": float("nan"), "Infinity": float("inf"), "-Infinity": float("-inf")}
 
 
@@ -145,24 +146,30 @@ def answer_to_json(key: str, answer: Answer) -> dict[str, Any]:
     return members
 
 
-@_reader
-def answer_from_json(parsed: Any, question: Question) -> Answer:
-    """The answer to `question`."""
+def _answer_from_json(parsed: Any, key: str, question: Question) -> Answer:
     members = check_json_object(parsed, "An answer")
+    if members["key"] != key:
+        raise ValueError("The answers are not those of the questions, in order.")
     if members["kind"] != question.kind:
         raise ValueError(f"An answer to a {question.kind} question is of another kind.")
-    source, extensions = members.get("probabilitySource", ProbabilitySource.MODEL), members.get("extensions")
-    if isinstance(question, Noul):
+    source, extensions = members.get("probabilitySource", _MODEL), members.get("extensions")
+    if type(question) is Noul:
         return NoulAnswer(members["probability"], source=source, extensions=extensions)
     values = check_json_array(members["probabilities"], "probabilities")
     chosen = check_integer(members["chosenIndex"], "chosenIndex")
-    rest = {"confidence_assumed": members.get("confidenceAssumed", False), "source": source, "extensions": extensions}
-    if isinstance(question, Score):
-        return ScoreAnswer(members["expected"], values, members["confidence"], level=chosen, **rest)
+    confidence, assumed = members["confidence"], members.get("confidenceAssumed", False)
+    if type(question) is not Choice:
+        expected, levels = members["expected"], tuple(values)
+        return ScoreAnswer(
+            expected, levels, confidence, level=chosen, confidence_assumed=assumed, source=source, extensions=extensions
+        )
     keys = [*question.options]
     if len(values) != len(keys) or not 0 <= chosen < len(keys):
         raise ValueError("A choice answer does not fit its question's options.")
-    return ChoiceAnswer(keys[chosen], dict(zip(keys, values, strict=True)), members["confidence"], **rest)
+    options = dict(zip(keys, values, strict=True))
+    return ChoiceAnswer(
+        keys[chosen], options, confidence, confidence_assumed=assumed, source=source, extensions=extensions
+    )
 
 
 def usage_to_json(usage: DecisionUsage | None) -> dict[str, Any]:
@@ -258,11 +265,11 @@ def response_from_json(parsed: Any, questions: QuestionSet) -> DecisionResponse:
     """The response to `questions`."""
     members = check_json_object(parsed, "A response")
     answers = check_json_array(members["answers"], "answers")
-    if [check_json_object(answer, "An answer")["key"] for answer in answers] != [*questions]:
+    if len(answers) != len(questions):
         raise ValueError("The answers are not those of the questions, in order.")
     return DecisionResponse(
         questions,
-        {answer["key"]: answer_from_json(answer, questions[answer["key"]]) for answer in answers},
+        {key: _answer_from_json(answers[at], key, question) for at, (key, question) in enumerate(questions.items())},
         model=members.get("servedModel"),
         id=members.get("responseId"),
         usage=None if members.get("usage") is None else usage_from_json(members["usage"]),

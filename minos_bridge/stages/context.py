@@ -3,8 +3,7 @@
 It travels in context variables, which unlike a request pass through adapters and foreign middleware unchanged.
 """
 
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
@@ -19,16 +18,22 @@ Gate: TypeAlias = Callable[[], Awaitable[DecisionError | None]]
 
 
 class OuterRetry:
-    """Says that retrying is done further out, by `policy` if that is known.
+    """A `with` block in which retrying is done further out, by `policy` if that is known.
 
-    `active` ends with that call, so a task that was started during it and lives on gets its retries back.
+    It is `active` only until the block ends, so a task that was started in it and lives on gets its retries back.
     """
 
-    __slots__ = ("active", "policy")
+    __slots__ = ("_token", "active", "policy")
 
     def __init__(self, policy: "DecisionRetryOptions | None") -> None:
         self.policy = policy
-        self.active = True
+
+    def __enter__(self) -> None:
+        self.active, self._token = True, outer_retry.set(self)
+
+    def __exit__(self, *exception: object) -> None:
+        self.active = False
+        outer_retry.reset(self._token)
 
 
 outer_retry: ContextVar[OuterRetry | None] = ContextVar("minos_outer_retry", default=None)
@@ -53,14 +58,9 @@ class setting:
         self._variable.reset(self._token)
 
 
-@contextmanager
-def single_attempt() -> Iterator[None]:
+def single_attempt() -> OuterRetry:
     """In this block every retry stage tries once, because whoever made the call retries. Clients still pace."""
-    with setting(outer_retry, outer := OuterRetry(None)):
-        try:
-            yield
-        finally:
-            outer.active = False
+    return OuterRetry(None)
 
 
 def unless_busy(has_alternative: Callable[[], bool]) -> setting:

@@ -30,7 +30,7 @@ from .fallback import FallbackDecisionClient, FallbackStep
 from .hedging import HedgingDecisionClient
 from .logs import LoggingDecisionClient
 from .rate_limiting import RateLimitingDecisionClient
-from .recording import RecordingDecisionClient
+from .recording import RecordingDecisionClient, ShadowOptions
 from .retry import RetryingDecisionClient
 from .spend_limit import SpendLimitingDecisionClient
 from .telemetry import OpenTelemetryDecisionClient
@@ -72,6 +72,25 @@ def _register(
 
 
 # A declared stage closes the other clients that it asks, since they were built for it.
+
+
+def _recording(inner: DecisionClient, _: str, path: str, shadow: dict[str, Any] | None = None) -> DecisionClient:
+    if shadow is None:
+        return RecordingDecisionClient(inner, path)
+    options = {**shadow, "candidate": shadow["candidate"].client, "close_candidate": True}
+    return RecordingDecisionClient(inner, path, shadow=ShadowOptions(**options))
+
+
+_SHADOW = section(
+    "Candidate",
+    "DailyCap",
+    Candidate=Reference.read,
+    DailyCap=whole,
+    SampleRate=number,
+    Timeout=duration,
+    MaxConcurrent=whole,
+    Model=text_unless_blank,
+)
 
 
 def _escalation(inner: DecisionClient, name: str, target: Reference, **options: Any) -> DecisionClient:
@@ -134,7 +153,9 @@ class StageMethods(ABC):
     def use(self, factory: Callable[[DecisionClient], DecisionClient]) -> "DecisionClientBuilder":
         """Add a stage."""
 
-    use_recording = _register(RecordingDecisionClient, "Recording", section("Path", Path=settings.file_path))
+    use_recording = _register(
+        RecordingDecisionClient, "Recording", section("Path", Path=settings.file_path, Shadow=_SHADOW), _recording
+    )
     use_open_telemetry = _register(OpenTelemetryDecisionClient, "Telemetry", section())
     use_logging = _register(
         LoggingDecisionClient, "Logging", section(Logger=lambda name, place: logging.getLogger(text(name, place)))

@@ -178,13 +178,12 @@ class _Call(Attempt):
 
     def __enter__(self) -> "_Call":
         if self._own is not None:
-            self._token = outer_retry.set(self._own)
+            self._own.__enter__()
         return self
 
     def __exit__(self, *exception: object) -> None:
         if self._own is not None:
-            self._own.active = False
-            outer_retry.reset(self._token)
+            self._own.__exit__()
 
     @property
     def give_up_at(self) -> float:

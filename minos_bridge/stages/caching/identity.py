@@ -43,6 +43,8 @@ class _Description:
         return self._of_client(client)
 
     def _of_stage(self, stage: DelegatingDecisionClient, settings: list[object]) -> Any:
+        if not settings:  # it changes no answer, so no other client's answers reach its caller
+            return self.of(stage.inner)
         unmentioned = {id(client): client for client in (stage.inner, *stage.clients().values())}
 
         def expand(item: object) -> Any:
@@ -58,7 +60,7 @@ class _Description:
         if stage.clients():  # nested routers may share clients, and so have exponentially many routes
             self._digests[id(stage)] = digest = sha256(dumps(parts)).hexdigest()
             return digest
-        return parts if settings else parts[0]
+        return parts
 
     def _of_client(self, client: DecisionClient) -> Any:
         from ...bridge import OverMinos, OverUpstream
