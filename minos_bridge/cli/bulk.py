@@ -4,11 +4,12 @@ import argparse
 import asyncio
 import sys
 from contextlib import ExitStack
+from math import inf
 from pathlib import Path
 
 from ..minos import DecisionClient
 from ..minos.batches import DEFAULT_CONCURRENCY
-from ..stages.costs import Prices
+from ..stages import DecisionClientBuilder, Prices
 from ..tables.files import OutputFile, label_file, open_source
 from ..tables.run import DEFAULT_MAX_WAIT, RunOptions, Summary
 from ..tables.source import QUESTIONS_COLUMN, MissingColumn, Selection, Source
@@ -21,6 +22,7 @@ MAX_CONCURRENCY = 1024
 """The most calls that `--concurrency` may keep in flight."""
 
 _OTHER_FILES = 32
+_DAY = 86_400
 
 
 def run(args: argparse.Namespace) -> int:
@@ -53,6 +55,8 @@ def run_options(args: argparse.Namespace) -> RunOptions:
         raise ValueError("--limit must be at least 1.")
     if args.max_wait is not None and not args.max_wait >= 0:
         raise ValueError("--max-wait must be 0 or more seconds.")
+    if args.max_cost is not None and not 0 <= args.max_cost < inf:
+        raise ValueError("--max-cost must be 0 or more dollars.")
     _allow_sockets(concurrency)
     return RunOptions(
         concurrency=concurrency,
@@ -84,8 +88,13 @@ def open_input(args: argparse.Namespace, *, own_questions: bool) -> Source:
 
 
 def limited(client: DecisionClient, args: argparse.Namespace, prices: Prices) -> DecisionClient:
-    """The client, under `--max-cost` and `--rate`."""
-    return client
+    """The client, under `--max-cost` and `--rate`. Closing the result closes the client."""
+    builder = DecisionClientBuilder(client)
+    if args.max_cost is not None:
+        builder.use_spend_limit(max_cost=args.max_cost, prices=prices)
+    if args.rate is not None:
+        builder.use_rate_limiting(per_second=args.rate, max_wait=_DAY)  # a row has no deadline to keep
+    return builder.build()
 
 
 def report(summary: Summary, output: OutputFile, source: Source) -> int:

@@ -1,6 +1,8 @@
 """Options that commands share: who answers, with the client that those describe, and how a file is labelled."""
 
 import argparse
+from contextlib import suppress
+from math import inf
 from typing import Any
 
 from ..config import Config
@@ -8,6 +10,16 @@ from ..minos import DecisionClient
 from ..minos.batches import DEFAULT_CONCURRENCY
 from ..providers import PROVIDERS, connect
 
+
+def _calls_a_second(text: str) -> float:
+    count, _, unit = text.lower().partition("/")
+    with suppress(ValueError, KeyError):
+        if 0 < (rate := float(count) / _SECONDS_IN[unit.strip()]) < inf:
+            return rate
+    raise argparse.ArgumentTypeError(f"give calls a second, such as 20, or a minute, such as 1200/min; not {text!r}")
+
+
+_SECONDS_IN = {"": 1, "s": 1, "sec": 1, "second": 1, "m": 60, "min": 60, "minute": 60}
 _FLAG = {"action": "store_true", "default": None}
 _TABLE_OPTIONS: dict[str, tuple[str | None, str, dict[str, Any]]] = {
     "--input": ("FILE", "a CSV, TSV, JSON, JSON Lines, Parquet, .xlsx or plain text file: one state a row", {}),
@@ -27,6 +39,8 @@ _TABLE_OPTIONS: dict[str, tuple[str | None, str, dict[str, Any]]] = {
     "--erasure-key-column": ("NAME", "the column of the key that erases each row from the decision log", {}),
     "--limit": ("ROWS", "take only the first rows; a later run goes on from there", {"type": int}),
     "--concurrency": ("N", f"calls in flight at once (default: {DEFAULT_CONCURRENCY})", {"type": int}),
+    "--rate": ("N", "the most calls a second, or with N/min a minute", {"type": _calls_a_second}),
+    "--max-cost": ("DOLLARS", "stop, resumably, before this run costs more", {"type": float}),
     "--prices": ("FILE", "each model's price, for a provider that reports no cost", {}),
     "--max-wait": ("SECONDS", "how long to wait out an outage or a rate limit (default: 600)", {"type": float}),
     "--details": (None, "add columns for latency, tokens, cost, cache hits and the probabilities' source", _FLAG),

@@ -22,7 +22,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ..minos import DecisionClient, DecisionError, DecisionErrorKind, DecisionRequest, DecisionResponse, calls
-from ..stages import DecisionScope
+from ..stages import DecisionScope, is_over_spend_limit
 from .meter import Meter
 
 FAILURES_BEFORE_TRIAL = 8
@@ -135,7 +135,7 @@ class Asker:
                 self._note_answer(result, began)
                 await self._report(call, result, latency)
                 return
-            if self._is_over_limit(result):
+            if self._stop_if_over_limit(result):
                 return
             if is_throttled := result.kind is DecisionErrorKind.RATE_LIMITED:
                 self._patience = self._patience or min(self._max_wait, _LONGEST_WINDOW)
@@ -156,8 +156,10 @@ class Asker:
         if (is_outage or self._failures >= self._trial_at) and not (self._trial.locked() or self.stopped):
             await self._make_trial(call.request)
 
-    def _is_over_limit(self, error: DecisionError) -> bool:
-        return False
+    def _stop_if_over_limit(self, error: DecisionError) -> bool:
+        if is_over := is_over_spend_limit(error):
+            self.stopped = Stop("a spend limit allows no more calls", error)
+        return is_over
 
     def _note_answer(self, response: DecisionResponse, began: float) -> None:
         self._meter.add_usage(response)
@@ -196,7 +198,7 @@ class Asker:
                 if isinstance(result, DecisionResponse):
                     self._meter.add_usage(result)
                     break
-                if self._is_over_limit(result):
+                if self._stop_if_over_limit(result):
                     return
                 if result.is_transient and await self._wait(result, pause):
                     pause, has_waited = 2 * pause, True

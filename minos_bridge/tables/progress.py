@@ -68,7 +68,8 @@ def job_parts(
 def _describe(client: DecisionClient, settings: dict[str, list[str | None]]) -> list[Any]:
     """The routing and each provider. Each provider's digest of its settings is added to `settings`."""
     if isinstance(client, EscalatingDecisionClient):
-        thresholds = client.default_threshold, sorted(client.thresholds.items())
+        rule = sorted(client.thresholds.items()) if client.fitted is None else client.fitted.to_json()
+        thresholds = client.default_threshold, rule
         return ["escalation", *thresholds, _describe(client.inner, settings), _describe(client.target, settings)]
     if isinstance(client, DelegatingDecisionClient):
         inner, *others = (_describe(asked, settings) for asked in (client.inner, *client.clients().values()))

@@ -11,11 +11,14 @@ from minos_bridge import tables
 from minos_bridge.minos import (
     Choice,
     ChoiceAnswer,
+    DecisionCall,
     DecisionError,
     DecisionErrorKind,
+    DecisionPath,
     DecisionUsage,
     Noul,
     NoulAnswer,
+    QuestionRoute,
     QuestionSet,
     Score,
     ScoreAnswer,
@@ -83,6 +86,14 @@ def test_a_failed_escalation_is_counted_and_can_be_asked_again(tmp_path):
         with pytest.warns(RuntimeWarning, match="Rows whose escalation failed: 1.*retry_degraded=True"):
             assert run(ScriptedClient(DOWN), **options) == (0.5, "primary", "targetFailed")
     assert run(ScriptedClient({"urgent": 0.9}), retry_degraded=True) == (0.9, "big", "escalated")
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_hedged_answer_is_not_taken_for_a_fallbacks():
+    routes = [QuestionRoute("urgent", "second", "hedged", 0.5)]
+    path = DecisionPath(routes, [DecisionCall("first", "overtaken"), DecisionCall("second", "answered")])
+    client = ScriptedClient(lambda request: respond(request, path=path))
+    assert tables.label_sync(client, pl.DataFrame({"text": ["a"]}), URGENT)["urgent.reason"][0] == "hedged"
 
 
 def test_a_cached_call_inside_escalation_is_not_counted_as_paid(capsys):

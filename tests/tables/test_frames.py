@@ -223,6 +223,13 @@ def test_a_mistake_is_refused_before_any_call(table, options, error, message):
     assert client.requests == []
 
 
+def test_a_spend_limit_keeps_the_answers_so_far():
+    client = DecisionClientBuilder(ScriptedClient(decide)).use_spend_limit(max_calls=3).build()
+    with pytest.warns(RuntimeWarning, match="97 of 100 rows have no answer.*spend limit"):
+        labelled = tables.label_sync(client, pl.DataFrame({"text": range(100)}), URGENT)
+    assert (labelled["urgent"].count(), labelled["error"][-1].startswith("Not asked, because a spend")) == (3, True)
+
+
 def test_an_exception_in_the_client_ends_the_run():
     with pytest.raises(ZeroDivisionError):
         tables.label_sync(client := ScriptedClient(ZeroDivisionError()), pl.DataFrame({"text": range(500)}), URGENT)

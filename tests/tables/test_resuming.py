@@ -6,6 +6,7 @@ import sqlite3
 import subprocess
 import sys
 import threading
+import time
 from contextlib import closing
 from pathlib import Path
 
@@ -20,7 +21,7 @@ from minos_bridge.tables.files import open_source
 from minos_bridge.tables.progress import job_parts
 from minos_bridge.tables.source import Selection
 from tests.support.bulk import answer, labelled, read_table
-from tests.support.http_stub import reply
+from tests.support.http_stub import answer_system_one, reply
 
 STORED = Path(__file__).parents[1] / "fixtures" / "stored" / "bulk-1"
 POSIX_ONLY = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals and limits")
@@ -142,6 +143,41 @@ def test_a_limit_takes_the_first_rows_and_a_later_run_goes_on(job):
     assert read_table()[1:] == [labelled(state) for state in states[:3]]
     assert (job.run_here()[0], sorted(job.asked())) == (0, states[3:])
     assert (job.run_here("--limit", "1")[0], len(read_table())) == (0, 11)
+
+
+def test_a_run_stops_at_its_cost_and_goes_on_from_there(job):
+    states = write_rows(50)
+    status, said = job.run_here("--max-cost", "0.02")
+    assert (status, "spend limit of $0.02" in said, "20 answered rows are kept" in said) == (1, True, True), said
+    assert (len(first := job.asked()), Path("out.csv").exists()) == (20, False)
+    assert job.run_here("--max-cost", "0.03", "--rate", "60000/min")[0] == 0
+    assert sorted(first + job.asked()) == sorted(states)
+
+
+def test_a_cost_that_is_not_reported_needs_prices(job):
+    write_rows(10)
+    job.stub.default = answer_system_one
+    status, said = job.run_here("--max-cost", "5")
+    assert (status, "cannot be measured" in said, len(job.asked())) == (1, True, 1)
+    Path("prices.json").write_text('{"m": [100000, 0]}')
+    status, said = job.run_here("--max-cost", "5", "--prices", "prices.json")
+    assert (status, "$5.00" in said, len(job.asked())) == (1, True, 5)
+
+
+def test_a_rate_spaces_the_calls(job):
+    write_rows(6)
+    start = time.monotonic()
+    assert job.run_here("--rate", "1500/min")[0] == 0
+    assert time.monotonic() - start >= 5 / 25
+
+
+@pytest.mark.slow
+def test_an_outage_and_a_rate_limit_are_waited_out_over_real_sockets(job):
+    states = write_rows(12)
+    job.stub.script(answer, *[reply({}, 503)] * 5, answer, answer, reply({}, 429, {"retry-after": "0.1"}))
+    status, said = job.run_here("--concurrency", "1")
+    assert (status, "Waiting for the provider" in said, "answers again" in said) == (0, True, True), said
+    assert read_table()[1:] == [labelled(state) for state in states]
 
 
 def test_identical_rows_are_asked_once_even_across_runs(job):
