@@ -1,9 +1,19 @@
 import asyncio
+from pathlib import Path
 
 import pytest
 
-from minos_bridge.minos import DecisionCall, DecisionError, DecisionImage, DecisionUsage, NoulAnswer, QuestionRoute
-from minos_bridge.stages import EscalatingDecisionClient, FallbackDecisionClient
+from minos_bridge.config import Config
+from minos_bridge.minos import (
+    DecisionCall,
+    DecisionError,
+    DecisionImage,
+    DecisionUsage,
+    Noul,
+    NoulAnswer,
+    QuestionRoute,
+)
+from minos_bridge.stages import EscalatingDecisionClient, FallbackDecisionClient, Thresholds
 from minos_bridge.testing import ScriptedClient, respond
 from tests.support.clock import virtual_clock
 from tests.support.routing import BUSY, QUESTIONS, SURE, UNSURE, after, answering, calls, foreign, request, routes
@@ -170,3 +180,43 @@ async def test_the_target_is_closed_only_when_handed_over(owns):
 def test_a_bad_option_is_named(options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         escalating(SURE, SURE, **options)
+
+
+async def test_a_misspelt_threshold_key_is_warned_of_once(caplog):
+    stage = EscalatingDecisionClient(ScriptedClient(SURE), ScriptedClient(), thresholds={"Urgnt": 0.9, "language": 0.9})
+    for _ in range(2):
+        await stage.evaluate(request())
+    assert caplog.messages == [
+        "The threshold for 'Urgnt' is not used. Did you mean 'urgent'? The questions are 'urgent', 'team', 'mood'."
+    ]
+
+
+FITTED = Path(__file__).parent.parent / "fixtures/stored/thresholds-1.json"
+
+
+@pytest.mark.parametrize(
+    ("instructions", "model", "probability", "escalated", "warning"),
+    [
+        ("Is this urgent?", "small-1", 0.95, False, None),
+        ("Is this urgent?", "small-1", 0.9, True, None),
+        ("Is this urgent?", "small-2", 1.0, True, "small-2"),
+        ("Is this pressing?", "small-1", 1.0, True, "'urgent'"),
+    ],
+)
+async def test_fitted_thresholds_hold_only_for_their_question_and_model(
+    instructions, model, probability, escalated, warning, caplog
+):
+    first = ScriptedClient(answering({"urgent": probability}, model=model))
+    stage = EscalatingDecisionClient(first, target := ScriptedClient(), thresholds=FITTED)
+    for _ in range(2):
+        await stage.ask("A ticket.", {"urgent": Noul(instructions)})
+    assert len(target.requests) == 2 * escalated
+    assert [warning in message for message in caplog.messages] == [True] * bool(warning)
+
+
+def test_minos_json_finds_fitted_thresholds_beside_itself():
+    provider = {"Provider": "systemone", "BaseAddress": "http://127.0.0.1:9"}
+    pipeline = {"Client": "a", "Escalation": {"Target": "b", "Thresholds": FITTED.name}}
+    document = {"Minos": {"Providers": {"a": provider, "b": provider}, "Pipelines": {"p": pipeline}}}
+    with Config(document, environ={}, path=FITTED.with_name("minos.json")).connect("p") as stage:
+        assert stage.fitted.to_json() == Thresholds.read(FITTED).to_json()

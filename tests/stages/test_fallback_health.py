@@ -4,11 +4,11 @@ import time
 
 import pytest
 
+from benchmarks import throttling
 from minos_bridge import connect
 from minos_bridge.minos import DecisionError, DecisionResponse
 from minos_bridge.stages import CachingDecisionClient, FallbackDecisionClient, RetryingDecisionClient, paid_calls
 from minos_bridge.testing import ScriptedClient
-from tests.support import limits
 from tests.support.clock import virtual_clock
 from tests.support.routing import BUSY, SURE, after, calls, request, routes
 
@@ -189,7 +189,7 @@ async def test_a_cancelled_caller_cancels_both_calls():
 
 @pytest.mark.slow
 def test_a_blocking_call_reaches_the_spare_over_real_sockets():
-    with limits.serving(ScriptedClient(after(999))) as hung, limits.serving(ScriptedClient()) as healthy:
+    with throttling.serving(ScriptedClient(after(999))) as hung, throttling.serving(ScriptedClient()) as healthy:
         first, second = (connect("systemone", base_url=url) for url in (hung, healthy))
         with FallbackDecisionClient(first, second, budget=3, close_steps=True) as client:
-            assert calls(client.ask_sync("A ticket.", limits.QUESTIONS))[0] == ("primary", "overtaken", None)
+            assert calls(client.ask_sync("A ticket.", throttling.QUESTIONS))[0] == ("primary", "overtaken", None)

@@ -10,6 +10,7 @@ from contextlib import AsyncExitStack
 
 import pytest
 
+from benchmarks import throttling
 from minos_bridge import OverMinos, OverUpstream
 from minos_bridge.config import Config
 from minos_bridge.minos import DecisionError, DecisionResponse, DecisionUsage
@@ -24,7 +25,6 @@ from minos_bridge.stages import (
     redis,
 )
 from minos_bridge.testing import ScriptedClient, respond
-from tests.support import limits
 from tests.support.clock import virtual_clock
 from tests.support.routing import BUSY, SURE, after, request
 from tests.support.valkey import free_port, running_valkey
@@ -303,8 +303,8 @@ class TestThroughRedis:
             assert "has not been reached" in (await client.evaluate(request())).message
 
     def test_two_processes_get_no_429_and_overspend_by_at_most_one_call(self, url):
-        provider = limits.ThrottlingClient(limits.Window(30, 1), latency=0.02)
-        with limits.serving(provider) as address:
+        provider = throttling.ThrottlingClient(throttling.Window(30, 1), latency=0.02)
+        with throttling.serving(provider) as address:
             children = [subprocess.Popen([sys.executable, "-c", CHILD, address, url]) for _ in range(2)]
             assert [child.wait() for child in children] == [0, 0]
         assert (provider.refused, len(provider.accepted) in (80, 81)) == (0, True)

@@ -5,12 +5,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from benchmarks.throttling import QUESTIONS, Bucket, Cap, Noise, ThrottlingClient, Window, keep_busy, serving
 from minos_bridge import connect
 from minos_bridge.minos import DecisionError, DecisionRequest, DecisionResponse
 from minos_bridge.stages import DecisionClientBuilder, FallbackDecisionClient, RetryingDecisionClient
 from minos_bridge.testing import ScriptedClient
 from tests.support.clock import virtual_clock
-from tests.support.limits import QUESTIONS, Bucket, Cap, Noise, ThrottlingClient, Window, keep_busy, serving
 from tests.support.routing import BUSY, SURE, calls, request
 
 LIMITS = {

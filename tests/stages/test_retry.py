@@ -211,3 +211,9 @@ async def test_listing_models_is_retried_by_one_policy():
 def test_a_bad_option_is_named(options):
     with pytest.raises((TypeError, ValueError), match=next(iter(options))):
         RetryingDecisionClient(ScriptedClient(), **options)
+
+
+async def test_attempts_count_on_from_the_one_that_arrived():
+    with virtual_clock():
+        await RetryingDecisionClient(client := ScriptedClient(BUSY)).evaluate(request(retry_attempt=2))
+    assert [sent.retry_attempt for sent in client.requests] == [2, 3, 4]

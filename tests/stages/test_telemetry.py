@@ -4,8 +4,9 @@ import pytest
 from opentelemetry.trace import SpanKind, StatusCode, get_current_span
 
 from minos_bridge import OverMinos, OverUpstream
-from minos_bridge.minos import DecisionClientMetadata, DecisionUsage
+from minos_bridge.minos import DecisionClientMetadata, DecisionImage, DecisionUsage
 from minos_bridge.stages import (
+    CachingDecisionClient,
     EscalatingDecisionClient,
     FallbackDecisionClient,
     OpenTelemetryDecisionClient,
@@ -151,3 +152,34 @@ async def test_a_token_count_that_no_exporter_can_carry_is_left_out(count):
     seen = await observe(ScriptedClient(answering(SURE, usage=DecisionUsage(count, 2))))
     assert starting("gen_ai.usage.", seen.spans()[0].attributes) == {"output_tokens": 2}
     assert INPUT_TOKENS not in seen.metrics()
+
+
+async def test_tokens_are_booked_to_whoever_was_paid_and_a_hit_has_no_cost():
+    cheap = ScriptedClient(answering(UNSURE, model="d-1", usage=DecisionUsage(10, 0, 0.25)), metadata=METADATA)
+    strong = ScriptedClient(
+        answering(SURE, model="g-1", usage=DecisionUsage(7, 0, 1.0)),
+        metadata=DecisionClientMetadata("google", None, "g"),
+    )
+    seen = await observe(CachingDecisionClient(EscalatingDecisionClient(cheap, strong)), None, None)
+    booked = {
+        (point.attributes["gen_ai.provider.name"], point.attributes["gen_ai.request.model"]): point.value
+        for point in seen.points(INPUT_TOKENS)
+    }
+    assert booked == {("p", "d"): 10, ("gcp.gemini", "g"): 7}
+    assert [span.attributes.get("minos.usage.cost") for span in seen.spans()] == [1.25, None]
+    assert [span.attributes.get("gen_ai.usage.input_tokens") for span in seen.spans()] == [17, None]
+    assert "gen_ai.client.inference.usage.output_tokens" not in seen.metrics()  # the conventions allow no zeros
+
+
+async def test_the_tokens_of_a_request_with_images_have_no_known_modality():
+    seen = Telemetry()
+    stage = OpenTelemetryDecisionClient(ScriptedClient(answering(SURE, usage=DecisionUsage(9))), **seen.providers)
+    await stage.evaluate(request(images=[DecisionImage("image/png", b"x")]))
+    assert [point.attributes["gen_ai.token.modality"] for point in seen.points(INPUT_TOKENS)] == ["unknown"]
+
+
+async def test_overtaking_and_skipping_are_counted():
+    seen = await observe(FallbackDecisionClient(ScriptedClient(after(50)), ScriptedClient()), *[30] * 6)
+    counts = {point.attributes["minos.event"]: point.value for point in seen.points("minos.events")}
+    assert counts == {"FallbackStepOvertaken": 5, "ClientDown": 1, "FallbackStepSkipped": 1}
+    assert [event.name for event in seen.spans()[0].events] == ["minos.FallbackStepOvertaken"]

@@ -16,7 +16,7 @@ from minos_bridge.testing import respond
 
 QUESTIONS = QuestionSet({"urgent": Noul("Is this urgent?")})
 ANSWER = respond(DecisionRequest("", QUESTIONS), {"urgent": 0.9})
-_ANSWERED = json.dumps(
+ANSWER_BODY = json.dumps(
     {
         "model": "m",
         "answers": {"urgent": {"type": "noul", "noul": 0.9}},
@@ -141,7 +141,7 @@ def serving(provider):
                 head = await reader.readuntil(b"\r\n\r\n")
                 await reader.readexactly(int(re.search(rb"(?i)content-length: *(\d+)", head)[1]))
                 result = await provider.evaluate(DecisionRequest("", QUESTIONS))
-                status, headers, body = 200, "", _ANSWERED
+                status, headers, body = 200, "", ANSWER_BODY
                 if isinstance(result, DecisionError):
                     status, body = result.status_code, b'{"error": {"message": "Not now."}}'
                     headers = "" if result.retry_after is None else f"retry-after: {result.retry_after:g}\r\n"
