@@ -4,10 +4,9 @@ from .raw import WireFormat
 from .report import CheckResult, Mode, Outcome, ProbeResult, Report
 from .runner import run_conformance, run_conformance_sync
 from .targets import OPENROUTER_RULE, TYPESAFE_RULE, ModelRule, Target
-from .wire_fixtures import FIXTURE_WIRES, WireCase, run_wire_fixtures
+from .wire_fixtures import WireCase, run_wire_fixtures
 
 __all__ = [
-    "FIXTURE_WIRES",
     "OPENROUTER_RULE",
     "TYPESAFE_RULE",
     "CheckResult",

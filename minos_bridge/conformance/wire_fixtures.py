@@ -1,8 +1,7 @@
 """Runs wire fixtures, `<wire>/<case>.json`, through a wire's `url`, `headers`, `encode`, `decode`."""
 
 import json
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Iterator
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -25,29 +24,10 @@ from ..minos import (
 )
 from ..minos.content import content_text
 from ..minos.json_form import criterion_to_json, questions_from_json
-from ..wires import CloudflareWire, GoogleWire, OpenAIWire, SystemOneWire, VercelEvaluationWire, VercelWire, Wire
-
-_KEY = "test-key"
-
-FIXTURE_WIRES: dict[str, Callable[[], Wire]] = {
-    "systemone": partial(SystemOneWire, "https://api.typesafe.ai/v1/systemone", _KEY, image_form="assets"),
-    "gateway": partial(VercelEvaluationWire, "https://ai-gateway.vercel.sh/v4/ai/evaluation-model", _KEY),
-    "openrouter": partial(
-        SystemOneWire,
-        "https://openrouter.ai/api/alpha/decisions",
-        _KEY,
-        headers={"HTTP-Referer": "https://example.test", "X-Title": "huncho"},
-        image_form="items",
-    ),
-    "vercel": partial(VercelWire, "https://ai-gateway.vercel.sh/v4/ai/decision-model", _KEY),
-    "openai": partial(OpenAIWire, "https://api.openai.com/v1/decisions", _KEY),
-    "cloudflare": partial(CloudflareWire, "https://api.cloudflare.com/client/v4/accounts/test-account/ai/run", _KEY),
-    "google": partial(GoogleWire, "https://generativelanguage.googleapis.com/v1beta/decisions", _KEY),
-    "ollama": partial(SystemOneWire, "http://localhost:11434/v1/systemone", image_form="base64"),
-    "llama.cpp": partial(SystemOneWire, "http://localhost:8080/v1/systemone", image_form="data_urls"),
-    "vllm": partial(SystemOneWire, "http://localhost:8000/v1/systemone"),
-}
-"""A constructor for each directory of wire fixtures. The first three are the ones that huncho's fixtures lock."""
+from ..wires import (
+    FIXTURE_WIRES,
+    Wire,
+)
 
 _ABSENT: Any = object()
 _ANSWER_MEMBERS = ("type", "noul", "choice", "score", "probabilities", "confidence", "legend")

@@ -2,6 +2,7 @@
 
 from .answers import check_response, read_answers
 from .base import Wire
+from .catalog import FIXTURE_WIRES
 from .cloudflare import CloudflareWire
 from .errors import status_error
 from .google import GoogleWire
@@ -11,6 +12,7 @@ from .systemone import SystemOneWire
 from .vercel import VercelEvaluationWire, VercelWire
 
 __all__ = [
+    "FIXTURE_WIRES",
     "CloudflareWire",
     "GoogleWire",
     "OpenAIWire",

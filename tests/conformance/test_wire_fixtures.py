@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from minos_bridge.conformance import FIXTURE_WIRES, run_wire_fixtures
+from minos_bridge.conformance import run_wire_fixtures
+from minos_bridge.wires import FIXTURE_WIRES
 
 QUESTIONS = {"mood": {"type": "score", "instructions": "Mood?", "criteria": ["calm", "cross"]}}
 ANSWER = {"type": "score", "score": 1, "confidence": 1, "probabilities": {"0": 0, "1": 1}}

@@ -2,8 +2,8 @@
 
 import json
 
-from minos_bridge.conformance import FIXTURE_WIRES
 from minos_bridge.minos import DecisionError, ModelInfo, json_form
+from minos_bridge.wires import FIXTURE_WIRES
 from tests.support.wire_cases import CASES, REQUEST, check_outcome, valid_bodies
 
 KEY = "test-key"

@@ -3,7 +3,8 @@
 import json
 from pathlib import Path
 
-from minos_bridge.conformance import FIXTURE_WIRES, run_wire_fixtures
+from minos_bridge.conformance import run_wire_fixtures
+from minos_bridge.wires import FIXTURE_WIRES
 from tests.support.scratch import file_with
 
 

@@ -3,7 +3,6 @@ import math
 
 import pytest
 
-from minos_bridge.conformance import FIXTURE_WIRES
 from minos_bridge.minos import (
     Choice,
     Criterion,
@@ -16,7 +15,7 @@ from minos_bridge.minos import (
 )
 from minos_bridge.providers import PRESETS, Preset
 from minos_bridge.stages.retry import DecisionRetryOptions
-from minos_bridge.wires import Wire
+from minos_bridge.wires import FIXTURE_WIRES, Wire
 from tests.support.providers import KEY, mocked, plain_environment  # noqa: F401 (fixtures)
 from tests.support.wire_cases import QUESTIONS, REQUEST
 

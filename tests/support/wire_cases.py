@@ -4,8 +4,8 @@ import json
 import math
 from pathlib import Path
 
-from minos_bridge.conformance import FIXTURE_WIRES
 from minos_bridge.minos import Choice, DecisionError, DecisionRequest, Noul, QuestionSet, Score, json_form
+from minos_bridge.wires import FIXTURE_WIRES
 from minos_bridge.wires.masking import MAX_MESSAGE_CHARS
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "wires"

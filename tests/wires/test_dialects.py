@@ -4,9 +4,8 @@ import json
 
 import pytest
 
-from minos_bridge.conformance import FIXTURE_WIRES
 from minos_bridge.minos import Choice, DecisionImage, DecisionRequest, ModelInfo, Noul
-from minos_bridge.wires import SystemOneWire
+from minos_bridge.wires import FIXTURE_WIRES, SystemOneWire
 from tests.support.wire_cases import QUESTIONS, answer_in, decode, valid_body
 
 IMAGE = DecisionImage("image/png", b"\x01\x02")
