@@ -12,7 +12,7 @@ from collections.abc import Callable
 from importlib.util import find_spec
 
 from minos_bridge import upstream
-from minos_bridge.providers.local import DEFAULT_MODEL, SMALL_MODEL, LocalDecisionClient, recipe, source
+from minos_bridge.providers.local import DEFAULT_MODEL, SMALL_MODEL, LocalDecisionClient, source, wording
 
 TICKET = "I was charged twice for my March invoice and nobody has answered my two emails. Please refund me today. "
 STATES = {"short": TICKET, "medium": TICKET * 6, "long": TICKET * 23}
@@ -26,7 +26,7 @@ QUESTIONS = [
         "mood", "How upset?", [upstream.DecisionScoreLevel(level, level) for level in ("calm", "annoyed", "furious")]
     ),
 ]
-HYPOTHESES = [hypothesis for question in QUESTIONS for hypothesis in recipe.hypotheses(question)]
+HYPOTHESES = [hypothesis for question in QUESTIONS for hypothesis in wording.statements(question)]
 SETTLE = 0.3  # seconds for one side's idle threads to stop spinning before the other side is timed
 
 

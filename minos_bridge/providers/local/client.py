@@ -4,8 +4,7 @@ import os
 from typing import TYPE_CHECKING
 
 from ..._core.imports import needs_extra
-from ...bridge.errors import error_to_upstream
-from ...minos import DecisionError
+from ...minos.calls import _enclosing
 from ...upstream import (
     DecisionClient,
     DecisionClientMetadata,
@@ -17,12 +16,11 @@ from ...upstream import (
     DecisionResponse,
     UsageDetails,
 )
-from . import recipe
-from .errors import invalid
-from .names import DEFAULT_MODEL
+from . import wording
+from .source import DEFAULT_MODEL, invalid, locate
 
 if TYPE_CHECKING:
-    from .worker import Slot
+    from .worker import SharedModel
 
 
 class LocalDecisionClient(DecisionClient):
@@ -34,35 +32,28 @@ class LocalDecisionClient(DecisionClient):
 
     def __init__(self, model: str | os.PathLike[str] | None = None) -> None:
         with needs_extra("local", "The local model"):
-            from . import source, worker
-        found = source.locate(DEFAULT_MODEL if model is None else model)
-        self._slot: Slot | None = worker.Slot.of(found)
+            from . import worker
+
+            found = locate(DEFAULT_MODEL if model is None else model)
+        self._model: SharedModel | None = worker.SharedModel.of(found)
         self._provenance = DecisionProvenance("local", found.uri, found.name, None, DecisionPrecision.HIGH_PRECISION)
         self.metadata = DecisionClientMetadata("local", found.uri, found.name, DecisionKind)
 
     async def get_response(self, request: DecisionRequest, options: DecisionOptions | None = None) -> DecisionResponse:
         """Answer the request. A state that does not fit the model's window is refused, never cut."""
-        from . import worker
-        from .model import batches
-
-        if (slot := self._slot) is None:
+        if (model := self._model) is None:
             raise RuntimeError("This LocalDecisionClient is closed.")
         name = self._provenance.model_id
         if options is not None and options.model_id not in (None, name):
             raise invalid(f"This local client runs {name!r}, not {options.model_id!r}. Make one client for each model.")
-        worded = [(question, recipe.hypotheses(question)) for question in request.questions]
-        distinct = {hypothesis: question.id for question, hypotheses in worded for hypothesis in hypotheses}
-        model = await slot.model()
-        premise, endings = await worker.run(model.encode, request.encoded_state.text, distinct)
-        strengths: list[float] = []
-        for batch in batches(premise, endings):
-            if self.closed:
-                raise error_to_upstream(DecisionError.disposed())
-            strengths += await worker.run(model.strengths, premise, batch)
-        strength = dict(zip(distinct, strengths, strict=True))
-        answers = [recipe.answer(question, [strength[each] for each in hypotheses]) for question, hypotheses in worded]
-        read = sum(len(premise) + len(ending) for ending in endings)
-        return DecisionResponse(request, answers, self._provenance, UsageDetails(read, 0, read))
+        worded = [(question, wording.statements(question)) for question in request.questions]
+        distinct = {statement: question.id for question, statements in worded for statement in statements}
+        deadline = None if (timer := _enclosing.get()) is None else timer.moment
+        strength, tokens = await model.strengths(request.encoded_state.text, distinct, deadline, lambda: self.closed)
+        answers = [
+            wording.answer(question, [*map(strength.__getitem__, statements)]) for question, statements in worded
+        ]
+        return DecisionResponse(request, answers, self._provenance, UsageDetails(tokens, 0, tokens))
 
     async def _release(self) -> None:
-        self._slot = None
+        self._model = None

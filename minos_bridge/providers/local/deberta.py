@@ -13,13 +13,13 @@ import numpy as np
 from numpy.typing import NDArray
 from safetensors import safe_open
 
-from .architecture import Architecture
-from .cores import Cores, cores
+from . import cores
+from .source import Architecture
 
 Floats: TypeAlias = NDArray[np.float32]
 Read: TypeAlias = Callable[[str], Floats]
 
-_CACHED = 1 << 16  # so many floats stay in the processor's cache from one pass over them to the next
+_CACHE_FLOATS = 1 << 16  # a block of this many floats fits in the processor's cache
 
 
 def _slices(length: int, step: int) -> list[slice]:
@@ -32,7 +32,7 @@ class _Dense:
         self.weight = np.concatenate([read(f"{name}.weight") for name in names])
         self.bias = np.concatenate([read(f"{name}.bias") for name in names])
 
-    def __call__(self, x: Floats, on: Cores, gelu: bool = False) -> Floats:
+    def __call__(self, x: Floats, threads: int, gelu: bool = False) -> Floats:
         out = np.empty((len(x), len(self.bias)), np.float32)
 
         def fill(columns: slice) -> None:
@@ -41,7 +41,7 @@ class _Dense:
             if gelu:
                 _gelu(part)
 
-        on.each(fill, _slices(len(self.bias), -(-len(self.bias) // on.threads)))
+        cores.share(fill, _slices(len(self.bias), -(-len(self.bias) // threads)), threads)
         return out
 
 
@@ -60,7 +60,7 @@ class _Norm:
 
 def _gelu(x: Floats) -> Floats:
     """GELU, in place. NumPy has no `erf`; this sigmoid of an odd polynomial is within 0.00003 of it."""
-    for rows in _slices(len(x), _CACHED // x.shape[1]):
+    for rows in _slices(len(x), _CACHE_FLOATS // x.shape[1]):
         block = x[rows]
         near = block.clip(-8.0, 8.0)
         square = near * near
@@ -88,7 +88,7 @@ def _by_distance(x: Floats, table: Floats, others: int) -> Floats:
 
 
 class _Layer:
-    def __init__(self, read: Read, name: str, architecture: Architecture, positions: Floats, on: Cores) -> None:
+    def __init__(self, read: Read, name: str, architecture: Architecture, positions: Floats, threads: int) -> None:
         self.heads = architecture.heads
         own = f"{name}.attention.self"
         self.project = _Dense(read, f"{own}.query_proj", f"{own}.key_proj", f"{own}.value_proj")
@@ -96,7 +96,7 @@ class _Layer:
         scale = (3 * hidden / self.heads) ** -0.5  # each of a score's three terms has one query in it
         self.project.weight[:hidden] *= scale
         self.project.bias[:hidden] *= scale
-        queries, keys, _ = self._split(self.project(positions, on)).swapaxes(2, 3)
+        queries, keys, _ = self._split(self.project(positions, threads)).swapaxes(2, 3)
         self.position_queries, self.position_keys = queries.copy(), keys.copy()
         self.merge = _Dense(read, f"{name}.attention.output.dense")
         self.merge_norm = _Norm(read, f"{name}.attention.output.LayerNorm", architecture.epsilon)
@@ -108,8 +108,8 @@ class _Layer:
         """`[query, key or value, head, token, feature]`."""
         return projected.reshape(len(projected), 3, self.heads, -1).transpose(1, 2, 0, 3)
 
-    def __call__(self, x: Floats, edges: list[int], rows: NDArray[np.intp], first_only: bool, on: Cores) -> Floats:
-        projected = self._split(self.project(x, on))
+    def __call__(self, x: Floats, edges: list[int], rows: NDArray[np.intp], first_only: bool, threads: int) -> Floats:
+        projected = self._split(self.project(x, threads))
         if first_only:
             x = x[edges[:-1]]
         context = np.empty_like(x)
@@ -131,11 +131,11 @@ class _Layer:
             np.exp(scores, out=scores)
             np.divide(scores.swapaxes(1, 2) @ values, scores.sum(axis=1)[:, :, None], out=out)
 
-        groups = [_slices(self.heads, _CACHED // (end - start) ** 2) for start, end in pairwise(edges)]
-        on.each(attend, [(number, heads) for number, group in enumerate(groups) for heads in group])
-        attended = self.merge(context, on)
+        groups = [_slices(self.heads, _CACHE_FLOATS // (end - start) ** 2) for start, end in pairwise(edges)]
+        cores.share(attend, [(number, heads) for number, group in enumerate(groups) for heads in group], threads)
+        attended = self.merge(context, threads)
         attended += x
-        x = self.narrow(self.widen(self.merge_norm(attended), on, gelu=True), on)
+        x = self.narrow(self.widen(self.merge_norm(attended), threads, gelu=True), threads)
         x += attended
         return self.narrow_norm(x)
 
@@ -144,7 +144,7 @@ def _position_rows(architecture: Architecture) -> NDArray[np.intp]:
     """The position table's row for each distance from key to query, the most negative first."""
     distance = np.arange(1 - architecture.window, architecture.window)
     exact = architecture.buckets // 2
-    far = np.log(np.maximum(abs(distance), exact) / exact) / np.log((architecture.farthest - 1) / exact)
+    far = np.log(np.maximum(abs(distance), exact) / exact) / np.log((architecture.max_distance - 1) / exact)
     bucket = np.where(abs(distance) <= exact, distance, np.sign(distance) * (np.ceil(far * (exact - 1)) + exact))
     return (bucket + architecture.buckets).clip(0, 2 * architecture.buckets - 1).astype(np.intp)
 
@@ -154,7 +154,7 @@ class Deberta:
 
     def __init__(self, weights: Path, architecture: Architecture) -> None:
         self._rows = _position_rows(architecture)
-        with safe_open(weights, "np") as stored, cores() as on:
+        with safe_open(weights, "np") as stored, cores.take_from_blas() as threads:
 
             def read(name: str) -> Floats:
                 return np.asarray(stored.get_tensor(name), np.float32)
@@ -165,7 +165,7 @@ class Deberta:
             positions = read("deberta.encoder.rel_embeddings.weight")
             _Norm(read, "deberta.encoder.LayerNorm", architecture.epsilon)(positions)
             self._layers = [
-                _Layer(read, f"deberta.encoder.layer.{number}", architecture, positions, on)
+                _Layer(read, f"deberta.encoder.layer.{number}", architecture, positions, threads)
                 for number in range(architecture.layers)
             ]
             self._pool, self._classify = _Dense(read, "pooler.dense"), _Dense(read, "classifier")
@@ -176,7 +176,9 @@ class Deberta:
         longest, middle = max(map(len, sequences)), len(self._rows) // 2
         rows = self._rows[middle - longest + 1 : middle + longest]
         x = self._words_norm(self._words[list(chain.from_iterable(sequences))].astype(np.float32))
-        with cores() as on:
+        with cores.take_from_blas() as threads:
             for layer in self._layers:
-                x = layer(x, edges, rows, layer is self._layers[-1], on)  # the classifier reads only the first token
-            return self._classify(self._pool(x, on, gelu=True), on)
+                x = layer(
+                    x, edges, rows, layer is self._layers[-1], threads
+                )  # the classifier reads only the first token
+            return self._classify(self._pool(x, threads, gelu=True), threads)

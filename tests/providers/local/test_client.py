@@ -6,16 +6,21 @@ import os
 import subprocess
 import sys
 import threading
+import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from itertools import groupby
 from pathlib import Path
 
 import pytest
 
 from minos_bridge import OverMinos, OverUpstream, connect, minos, upstream
 from minos_bridge.minos import Choice, DecisionErrorKind, DecisionRequest, Noul, QuestionSet, Score
-from minos_bridge.providers.local import SMALL_MODEL, LocalDecisionClient, worker
+from minos_bridge.providers.local import SMALL_MODEL, LocalDecisionClient
 from minos_bridge.providers.local.model import BATCH_TOKENS, MAX_TEXT_CHARACTERS, EntailmentModel
+from minos_bridge.providers.local.worker import SharedModel
+
+pytestmark = pytest.mark.slow
 
 CASES = json.loads((Path(__file__).parents[2] / "fixtures/local/logits.json").read_bytes())["models"][SMALL_MODEL]
 TICKET = CASES[0]["text"]
@@ -123,8 +128,8 @@ async def test_cancelling_stops_the_work_after_the_batch_under_way(tiny, monkeyp
         call.cancel()
     await asyncio.wait(calls)
     gate.opened.set()
-    await worker.run(int)  # behind anything that is still queued
-    assert len(gate.calls) == 1
+    await client.ask("a", ONE)  # behind anything that is still queued
+    assert len(gate.calls) == 2
 
 
 async def test_concurrent_calls_with_many_options_run_one_bounded_batch_at_a_time(tiny, monkeypatch):
@@ -146,11 +151,56 @@ async def test_concurrent_calls_with_many_options_run_one_bounded_batch_at_a_tim
     assert all(at_once == 1 and tokens <= BATCH_TOKENS for at_once, tokens in seen)
 
 
+async def test_calls_finish_one_after_another_in_the_order_they_came(tiny, monkeypatch):
+    gate, client = Gate(monkeypatch, "strengths"), LocalDecisionClient(tiny())
+    calls = asyncio.gather(*(client.ask("the " * count, MANY) for count in (3, 1, 4, 2)))
+    await gate.reached()
+    gate.opened.set()
+    await calls
+    assert len(gate.calls) > 8
+    assert [length - 2 for length, _ in groupby(len(premise) for premise, _ in gate.calls)] == [3, 1, 4, 2]
+
+
+@pytest.mark.parametrize(
+    ("timeouts", "order"),
+    [([9000, None, 8000], [1, 2, 3]), ([100, 9000, 200, None], [2, 4, 3, 1])],
+    ids=["all in time", "two too late"],
+)
+async def test_a_call_that_would_miss_its_deadline_lets_the_others_go_first(tiny, monkeypatch, timeouts, order):
+    gate, client = Gate(monkeypatch, "strengths"), connect("local", model=str(tiny()))
+    monkeypatch.setattr(SharedModel, "seconds_per_character", 100.0)  # some 1,500 s a call, halved by each quick one
+    questions = {"q": Noul("?", "It is late")}
+    first = asyncio.create_task(client.ask("", questions))
+    await gate.reached()
+    calls = asyncio.gather(
+        *(client.ask("the " * count, questions, timeout=timeout) for count, timeout in enumerate(timeouts, 1))
+    )
+    await asyncio.sleep(0)
+    gate.opened.set()
+    await asyncio.gather(first, calls)
+    assert [len(premise) - 2 for premise, _ in gate.calls[1:]] == order
+
+
+async def test_under_steady_overload_with_deadlines_the_model_keeps_answering(tiny, monkeypatch):
+    monkeypatch.setattr(EntailmentModel, "strengths", lambda model, premise, batch: time.sleep(0.1) or [0.0])
+    async with connect("local", model=str(tiny())) as client:
+        questions = QuestionSet({"q": Noul("?", "It is late")})
+        await client.ask("a", questions)
+
+        async def arrive(delay):
+            await asyncio.sleep(delay)
+            return await client.evaluate(DecisionRequest("a", questions, deadline=time.monotonic() + 0.4))
+
+        results = await asyncio.gather(*(arrive(number / 50) for number in range(150)))
+    # There is time for 30 of the last 140. Taken strictly in turn, each would begin with 0.02 s left.
+    assert sum(isinstance(result, minos.DecisionResponse) for result in results[10:]) >= 10
+
+
 async def test_closing_ends_a_call_in_flight_and_frees_the_model(tiny, monkeypatch):
     gate, client = Gate(monkeypatch, "strengths"), LocalDecisionClient(tiny())
     call = asyncio.create_task(client.ask("a", MANY))
     await gate.reached()
-    model = weakref.ref(await client._slot.model())
+    model = weakref.ref(await client._model.loaded())
     await client.aclose()
     gate.opened.set()
     with pytest.raises(upstream.DecisionClientException) as caught:
@@ -159,7 +209,7 @@ async def test_closing_ends_a_call_in_flight_and_frees_the_model(tiny, monkeypat
     with pytest.raises(RuntimeError, match="closed"):
         await client.ask("a", ONE)
     del call, caught
-    await worker.run(int)
+    await LocalDecisionClient(tiny("other")).ask("a", ONE)  # so that the worker has left the first call
     gc.collect()
     assert model() is None
 
@@ -223,3 +273,20 @@ def test_a_thread_that_outlives_the_main_one_gets_its_answer(tiny):
     done = subprocess.run([sys.executable, "-c", LATE, tiny()], capture_output=True, text=True, timeout=200)
     first, late = done.stdout.split()
     assert (float(late), done.stderr) == (pytest.approx(float(first)), "")
+
+
+GEVENT = """
+from gevent import monkey; monkey.patch_all()
+import gevent, sys
+from minos_bridge import connect, minos
+
+client = connect("local", model=sys.argv[1])
+calls = [gevent.spawn(client.ask_sync, "a", {"q": minos.Noul("?")}) for _ in range(8)]
+print(len({call.get()["q"].probability for call in calls}))
+"""
+
+
+def test_greenlets_get_their_answers(tiny):
+    pytest.importorskip("gevent")
+    done = subprocess.run([sys.executable, "-c", GEVENT, tiny()], capture_output=True, text=True, timeout=200)
+    assert (done.stdout, done.stderr) == ("1\n", "")

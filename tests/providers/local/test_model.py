@@ -25,11 +25,13 @@ def check_logits(model, cases):
     np.testing.assert_allclose(model.network.logits(sequences), [case["logits"] for case in cases], atol=0.002)
 
 
+@pytest.mark.slow
 def test_the_small_models_logits_are_those_of_transformers_up_to_a_full_window(model):
     assert RECORDED[SMALL_MODEL][-1]["tokens"] == 512
     check_logits(model, RECORDED[SMALL_MODEL])
 
 
+@pytest.mark.slow
 def test_the_default_models_logits_are_those_of_transformers():
     check_logits(EntailmentModel(source.fetch(source.locate(DEFAULT_MODEL))), RECORDED[DEFAULT_MODEL])
 
@@ -42,12 +44,14 @@ def test_gelu_is_close_to_the_exact_one_and_never_overflows():
 
 
 @pytest.mark.parametrize("text", ["a [SEP] b", "[CLS][PAD][MASK][UNK]", "\uff3bSEP\uff3d", "[S\x01EP]"])
+@pytest.mark.slow
 def test_special_tokens_in_a_text_stay_text(model, text):
     ids = model.tokens.ids(text)
     assert len(ids) > 2
     assert not {0, 1, 2, 3, 128000} & set(ids)
 
 
+@pytest.mark.slow
 def test_a_tokenizer_that_was_saved_to_cut_and_pad_does_neither(tiny):
     cutting = {"direction": "Right", "max_length": 4, "strategy": "LongestFirst", "stride": 0}
     padding = {"strategy": {"Fixed": 64}, "direction": "Right", "pad_id": 0, "pad_type_id": 0, "pad_token": "[PAD]"}
@@ -55,6 +59,7 @@ def test_a_tokenizer_that_was_saved_to_cut_and_pad_does_neither(tiny):
     assert len(tokens.ids("the " * 20)) == 20
 
 
+@pytest.mark.slow
 def test_three_labels_in_any_order_give_entailment_against_the_other_two(tiny, tiny_files):
     weight, bias = (tiny_files[2][f"classifier.{name}"].astype(np.float32)[[1, 0, 1]] for name in ("weight", "bias"))
     bias[[0, 2]] -= math.log(2)  # "not entailment", split into two halves
@@ -73,6 +78,7 @@ def test_batches_keep_the_order_and_the_bound():
     assert len(groups) < 200
 
 
+@pytest.mark.slow
 def test_a_full_batch_needs_little_working_memory(tiny):
     model = EntailmentModel(tiny())
     tracemalloc.start()

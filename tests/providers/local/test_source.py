@@ -9,8 +9,9 @@ from huggingface_hub import constants
 from minos_bridge import OverUpstream
 from minos_bridge.minos import DecisionErrorKind, DecisionRequest, DecisionResponse, Noul, QuestionSet
 from minos_bridge.providers.local import DEFAULT_MODEL, SMALL_MODEL, LocalDecisionClient
-from minos_bridge.providers.local.names import REVISIONS
-from minos_bridge.providers.local.source import CONFIG, FILES, TOKENIZER, WEIGHTS
+from minos_bridge.providers.local.source import CONFIG, FILES, REVISIONS, TOKENIZER, WEIGHTS
+
+pytestmark = pytest.mark.slow
 
 REQUEST = DecisionRequest("It is late.", QuestionSet({"q": Noul("Is it late?")}))
 COMMIT = "c0ffee00" * 5

@@ -19,7 +19,7 @@ from ...upstream.precision import mean_level
 _STOPS = (".", "!", "?")
 
 
-def hypotheses(question: DecisionQuestion) -> list[str]:
+def statements(question: DecisionQuestion) -> list[str]:
     """The statements to test against the state: one for each possible answer, or just one for a described yes."""
     if isinstance(question, ChoiceDecisionQuestion):
         return [

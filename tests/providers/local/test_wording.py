@@ -1,6 +1,6 @@
 import pytest
 
-from minos_bridge.providers.local.recipe import answer, hypotheses
+from minos_bridge.providers.local.wording import answer, statements
 from minos_bridge.upstream import (
     BinaryDecisionQuestion,
     ChoiceDecisionQuestion,
@@ -31,7 +31,7 @@ def score(*levels):
     ],
 )
 def test_wording(question, worded):
-    assert hypotheses(question) == worded
+    assert statements(question) == worded
 
 
 def test_strengths_become_probabilities():
