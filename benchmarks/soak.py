@@ -6,7 +6,6 @@ The exit status is 1 unless the calls end in time, no answer is wrong, and memor
 
 import argparse
 import asyncio
-import resource
 import sys
 import time
 from collections import Counter
@@ -26,6 +25,8 @@ _CUT_EVERY, _CUT_AFTER = 50, 0.002
 
 def peak_mib() -> float:
     """The most memory that the process has had resident, which counts native allocations too."""
+    import resource  # here, so that the tests can be collected on Windows
+
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
 
 

@@ -215,7 +215,7 @@ class _Selector(_SystemSelector):
 
     busy_since: float | None = None
 
-    def select(self, timeout: float | None = None) -> Any:
+    def select(self, timeout: Any = None) -> Any:  # seconds, which the stubs for Windows call an int
         # Each poll hands the GIL to another thread, and a call takes several turns that need none.
         if timeout == 0 and self.busy_since is not None and time.perf_counter() - self.busy_since < _POLL_SECONDS:
             return []

@@ -18,6 +18,7 @@ from minos_bridge.providers import threads
 from tests.support import sdks
 from tests.support.gateway import eventually
 from tests.support.http_stub import HttpStub
+from tests.support.platforms import posix_only
 
 REQUEST = DecisionRequest("I was charged twice.", sdks.QUESTIONS)
 
@@ -160,9 +161,10 @@ def test_one_client_serves_blocking_calls_threads_loops_and_children(name, stub)
     with wrap(sdks.SDKS[name](stub.url), max_retries=0) as client:
         assert [whose(client, state) for state in "ab"] == ["a", "b"]
         assert stub.connections == 1
-        assert in_child(lambda: whose(client, "child")) == "child"
-        assert whose(client, "parent") == "parent"
-        assert [each.connection for each in stub.requests] == [0, 0, 1, 0]
+        if hasattr(os, "fork"):
+            assert in_child(lambda: whose(client, "child")) == "child"
+            assert whose(client, "parent") == "parent"
+            assert [each.connection for each in stub.requests] == [0, 0, 1, 0]
         assert [asyncio.run(inside_a_loop(state)) for state in "cd"] == [("c", "c"), ("d", "d")]
         with ThreadPoolExecutor(4) as pool:
             states = [str(number) for number in range(16)]
@@ -191,6 +193,7 @@ def test_a_custom_async_transport_is_kept_to_one_loop(name, stub):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@posix_only("fork")
 def test_a_custom_sync_transport_is_kept_to_one_process(stub):
     with wrap(sdks.SDKS["openai"](stub.url, transport=SyncTraced(verify=False))) as client:
         assert [whose(client, "a"), asyncio.run(client.ask("b", sdks.QUESTIONS)).model] == ["a", "b"]

@@ -12,6 +12,7 @@ import pytest
 from minos_bridge import connect
 from minos_bridge.providers.httpx_transport import PoolCopies
 from tests.support.http_stub import reply
+from tests.support.platforms import posix_only
 from tests.support.providers import plain_environment, stub  # noqa: F401 (fixtures)
 from tests.support.wire_cases import QUESTIONS, REQUEST, valid_body
 
@@ -167,6 +168,7 @@ def test_a_release_that_renames_a_private_part_is_shared_and_not_copied(library,
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@posix_only("fork")
 def test_a_forked_child_never_writes_to_a_connection_in_a_shared_transport(library, stub):
     lent = library.Client(transport=type("Own", (library.HTTPTransport,), {})())
     lent.post(stub.url, json={"state": "the caller's own", "questions": {}})

@@ -8,8 +8,9 @@ import pytest
 from benchmarks.soak import soak
 from benchmarks.storm_providers import probability
 from minos_bridge.minos import DecisionClient, DecisionResponse, NoulAnswer
+from tests.support.platforms import posix_only
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, posix_only("resource and /dev/fd")]
 
 
 def run(*arguments):

@@ -18,6 +18,7 @@ import pytest
 from minos_bridge.minos import DecisionError, ModelInfo
 from minos_bridge.providers import transport
 from tests.support.http_stub import answer_system_one, reply
+from tests.support.platforms import posix_only
 from tests.support.providers import KEY, client_for, plain_environment, stub  # noqa: F401 (fixtures)
 from tests.support.wire_cases import QUESTIONS, REQUEST
 
@@ -276,6 +277,7 @@ async def test_a_blocking_call_works_inside_a_running_loop(client_for):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@posix_only("fork")
 def test_a_forked_child_shares_no_connection_with_its_parent(client_for, stub):
     client = client_for(timeout=20)
     client.ask_sync("parent", QUESTIONS)

@@ -2,6 +2,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+from tests.support.platforms import posix_only
+
+pytestmark = posix_only("/dev/fd")
+
 
 def storm(*arguments):
     command = [sys.executable, "-m", "benchmarks.storm", *arguments]

@@ -11,6 +11,7 @@ from minos_bridge.stages import CachingDecisionClient, DecisionClientBuilder
 from minos_bridge.stages.caching import client as flight
 from minos_bridge.testing import ScriptedClient, respond
 from tests.support.clock import virtual_clock
+from tests.support.platforms import posix_only
 from tests.support.storage import ask, numbered, succeeds_in_fork
 
 
@@ -154,6 +155,7 @@ def test_a_call_left_on_a_paused_loop_holds_nobody_up():
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@posix_only("fork")
 def test_a_forked_child_keeps_the_entries_and_waits_for_nothing_of_its_parents(monkeypatch):
     monkeypatch.setattr(flight, "STALLED_LOOP_SECONDS", 600)
     held = Held()

@@ -26,6 +26,7 @@ from minos_bridge.stages.caching import shared
 from minos_bridge.stages.caching.identity import identity
 from minos_bridge.testing import ScriptedClient, ScriptedUpstreamClient, respond
 from tests.support.clock import virtual_clock
+from tests.support.platforms import posix_only
 from tests.support.storage import ask, numbered, start_python, succeeds_in_fork
 from tests.support.valkey import delayed, free_port, running_valkey, valkey_url  # noqa: F401
 
@@ -167,6 +168,7 @@ async def test_a_replica_in_another_process_shares_entries(url):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@posix_only("fork")
 def test_one_client_serves_blocking_calls_new_loops_and_a_forked_child(url):
     def in_child():
         assert client.evaluate_sync(ask()).is_cached
