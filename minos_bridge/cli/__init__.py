@@ -18,6 +18,9 @@ __all__ = ["main"]
 
 _COMMANDS = {
     "ask": "ask questions about a text, or about each row of a file",
+    "eval": "label a file that has true labels with one provider or several, and report",
+    "report": "report on stored answers: labelled files, decision logs or Minos.NET's runs",
+    "export": "turn a decision log's confirmed decisions into a data set",
     "serve": "run the HTTP gateway",
     "conformance": "check that an endpoint behaves as a decision API should",
     "wires": "check the wire formats against a folder of fixtures",
@@ -26,6 +29,7 @@ _COMMANDS = {
 _EXAMPLES = """\
   minos-bridge ask --provider local --questions examples/questions.json < examples/ticket.txt
   minos-bridge ask --provider typesafe --noul "Is this urgent?" "The site is down."
+  minos-bridge eval --provider local --questions examples/questions.json --input examples/labelled.csv --out results
   minos-bridge conformance --provider systemone --base-url http://127.0.0.1:8000 --model my-model
   minos-bridge ask --help
 """
@@ -52,7 +56,11 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _run(argv: Sequence[str]) -> int:
     listed = "".join(f"\n  {name:<13}{summary}" for name, summary in _COMMANDS.items())
-    parser = _Parser("minos-bridge", f"Ask decision models, serve them and check them.\n\ncommands:{listed}", _EXAMPLES)
+    parser = _Parser(
+        "minos-bridge",
+        f"Ask, evaluate, serve and check decision models.\n\ncommands:{listed}",
+        _EXAMPLES,
+    )
     parser.add_argument("--version", action="version", version=f"minos-bridge {__version__}")
     parser.add_argument("command", choices=_COMMANDS, metavar="COMMAND", help="one of the commands above")
     name = parser.parse_args(argv[:1] or ["--help"]).command

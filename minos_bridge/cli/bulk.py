@@ -3,9 +3,11 @@
 import argparse
 import asyncio
 import sys
+from collections.abc import Coroutine
 from contextlib import ExitStack
 from math import inf
 from pathlib import Path
+from typing import Any, TypeVar
 
 from ..minos import DecisionClient
 from ..minos.batches import DEFAULT_CONCURRENCY
@@ -13,10 +15,12 @@ from ..stages import DecisionClientBuilder, Prices
 from ..tables.files import OutputFile, label_file, open_source
 from ..tables.run import DEFAULT_MAX_WAIT, RunOptions, Summary
 from ..tables.source import QUESTIONS_COLUMN, MissingColumn, Selection, Source
-from .failures import FAILED, INTERRUPTED
+from .failures import FAILED
 from .options import build_client
-from .questions import build_questions
-from .terminal import say
+from .questions import optional_questions
+from .terminal import tell
+
+T = TypeVar("T")
 
 MAX_CONCURRENCY = 1024
 """The most calls that `--concurrency` may keep in flight."""
@@ -33,17 +37,24 @@ def run(args: argparse.Namespace) -> int:
     for name in filter(single.get, single):
         raise ValueError(f"--input takes no {name}: that is for a single call.")
     options = run_options(args)
-    questions = build_questions(args) if args.questions or args.quick else None
+    questions = optional_questions(args)
     source = open_input(args, own_questions=questions is None)
     output, summary = OutputFile(Path(args.out), Path(args.input)), Summary()
     with ExitStack() as clients:
-        client = None if args.saved_only else clients.enter_context(limited(build_client(args), args, options.prices))
-        try:
-            asyncio.run(label_file(client, source, output, questions, options, summary))
-        except KeyboardInterrupt:
-            _tell("Interrupted. The answered rows are kept. Run the same command to go on.")
-            return INTERRUPTED
+        client = None
+        if not args.saved_only:
+            client = clients.enter_context(limited(build_client(args), args.max_cost, args.rate, options.prices))
+        run_resumably(label_file(client, source, output, questions, options, summary))
     return report(summary, output, source)
+
+
+def run_resumably(work: Coroutine[Any, Any, T]) -> T:
+    """Run work that saves its answers, and say so at Ctrl-C."""
+    try:
+        return asyncio.run(work)
+    except KeyboardInterrupt:
+        tell("Interrupted. The answered rows are kept. Run the same command to go on.")
+        raise
 
 
 def run_options(args: argparse.Namespace) -> RunOptions:
@@ -67,7 +78,7 @@ def run_options(args: argparse.Namespace) -> RunOptions:
         retry_degraded=bool(args.retry_degraded),
         max_wait=DEFAULT_MAX_WAIT if args.max_wait is None else args.max_wait,
         progress_bar=True,
-        tell=_tell,
+        tell=tell,
     )
 
 
@@ -87,34 +98,34 @@ def open_input(args: argparse.Namespace, *, own_questions: bool) -> Source:
         ) from None
 
 
-def limited(client: DecisionClient, args: argparse.Namespace, prices: Prices) -> DecisionClient:
+def limited(client: DecisionClient, max_cost: float | None, rate: float | None, prices: Prices) -> DecisionClient:
     """The client, under `--max-cost` and `--rate`. Closing the result closes the client."""
     builder = DecisionClientBuilder(client)
-    if args.max_cost is not None:
-        builder.use_spend_limit(max_cost=args.max_cost, prices=prices)
-    if args.rate is not None:
-        builder.use_rate_limiting(per_second=args.rate, max_wait=_DAY)  # a row has no deadline to keep
+    if max_cost is not None:
+        builder.use_spend_limit(max_cost=max_cost, prices=prices)
+    if rate is not None:
+        builder.use_rate_limiting(per_second=rate, max_wait=_DAY)  # a row has no deadline to keep
     return builder.build()
 
 
 def report(summary: Summary, output: OutputFile, source: Source) -> int:
     """Say how a run ended, and return the exit status."""
     if summary.stopped:
-        _tell(f"Stopped, because {summary.stopped}")
-        _tell(
+        tell(f"Stopped, because {summary.stopped}")
+        tell(
             f"{summary.saved:,} answered rows are kept. Run the same command to go on"
             f"{', or add --saved-only to write them out' * bool(summary.saved)}."
         )
         return FAILED
     part = f", with the first {summary.rows:,} of {source.count:,} rows" * (summary.rows < source.count)
-    _tell(f"Wrote {output.path}{part}.")
+    tell(f"Wrote {output.path}{part}.")
     if degraded := summary.degraded("--retry-degraded"):
-        _tell(degraded)
+        tell(degraded)
     if summary.failed:
-        _tell(
+        tell(
             f"{summary.failed:,} of its rows failed; see the column {summary.error_column!r}. Run again to retry them."
         )
-        _tell(f"The first is on {summary.first_failure}")
+        tell(f"The first is on {summary.first_failure}")
     return FAILED if summary.failed else 0
 
 
@@ -131,7 +142,3 @@ def _allow_sockets(concurrency: int) -> None:
         raise ValueError(f"The system lets this program open {hard} files, too few for --concurrency {concurrency}.")
     if 0 <= soft < allowed:
         resource.setrlimit(resource.RLIMIT_NOFILE, (allowed, hard))
-
-
-def _tell(message: str) -> None:
-    say(message, sys.stderr)

@@ -1,6 +1,7 @@
 """Options that commands share: who answers, with the client that those describe, and how a file is labelled."""
 
 import argparse
+from collections.abc import Collection
 from contextlib import suppress
 from math import inf
 from typing import Any
@@ -21,7 +22,7 @@ def _calls_a_second(text: str) -> float:
 
 _SECONDS_IN = {"": 1, "s": 1, "sec": 1, "second": 1, "m": 60, "min": 60, "minute": 60}
 _FLAG = {"action": "store_true", "default": None}
-_TABLE_OPTIONS: dict[str, tuple[str | None, str, dict[str, Any]]] = {
+TABLE_OPTIONS: dict[str, tuple[str | None, str, dict[str, Any]]] = {
     "--input": ("FILE", "a CSV, TSV, JSON, JSON Lines, Parquet, .xlsx or plain text file: one state a row", {}),
     "--column": (
         "NAME",
@@ -35,7 +36,11 @@ _TABLE_OPTIONS: dict[str, tuple[str | None, str, dict[str, Any]]] = {
     ),
     "--encoding": ("NAME", "a text file's encoding, such as cp1252 or utf-16 (default: UTF-8)", {}),
     "--sheet": ("NAME", "a workbook's sheet (default: the only one that has the column)", {}),
-    "--id-column": ("NAME", "the column of each row's id in the decision log", {}),
+    "--id-column": (
+        "NAME",
+        "the column of each row's id, for a decision log, or a report (default there: id)",
+        {},
+    ),
     "--erasure-key-column": ("NAME", "the column of the key that erases each row from the decision log", {}),
     "--limit": ("ROWS", "take only the first rows; a later run goes on from there", {"type": int}),
     "--concurrency": ("N", f"calls in flight at once (default: {DEFAULT_CONCURRENCY})", {"type": int}),
@@ -49,25 +54,29 @@ _TABLE_OPTIONS: dict[str, tuple[str | None, str, dict[str, Any]]] = {
 }
 
 
-def add_table_options(parser: argparse.ArgumentParser) -> None:
-    """Add `--input` and the options that go with it. Each is None unless it is given."""
-    group = parser.add_argument_group("files in bulk", "Run the same command again to resume, or to retry failed rows.")
-    for flag, (metavar, summary, settings) in _TABLE_OPTIONS.items():
+def add_table_options(parser: argparse.ArgumentParser, flags: Collection[str] = TABLE_OPTIONS) -> None:
+    """Add `--input` and the options that go with it, or some of them. Each is None unless it is given."""
+    resuming = "Run the same command again to resume, or to retry failed rows." if "--input" in flags else None
+    group = parser.add_argument_group("files", resuming)
+    for flag in flags:
+        metavar, summary, settings = TABLE_OPTIONS[flag]
         group.add_argument(flag, help=summary, **(settings | {"metavar": metavar} if metavar else settings))
 
 
 def has_table_options(args: argparse.Namespace) -> bool:
     """Whether any of those options was given."""
-    return any(getattr(args, flag[2:].replace("-", "_")) is not None for flag in _TABLE_OPTIONS)
+    return any(getattr(args, flag[2:].replace("-", "_")) is not None for flag in TABLE_OPTIONS)
 
 
-def add_client_options(parser: argparse.ArgumentParser) -> None:
+def add_client_options(parser: argparse.ArgumentParser, *, several: bool = False) -> None:
     """Add `--provider`, `--model`, `--base-url`, `--timeout`, `--max-retries` and `--config`."""
     group = parser.add_argument_group("who answers")
     group.add_argument(
         "--provider",
         metavar="NAME",
-        help="a provider or pipeline of the configuration (default: its Active one), or one of " + ", ".join(PROVIDERS),
+        action="append" if several else "store",
+        help=f"a provider or pipeline of the configuration (default: its Active one), or one of {', '.join(PROVIDERS)}"
+        + "; repeat it to compare several with the first" * several,
     )
     group.add_argument("--model", metavar="ID", help="the model (default: the provider's)")
     group.add_argument("--base-url", metavar="URL", help="the provider's address")
@@ -96,6 +105,11 @@ def declared_name(args: argparse.Namespace, config: Config) -> str | None:
     if args.config is None and args.provider and args.provider not in config and args.provider.lower() in PROVIDERS:
         return None
     return config.name(args.provider)
+
+
+def provider_name(args: argparse.Namespace) -> str:
+    """What the user calls who answers."""
+    return declared_name(args, load_config(args)) or str(args.provider).lower()
 
 
 def build_client(args: argparse.Namespace, **options: Any) -> DecisionClient:

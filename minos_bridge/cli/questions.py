@@ -35,6 +35,11 @@ def add_question_options(parser: argparse.ArgumentParser) -> None:
         )
 
 
+def optional_questions(args: argparse.Namespace) -> QuestionSet | None:
+    """The questions, or None if the command line has none."""
+    return build_questions(args) if args.questions or args.quick else None
+
+
 def build_questions(args: argparse.Namespace) -> QuestionSet:
     """The files' questions, then the flags'. One without a key is `q` and its position."""
     pairs = [pair for path in args.questions for pair in read_questions(path).items()]

@@ -9,6 +9,7 @@ with needs_extra("eval", "Evaluation"):
     from .labels import read_labels
     from .report import Report, build_report
     from .runs import Answers, Run
+    from .sources import score
 
 __all__ = [
     "Answers",
@@ -25,4 +26,5 @@ __all__ = [
     "labels_needed",
     "read_labels",
     "run_from_results",
+    "score",
 ]

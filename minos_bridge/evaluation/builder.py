@@ -2,19 +2,23 @@
 
 from array import array
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
-from math import nan
+from math import hypot, nan
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._core.checks import wrong_type
+from .._core.frozen import EMPTY
 from ..minos import (
     Answer,
     CallStatus,
     Choice,
     ChoiceAnswer,
+    DecisionCall,
     DecisionError,
+    DecisionPath,
     DecisionResponse,
     DecisionUsage,
     Noul,
@@ -27,95 +31,138 @@ from ..minos import (
 from ..minos.json_form import questions_to_bytes
 from ..minos.questions import QuestionBase
 from ..stages.costs import PriceList, Prices, paid_calls, total_usage
-from .labels import Levels, read_labels
+from .labels import BadLabel, Level, Levels, plain_label, read_labels
 from .runs import MISSING, Answers, Run, outcome_names
 
-# With more outcomes than this, distributions are kept in single precision, which only the Brier score reads.
-_DOUBLE_PRECISION_OUTCOMES = 32
+# Of a Choice with more options, only each distribution's squared error is kept: all that the Brier score reads.
+_OPTIONS_KEPT = 32
 _NO_USAGE = DecisionUsage()
 
 
 class Pick(NamedTuple):
-    """The answer to a Choice or a Score whose distribution was not kept: its outcome's position, and its confidence."""
+    """A stored answer to a Choice or a Score: its outcome's position, its confidence, and what else was kept."""
 
     position: int
     confidence: float
     source: ProbabilitySource = ProbabilitySource.MODEL
+    probabilities: list[float] | None = None
+    expected: float | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class PartialResult:
-    """A stored result that lacks what a `DecisionResponse` needs. A question with no answer counts as failed."""
-
-    answers: Mapping[str, Answer | Pick] = field(default_factory=dict)
-    error: str | None = None
-    model: str | None = None
-    usage: DecisionUsage | None = None
-    is_cached: bool = False
-
-
-class _Origin(NamedTuple):
-    """Where an answer came from."""
+class Origin(NamedTuple):
+    """Where an answer came from. `escalated_from` is the certainty of the first answer, if escalation replaced it."""
 
     model: str | None
     client: str | None = None
     escalated_from: float = nan
 
 
+@dataclass(slots=True)
+class PartialResult:
+    """A stored result that lacks what a `DecisionResponse` needs. A question with no answer counts as failed.
+
+    `origins` is for a routed call, by question key.
+    """
+
+    answers: Mapping[str, Answer | Pick] = field(default_factory=dict)
+    error: str | None = None
+    model: str | None = None
+    usage: DecisionUsage | None = None
+    is_cached: bool = False
+    origins: Mapping[str, Origin] = field(default_factory=dict)
+
+
+def origins_of(path: DecisionPath | None, model: str | None) -> Mapping[str, Origin]:
+    """The origin of each answer of a routed response, whose own `model` stands in where a call names none."""
+    if path is None:
+        return EMPTY
+    models = {call.client_name: call.model for call in path.calls if call.status is CallStatus.ANSWERED}
+    return {
+        route.key: Origin(
+            models.get(route.answered_by, model),
+            route.answered_by,
+            route.primary_certainty if route.reason is RouteReason.ESCALATED else nan,
+        )
+        for route in path.routes
+    }
+
+
+def cost_of(calls: Sequence[DecisionCall], prices: Prices) -> float | None:
+    """What the calls cost, if that is known for each."""
+    costs = [cost for call in calls if (cost := prices.cost(call.model, call.usage)) is not None]
+    return sum(costs) if len(costs) == len(calls) else None
+
+
 class _Column:
     """One question's entries so far, in arrays that NumPy takes over without a copy."""
 
-    def __init__(self, key: str, question: Question) -> None:
+    def __init__(self, key: str, question: Question, shared: dict[Any, Any]) -> None:
         self.key, self.question = key, question
         self.positions = {name: position for position, name in enumerate(outcome_names(question))}
-        self.width = 1 if isinstance(question, Noul) else len(self.positions)
-        self.probabilities = array("d" if self.width <= _DOUBLE_PRECISION_OUTCOMES else "f")
+        self.is_wide = isinstance(question, Choice) and len(self.positions) > _OPTIONS_KEPT
+        self.width = 1 if self.is_wide or isinstance(question, Noul) else len(self.positions)
+        self.probabilities = array("d")  # for a wide Choice, the squared errors
         self.rows, self.picks = array("q"), array("q")
         self.certainty, self.expected, self.escalated_from = array("d"), array("d"), array("d")
-        self.labels: list[object] = []
+        self.labels: list[str | Level] = []
         self.names: list[str | None] = []  # the source, the model and the client of each entry, end to end
+        self._shared = shared.setdefault
+        self._label_positions: dict[str | Level, int] = {}
 
-    def add(self, row: int, answer: Answer | Pick | None, label: object, origin: _Origin) -> None:
-        pick, certainty, expected, probabilities = MISSING, nan, nan, None
-        if answer is None:
-            pass
+    def add(self, row: int, answer: Answer | Pick | None, typed_label: object, origin: Origin) -> None:
+        shared, label = self._shared, typed_label if type(typed_label) is str else plain_label(typed_label)
+        pick, certainty, expected, probabilities = MISSING, nan, None, None
+        if isinstance(answer, Pick):
+            pick, certainty, _, probabilities, expected = answer
         elif isinstance(answer, NoulAnswer):
             probabilities = [answer.probability]
         elif isinstance(answer, ChoiceAnswer):
             pick, certainty = self.positions[answer.choice], answer.certainty
             probabilities = [*answer.probabilities.values()]
-        elif isinstance(answer, Pick):
-            pick, certainty = answer.position, answer.confidence
-        else:
+        elif answer is not None:
             pick, certainty, expected = answer.level, answer.certainty, answer.expected
             probabilities = [*answer.probabilities]
         if probabilities is not None:
             self._pad()
-            self.probabilities.fromlist(probabilities)
+            self.probabilities.fromlist([self._squared_error(probabilities, label)] if self.is_wide else probabilities)
         self.rows.append(row)
         self.picks.append(pick)
         self.certainty.append(certainty)
-        self.expected.append(expected)
-        self.labels.append(label)
-        self.escalated_from.append(origin.escalated_from)
-        self.names += None if answer is None else answer.source, origin.model, origin.client
+        self.expected.append(nan if expected is None else expected)
+        self.labels.append(shared(label, label))
+        model, client, escalated_from = origin
+        self.escalated_from.append(escalated_from)
+        self.names += None if answer is None else answer.source, shared(model, model), shared(client, client)
+
+    def _squared_error(self, probabilities: list[float], label: str | Level) -> float:
+        if label not in self._label_positions:
+            self._label_positions[label] = MISSING
+            with suppress(BadLabel):  # `build` names its row
+                self._label_positions[label] = int(read_labels(self.key, self.question, [label])[0])
+        position = self._label_positions[label]
+        return nan if position == MISSING else hypot(*probabilities) ** 2 - 2 * probabilities[position] + 1
 
     def _pad(self) -> None:
         """Mark the last entries' distributions as unknown. It waits for a known one, as many runs have none."""
         if missing := len(self.rows) * self.width - len(self.probabilities):
-            self.probabilities += array(self.probabilities.typecode, [nan]) * missing
+            self.probabilities += array("d", [nan]) * missing
 
     def build(self, ids: list[object], levels: Levels) -> Answers:
         columns: dict[str, Any] = {"escalated_from": self.escalated_from}
-        if isinstance(self.question, Noul):
+        is_noul = isinstance(self.question, Noul)
+        if self.probabilities or is_noul:
             self._pad()
-            columns.update(probabilities=self.probabilities)
-        else:
+            table = np.asarray(self.probabilities)
+            if self.is_wide:
+                columns.update(squared_errors=table)
+            else:
+                columns.update(probabilities=table if is_noul else table.reshape(-1, self.width))
+        if not is_noul:
             columns.update(picks=self.picks, certainty=self.certainty, expected=self.expected)
-            if self.probabilities:
-                self._pad()
-                columns.update(probabilities=np.asarray(self.probabilities).reshape(-1, self.width))
-        labels = read_labels(self.key, self.question, self.labels, [ids[row] for row in self.rows], levels=levels)
+        try:
+            labels = read_labels(self.key, self.question, self.labels, levels=levels)
+        except BadLabel as error:
+            raise BadLabel(row := self.rows[error.row], ids[row], error.problem) from None
         columns.update(sources=self.names[0::3], models=self.names[1::3], answered_by=self.names[2::3])
         return Answers(self.key, self.question, labels=labels, rows=self.rows, **columns)
 
@@ -130,7 +177,7 @@ class RunBuilder:
     def _start(self) -> None:
         self._columns: dict[tuple[str, Question], _Column] = {}
         self._columns_by_set: dict[bytes, dict[str, _Column]] = {}
-        self._names: dict[str | None, str | None] = {}  # one copy of each model's and client's name
+        self._shared: dict[Any, Any] = {}  # one copy of each label, and of each model's and client's name
         self._ids: list[object] = []
         self._errors: list[str | None] = []
         self._models: list[str | None] = []
@@ -162,12 +209,13 @@ class RunBuilder:
         usage, cost = self._spent(result)
         numbers = latency, usage.input_tokens, usage.output_tokens, cost, result.is_cached
         self._numbers.fromlist([nan if number is None else number for number in numbers])
-        row, model = len(self._ids), self._shared(result.model)
+        row, model = len(self._ids), self._shared.setdefault(result.model, result.model)
         self._ids.append(row_id)
         self._errors.append(result.error if isinstance(result, PartialResult) else None)
         self._models.append(model)
         self._states.append(state)
-        answers, origins, unrouted = result.answers, self._origins(result), _Origin(model)
+        origins = result.origins if isinstance(result, PartialResult) else origins_of(result.path, model)
+        answers, unrouted = result.answers, Origin(model)
         for key, column in self._columns_of(questions).items():
             column.add(row, answers.get(key), labels.get(key), origins.get(key, unrouted))
 
@@ -190,40 +238,22 @@ class RunBuilder:
         self._start()
         return run
 
-    def _shared(self, name: str | None) -> str | None:
-        return self._names.setdefault(name, name)
-
     def _columns_of(self, questions: QuestionSet) -> dict[str, _Column]:
         encoded = questions.derived(questions_to_bytes)
         if (columns := self._columns_by_set.get(encoded)) is None:
             for pair in questions.items():
                 if pair not in self._columns:
-                    self._columns[pair] = _Column(*pair)
+                    self._columns[pair] = _Column(*pair, self._shared)
             columns = self._columns_by_set[encoded] = {pair[0]: self._columns[pair] for pair in questions.items()}
         return columns
-
-    def _origins(self, result: DecisionResponse | PartialResult) -> dict[str, _Origin]:
-        """The origin of each answer of a routed response."""
-        if isinstance(result, PartialResult) or result.path is None:
-            return {}
-        models = {call.client_name: call.model for call in result.path.calls if call.status is CallStatus.ANSWERED}
-        return {
-            route.key: _Origin(
-                self._shared(models.get(route.answered_by, result.model)),
-                self._shared(route.answered_by),
-                route.primary_certainty if route.reason is RouteReason.ESCALATED else nan,
-            )
-            for route in result.path.routes
-        }
 
     def _spent(self, result: DecisionResponse | PartialResult) -> tuple[DecisionUsage, float | None]:
         """The tokens that were paid for, and the cost if that of every paid call is known."""
         if isinstance(result, PartialResult):
             return result.usage or _NO_USAGE, self._prices.cost(result.model, result.usage)
         calls = paid_calls(result)
-        costs = [cost for call in calls if (cost := self._prices.cost(call.model, call.usage)) is not None]
         usage = calls[0].usage if len(calls) == 1 else total_usage(calls)
-        return usage or _NO_USAGE, sum(costs) if len(costs) == len(calls) else None
+        return usage or _NO_USAGE, cost_of(calls, self._prices)
 
 
 def _fits(result: DecisionResponse | PartialResult, questions: QuestionSet) -> bool:
@@ -237,7 +267,9 @@ def _answers(answer: Answer | Pick, question: Question) -> bool:
         return isinstance(question, Noul) and isinstance(answer, NoulAnswer)
     outcomes = question.options if isinstance(question, Choice) else question.levels
     if isinstance(answer, Pick):
-        return type(answer.position) is int and 0 <= answer.position < len(outcomes) and 0 <= answer.confidence <= 1
+        position, confidence, _, probabilities, _ = answer
+        is_whole = probabilities is None or len(probabilities) == len(outcomes)
+        return is_whole and type(position) is int and 0 <= position < len(outcomes) and 0 <= confidence <= 1
     if isinstance(answer, ChoiceAnswer):
         return [*answer.probabilities] == [*outcomes]
     return answer.kind is question.kind and len(answer.probabilities) == len(outcomes)

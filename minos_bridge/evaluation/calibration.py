@@ -88,17 +88,19 @@ def reliability(certainty: Floats, right: Flags, bins: Integers) -> tuple[Bin, .
     return tuple(Bin(size, sure / size, hits / size, interval(int(hits), size)) for size, sure, hits in sums if size)
 
 
-def brier_scores(
-    probabilities: NDArray[np.floating[Any]], rows: Integers, labels: Integers
-) -> tuple[float, float] | None:
-    """The Brier score of these rows, and that of always predicting the labels' shares. None without distributions.
+def squared_errors(probabilities: NDArray[np.floating[Any]], rows: Integers, labels: Integers) -> Floats:
+    """The squared distance of these rows' distributions from their labels."""
+    # Expanding the square needs no copy of the table.
+    squares: Floats = np.einsum("ij,ij->i", probabilities, probabilities, dtype=np.float64)[rows]
+    return squares - 2 * probabilities[rows, labels].astype(np.float64) + 1
+
+
+def brier_scores(errors: Floats, labels: Integers, outcomes: int) -> tuple[float, float] | None:
+    """The Brier score, and that of always predicting the labels' shares. None if no squared error is known.
 
     It is the squared error summed over the outcomes, and halved when there are two, as in scikit-learn.
     """
-    # Expanding the square needs no copy of the table.
-    squares = np.einsum("ij,ij->i", probabilities, probabilities, dtype=np.float64)[rows]
-    errors = squares - 2 * probabilities[rows, labels].astype(np.float64) + 1
     if not (known := ~np.isnan(errors)).any():
         return None
-    scale, shares = 0.5 if probabilities.shape[1] == 2 else 1.0, np.bincount(labels[known]) / known.sum()
+    scale, shares = 0.5 if outcomes == 2 else 1.0, np.bincount(labels[known]) / known.sum()
     return max(0.0, float(errors[known].mean()) * scale), float(1 - shares @ shares) * scale

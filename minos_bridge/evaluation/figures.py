@@ -18,9 +18,11 @@ from .runs import MISSING, Answers, Flags, Floats, Integers, Run, Texts, count_t
 FEW_LABELS = 50
 """With fewer labelled answers than this, a report says that a question's figures are rough."""
 
+STATE_CHARACTERS = 500
+"""How much of a state a report shows, when it is asked to."""
+
 _CURVE_POINTS = 50
 _MISTAKES = 10
-_STATE_CHARACTERS = 500
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -170,6 +172,8 @@ class RunFigures:
     name: str
     calls: CallFigures
     questions: Mapping[str, QuestionFigures]
+    notes: tuple[str, ...]
+    exports_thresholds: bool
 
     def __getitem__(self, name: str) -> QuestionFigures:
         return self.questions[name]
@@ -211,7 +215,7 @@ def run_figures(
             models=_model_figures(run, answers, accuracy, confidence),
             **(_labelled_figures(run, answers, entries, outcomes, show_states) if len(entries) else {}),
         )
-    return RunFigures(name, every_call, figures)
+    return RunFigures(name, every_call, figures, tuple(map(printable, run.notes)), run.exports_thresholds)
 
 
 def _call_figures(run: Run, rows: Integers | slice) -> CallFigures:
@@ -277,7 +281,8 @@ def _labelled_figures(
     error = calibration.calibration_error(certainty, right, by_width)
     chance, mean_certainty = calibration.error_by_chance(certainty, by_width), float(certainty.mean())
     table = answers.probabilities
-    brier, base_brier = (table is not None and calibration.brier_scores(table, entries, labels)) or (None, None)
+    squared = answers.squared_errors[entries] if table is None else calibration.squared_errors(table, entries, labels)
+    brier, base_brier = calibration.brier_scores(squared, labels, len(outcomes)) or (None, None)
     return {
         "right": hits,
         "accuracy": hits / size,
@@ -342,7 +347,7 @@ def _surest_mistakes(
         row = int(answers.rows[entry])
         state = run.states[row] if show_states and run.states is not None else None
         label, pick = outcomes[answers.labels[entry]], outcomes[answers.picks[entry]]
-        text = None if state is None else excerpt(str(state), _STATE_CHARACTERS)
+        text = None if state is None else excerpt(str(state), STATE_CHARACTERS)
         mistakes.append(Mistake(run.row_id(row), label, pick, float(answers.certainty[entry]), text))
     return tuple(mistakes)
 

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from difflib import get_close_matches
 from typing import Literal, TypeAlias
 
@@ -18,11 +18,27 @@ Reader: TypeAlias = Callable[[str], list[int]]
 
 # After the English words come those that Excel saves for a boolean in other languages.
 _NO = ("no", "n", "false", "f", "0", "falsch", "faux", "falso", "onwaar")
-_YES = ("yes", "y", "true", "t", "1", "wahr", "vrai", "verdadero", "verdadeiro", "vero", "waar")
+YES = ("yes", "y", "true", "t", "1", "wahr", "vrai", "verdadero", "verdadeiro", "vero", "waar")
 # Three zeros after the mark may be thousands, so they are left alone.
 _WHOLE_NUMBER = re.compile(r"(?:\+|(-))?0*([0-9]{1,18})(?:[.,](?!000$)0+)?")
 _LEADING_NUMBER = re.compile(r"[+-]?[0-9]+(?![0-9]|[.,][0-9])")
 _LEVEL = re.compile(r"level ([0-9]{1,18})")
+
+
+class Level(int):
+    """A Score's level from 0, as a log or a data set holds it. It is never taken for a level's name."""
+
+
+class BadLabel(ValueError):
+    """A label that is unknown or ambiguous. `row` is its position, and `problem` the message without the row."""
+
+    def __init__(self, row: int, row_id: object, problem: str) -> None:
+        shown = str(row_id)
+        super().__init__(f"Row {shown if shown.isdecimal() else repr(shown[:80])}: {problem}")
+        self.row, self.row_id, self.problem = row, row_id, problem
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return BadLabel, (self.row, self.row_id, self.problem)
 
 
 def read_labels(
@@ -42,22 +58,35 @@ def read_labels(
     """
     if levels not in ("auto", "names", "numbers"):
         raise ValueError("levels must be 'auto', 'names' or 'numbers'.")
-    texts = [label if type(label) is str else _as_text(label) for label in labels]
+    texts = [label if type(label) is str else plain_label(label) for label in labels]
     distinct = list(dict.fromkeys(texts))
-    read = _reader(question, levels, distinct)
+    read = _reader(question, levels, [text for text in distinct if isinstance(text, str)])
     positions = {}
     for text in distinct:
-        found = read(text)
-        if len(found) != 1 and _folded(text):
+        if isinstance(text, Level):
+            found = [int(text)] if isinstance(question, Score) and 0 <= text < len(question.levels) else []
+        else:
+            found = read(text) if _folded(text) else [MISSING]
+        if len(found) != 1:
             row = texts.index(text)
-            row_id = str(row + 1 if ids is None else ids[row])
-            where = f"Row {row_id if row_id.isdecimal() else repr(row_id[:80])}: the label {text[:60]!r} of {key!r}"
-            raise ValueError(f"{where} {_problem(question, text, found)}")
-        positions[text] = found[0] if _folded(text) else MISSING
+            problem = f"the label {str(text)[:60]!r} of {key!r} {_problem(question, str(text), found)}"
+            raise BadLabel(row, row + 1 if ids is None else ids[row], problem)
+        positions[text] = found[0]
     return np.fromiter(map(positions.__getitem__, texts), np.intp, len(texts))
 
 
-def _as_text(label: object) -> str:
+def stored_labels(questions: Mapping[str, Question], labels: Mapping[str, object]) -> dict[str, object]:
+    """Labels that a program wrote, where a Score's whole number counts from 0."""
+    return {
+        key: Level(label) if type(label) is int and isinstance(questions.get(key), Score) else label
+        for key, label in labels.items()
+    }
+
+
+def plain_label(label: object) -> str | Level:
+    """The label as text, unless it is a `Level`. A missing one is empty."""
+    if isinstance(label, Level):
+        return label
     # pandas has two missing values of its own, which are known by name so that it need not be imported.
     if label is None or type(label).__name__ in ("NAType", "NaTType") or label != label:
         return ""
@@ -90,7 +119,7 @@ def _by_name(names: Iterable[tuple[int, str]]) -> Reader:
 
 def _reader(question: Question, levels: Levels, texts: list[str]) -> Reader:
     if isinstance(question, Noul):
-        return _by_name((position, word) for position, words in enumerate((_NO, _YES)) for word in words)
+        return _by_name((position, word) for position, words in enumerate((_NO, YES)) for word in words)
     if isinstance(question, Choice):
         return _by_name(enumerate(question.options))
     names = [content_text(level.description) for level in question.levels]

@@ -54,6 +54,7 @@ class Report:
         fits = [
             (question.key, question.question, FittedThreshold(model.model, model.source, value, run.name))
             for run in self.runs
+            if run.exports_thresholds
             for question in run.labelled
             for model in question.models
             if model.fitted_on

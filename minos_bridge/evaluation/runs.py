@@ -42,6 +42,8 @@ class Answers:
     `certainty` (the confidence), and where they are known `probabilities`, a row of outcomes for each entry, and a
     Score's `expected`. An entry with no pick is a failure. `labels` are the true outcomes, as `read_labels` gives them.
 
+    `squared_errors` may stand in for the distributions: each one's squared distance from its label.
+
     `rows` are the entries' positions in the run, rising; by default every row asked. `models` defaults to the row's
     served model. In a routed call, `answered_by` is the client's name, and `escalated_from` is the certainty of the
     first answer where escalation replaced it.
@@ -55,6 +57,7 @@ class Answers:
         picks: ArrayLike | None = None,
         certainty: ArrayLike | None = None,
         probabilities: ArrayLike | None = None,
+        squared_errors: ArrayLike | None = None,
         expected: ArrayLike | None = None,
         labels: ArrayLike | None = None,
         rows: ArrayLike | None = None,
@@ -83,6 +86,7 @@ class Answers:
         self.certainty: Floats = _column(certainty, size, "certainty" + of, np.float64)
         if not ((self.certainty >= 0) & (self.certainty <= 1) | (self.picks == MISSING)).all():
             raise ValueError(f"The certainty{of} must be a number from 0 to 1 wherever there is a pick.")
+        self.squared_errors: Floats = _column(squared_errors, size, "squared_errors" + of, np.float64)
         self.expected: Floats = _column(expected, size, "expected" + of, np.float64)
         self.rows: Integers = np.arange(size) if rows is None else _column(rows, size, "rows" + of, np.intp)
         if (np.diff(self.rows, prepend=-1) <= 0).any():
@@ -105,6 +109,9 @@ class Run:
     Two runs are compared on the rows whose `ids` are equal as text. `errors` holds a failed row's kind of error,
     `models` the served model, `latency` seconds and `cost` US dollars. `states` are read only when a report is asked
     to show them. One key may come several times, with differently worded questions.
+
+    A reader may add `notes`, sentences for the verdict, and clear `exports_thresholds` for a run whose thresholds
+    do not belong in `thresholds.json`.
     """
 
     def __init__(
@@ -139,6 +146,8 @@ class Run:
         if states is not None and len(states) != size:
             raise ValueError(f"states must have one value for each of the {size:,} rows.")
         self.states = states
+        self.notes: list[str] = []
+        self.exports_thresholds = True
 
     def row_id(self, row: int) -> str:
         """The id of the row at a position, as text that is safe to print."""

@@ -159,6 +159,8 @@ def _accuracy(run: RunFigures) -> str:
 
 def _about_calls(run: RunFigures) -> Iterator[tuple[Tone, str]]:
     calls = run.calls
+    for note in run.notes:
+        yield "warning", note
     if calls.failed:
         kinds = _listed(f"{number:,} {quoted(kind)}" for kind, number in calls.errors.items())
         tone: Tone = "bad" if calls.failed > calls.rows / 20 else "warning"

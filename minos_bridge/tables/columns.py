@@ -1,14 +1,14 @@
-"""The columns that a run adds to a table: their names, types and values, and how to read them back.
+"""The columns that a run adds to a table: their names, types and values, and how to find them again.
 
 Columns come in groups that share a stem: one for each question, `model`, `call` and `error`. A stem that would clash
 with an earlier column gets `answer.` in front until it does not, so a column of true labels keeps its name.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from math import isfinite
 from typing import Any, NamedTuple
 
-from .._core.jsons import dumps, loads
+from .._core.jsons import dumps
 from ..minos import (
     Answer,
     CallStatus,
@@ -19,28 +19,18 @@ from ..minos import (
     DecisionUsage,
     Noul,
     NoulAnswer,
-    ProbabilitySource,
     Question,
     QuestionSet,
     Score,
-    ScoreAnswer,
 )
 from ..minos.content import content_text
-from ..minos.json_form import path_from_json, path_to_json
+from ..minos.json_form import path_to_json
 from ..stages.costs import PRIMARY, Prices, paid_calls, total_usage
-from .delimited import DelimitedSource, unescape_formula
-from .requests import own_questions
 from .source import (
     MAX_COLUMNS,
-    QUESTIONS_COLUMN,
     ColumnType,
-    Row,
-    Selection,
-    Source,
     cell_text,
     folded,
-    is_blank,
-    matching,
 )
 
 PREFIX = "answer."
@@ -48,11 +38,7 @@ PREFIX = "answer."
 FIRST_CHOICE = "firstChoice"
 """The `reason` of an answer that has no route, because the client that a routing stage asks first gave it."""
 
-LABELLED = Selection(("error",))
-"""Opens a labelled table for `read_back`: every one has a column of this name."""
-
 _ROUTE: dict[str, ColumnType] = {".answered_by": str, ".reason": str}
-_TOKENS = (".input_tokens", ".output_tokens")
 _CALL: dict[str, ColumnType] = {
     ".latency_ms": float,
     ".input_tokens": int,
@@ -191,159 +177,54 @@ class Layout:
         return group
 
 
-class LabelledRow(NamedTuple):
-    """One row of a labelled table, read back."""
-
-    line: int
-    cells: dict[str, Any]
-    """Every cell, by its column's name."""
-    questions: QuestionSet
-    result: DecisionResponse | Failure
-    """A response's `usage` is what was paid. That, `is_cached`, `path` and `source` need the columns of `details`."""
-    latency: float | None
-    answered_by: dict[str, str]
-    """Who answered each question, if the run was routed."""
-    labels: dict[str, Any]
-    """True labels as they were typed: the cell in the column named after a question, or a member of `expected`."""
+def answer_stem(name: str) -> str | None:
+    """The stem, folded, if this is the name of a column of probabilities or confidences."""
+    stem, dot, suffix = folded(name).rpartition(".")
+    return stem if dot and suffix in ("probability", "probabilities", "confidence") else None
 
 
-def read_back(source: Source, questions: QuestionSet | None = None) -> Iterator[LabelledRow]:
-    """The inverse of `Layout`, for a table that was opened with `LABELLED`.
+class FoundColumns:
+    """The inverse of `Layout`: where the groups are among a table's names. Stems are folded.
 
-    With no `questions`, they are the rows' own, or else are inferred from the columns: instructions are then keys,
-    a Score's level is its most probable one, and a level that no row has is called by its number.
+    A later group, or a later run on the same table, has the longer stem. With no `keys`, every group of answers is
+    found, and goes by its stem.
     """
-    plain: Callable[[Any], Any] = unescape_formula if isinstance(source, DelimitedSource) else lambda cell: cell
-    names = [*map(plain, source.columns.values())]
 
-    def rows() -> Iterator[tuple[Row, dict[str, Any]]]:
-        for row in source.rows(all_cells=True):
-            cells = (row.cells.get(key, "" if isinstance(source, DelimitedSource) else None) for key in source.columns)
-            yield row, dict(zip(names, map(plain, cells), strict=True))
+    answers: dict[str, str]
+    """The stem of each question that has answers."""
+    model: str | None
+    call: str | None
+    error: str | None
 
-    own_column = None if questions is not None else next(iter(matching(names, QUESTIONS_COLUMN)), None)
-    if own_column is None:
-        fixed = _infer_questions(source.name, names, (cells for _, cells in rows())) if questions is None else questions
-        reader = _Reader(source.name, names, answer_types([fixed]))
-    else:
-        fixed = QuestionSet({})
-        sets = (own_questions(cells[own_column]) or fixed for _, cells in rows())
-        reader = _Reader(source.name, names, answer_types(sets))
-    for row, cells in rows():
-        try:
-            yield reader.read(row.line, cells, (own_column and own_questions(cells[own_column])) or fixed)
-        except (ValueError, TypeError) as error:
-            raise ValueError(f"{source.place(row)}: the answers do not fit the questions. {error}") from None
+    def __init__(self, names: Sequence[str], keys: Sequence[str] | None) -> None:
+        self._names = [*map(folded, names)]
+        self._most_prefixes = max((name.count(PREFIX) for name in self._names), default=0)
+        spelled = {stem: name.strip().rpartition(".")[0] for name in names if (stem := answer_stem(name)) is not None}
+        stems = set(spelled)
+        if keys is None:
+            taken = stems.union(self._names)
+            keys = [*dict.fromkeys(_without_prefixes(stem, taken) for stem in spelled.values())]
+        claimed = [(key, self._claim(key, stems)) for key in reversed(keys)]
+        self.answers = {key: stem for key, stem in reversed(claimed) if stem is not None}
+        own = set(self.answers.values())
+        first = next((at for at, name in enumerate(self._names) if answer_stem(name) in own), len(names))
+        later = set(self._names[first:]) - own
+        self.error, self.model = self._claim("error", later), self._claim("model", later)
+        self.call = self._claim("call", {name.removesuffix(".cached") for name in later if name.endswith(".cached")})
+        # An earlier run's answers are not true labels, but a label may have a confidence beside it.
+        earlier = {answer_stem(name) for name in self._names if not name.endswith(".confidence")}
+        added = {*own, *earlier, self.error, self.model}
+        self.input_names = [name for name in names if folded(name) not in added]
 
-
-def _stems(stem: str, names: Sequence[str]) -> list[str]:
-    """The stem with each number of prefixes that one of the names could have, the most first."""
-    return [PREFIX * count + stem for count in range(max(name.count(PREFIX) for name in names), -1, -1)]
-
-
-class _Reader:
-    """Finds each group's stem. A later group, or a later run on the same table, has the longer one."""
-
-    def __init__(self, table: str, names: list[str], answers: Mapping[str, Mapping[str, ColumnType]]) -> None:
-        free = set(names)
-
-        def claim(stem: str, suffixes: Iterable[str], among: Sequence[str]) -> str | None:
-            for candidate in _stems(stem, names):
-                if (group := {candidate + suffix for suffix in suffixes}) <= free.intersection(among):
-                    free.difference_update(group)
-                    return candidate
-            return None
-
-        self._stems = {}
-        for key in reversed([*answers]):
-            if (stem := claim(key, answers[key], names)) is None:
-                raise ValueError(f"{table} has no answers to the question {key!r}.")
-            self._stems[key] = stem
-        later = names[min((names.index(stem) for stem in self._stems.values()), default=0) :]
-        self._error, self._model = claim("error", [""], later), claim("model", [""], later)
-        self._call = claim("call", [".latency_ms", ".cached"], later)
-        free.difference_update(_answer_stems(names))  # an earlier run's answers are not true labels
-        self._labels = {key: found[0] for key in answers if (found := matching(sorted(free), key))}
-        self._expected = next(iter(matching(free, "expected")), None)
-
-    def read(self, line: int, cells: dict[str, Any], questions: QuestionSet) -> LabelledRow:
-        def group(stem: str | None) -> Callable[[str], Any]:
-            return lambda suffix: None if stem is None or is_blank(cell := cells.get(stem + suffix)) else cell
-
-        call, groups = group(self._call), {key: group(self._stems[key]) for key in questions}
-        result: DecisionResponse | Failure
-        if (message := group(self._error)("")) is not None:
-            label = call(".error_kind")
-            result = Failure(message, label and DecisionErrorKind(label[0].lower() + label[1:]))
-        else:
-            tokens = [None if (count := _number(call(side))) is None else int(count) for side in _TOKENS]
-            result = DecisionResponse(
-                questions,
-                {key: _read_answer(question, groups[key]) for key, question in questions.items()},
-                model=cell_text(group(self._model)("")),
-                usage=DecisionUsage(tokens[0], tokens[1], _number(call(".cost"))),
-                is_cached=folded(cell_text(call(".cached")) or "") == "true",
-                path=call(".path") and path_from_json(_json(call(".path"))),
-            )
-        latency = _number(call(".latency_ms"))
-        answered_by = {key: name for key in questions if (name := groups[key](".answered_by")) is not None}
-        return LabelledRow(
-            line, cells, questions, result, latency and latency / 1000, answered_by, self._true_labels(cells, questions)
-        )
-
-    def _true_labels(self, cells: dict[str, Any], questions: QuestionSet) -> dict[str, Any]:
-        labels = {key: cells[name] for key, name in self._labels.items()}
-        if self._expected and (cell_text(cells[self._expected]) or "").startswith("{"):
-            labels = {**_json(cells[self._expected]), **labels}
-        return {key: labels[key] for key in questions if not is_blank(labels.get(key))}
+    def _claim(self, stem: str, free: set[str]) -> str | None:
+        for count in range(self._most_prefixes, -1, -1):
+            if (candidate := folded(PREFIX * count + stem)) in free:
+                free.remove(candidate)
+                return candidate
+        return None
 
 
-def _number(cell: Any) -> float | None:
-    return None if cell is None else float(cell.replace(",", ".") if isinstance(cell, str) else cell)
-
-
-def _json(cell: Any) -> Any:
-    return loads(cell_text(cell) or "null")
-
-
-def _read_answer(question: Question, cell: Callable[[str], Any]) -> Answer:
-    source = ProbabilitySource(cell(".source") or ProbabilitySource.MODEL)
-    numbers: Any = {suffix: _number(cell(suffix)) for suffix in (".probability", ".confidence", ".expected")}
-    if isinstance(question, Noul):
-        return NoulAnswer(numbers[".probability"], source=source)
-    chosen, probabilities = cell_text(cell("")) or "", _json(cell(".probabilities"))
-    if isinstance(question, Choice):
-        return ChoiceAnswer(chosen, probabilities, numbers[".confidence"], source=source)
-    answer = ScoreAnswer(numbers[".expected"], probabilities, numbers[".confidence"], source=source)
-    levels = [at for at, level in enumerate(question.levels) if content_text(level.description) == chosen]
-    return answer if answer.level in levels or not levels else answer.replace(level=levels[0])
-
-
-def _answer_stems(names: list[str]) -> list[str]:
-    known = set(names)
-    return [name for name in names if f"{name}.probability" in known or f"{name}.probabilities" in known]
-
-
-def _infer_questions(table: str, names: list[str], rows: Iterable[dict[str, Any]]) -> QuestionSet:
-    taken = {*map(folded, names)}
-    by_key = {}
-    for stem in _answer_stems(names):
-        key = stem
-        while key.startswith(PREFIX) and folded(key.removeprefix(PREFIX)) in taken:
-            key = key.removeprefix(PREFIX)
-        by_key[key] = stem
-    if not by_key:
-        raise ValueError(f"{table} has no answers: no column's name ends in .probability or .probabilities.")
-    questions: dict[str, Question] = {key: Noul(key) for key, stem in by_key.items() if f"{stem}.probability" in names}
-    levels: dict[str, list[str]] = {}
-    for cells in rows:
-        for key, stem in by_key.items():
-            if key in questions or is_blank(cell := cells[f"{stem}.probabilities"]):
-                continue
-            if isinstance(probabilities := _json(cell), dict):
-                questions[key] = Choice(key, dict.fromkeys(probabilities))
-            elif isinstance(probabilities, list) and len(probabilities) == len(levels.get(key, probabilities)):
-                known = levels.setdefault(key, [*map(str, range(len(probabilities)))])
-                known[probabilities.index(max(probabilities))] = cell_text(cells[stem]) or ""
-    questions.update((key, Score(key, known)) for key, known in levels.items())
-    return QuestionSet({key: questions[key] for key in by_key if key in questions})
+def _without_prefixes(stem: str, taken: set[str]) -> str:
+    while folded(stem).startswith(PREFIX) and folded(stem[len(PREFIX) :]) in taken:
+        stem = stem[len(PREFIX) :]
+    return stem

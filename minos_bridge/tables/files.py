@@ -74,7 +74,8 @@ def open_source(
     if form is None:
         # Spreadsheets give a tab-separated file the extension .txt.
         top = (text.split("\t") for _, _, text in islice(filled_lines(file), MAX_TITLE_ROWS + 1) if "\t" in text)
-        form = "tsv" if selection.names or any(matching(cells, DEFAULT_COLUMN) for cells in top) else "text"
+        is_table = selection.names or selection.is_heading or any(matching(cells, DEFAULT_COLUMN) for cells in top)
+        form = "tsv" if is_table else "text"
     if form in ("csv", "tsv"):
         return selection.open(lambda columns: DelimitedSource(file, columns, "," if form == "csv" else "\t"))
     return selection.open(lambda columns: (PlainTextSource if form == "text" else JsonSource)(file, columns))
@@ -89,6 +90,17 @@ def _other_encoding(encoding: str | None) -> str | None:
         raise ValueError(
             f"{encoding!r} is not a text encoding. Some are utf-8, utf-16, cp1252 and shift_jis."
         ) from None
+
+
+def output_format(path: Path) -> str:
+    """The format that the name of `--out` asks for. Its folder must exist."""
+    if path.suffix.lower() not in FORMATS:
+        raise ValueError(
+            f"The name of --out must end in .csv, .tsv, .jsonl, .json, .parquet or .xlsx, which sets its format: {path}"
+        )
+    if not (folder := Path(os.path.realpath(path)).parent if path.is_symlink() else path.parent).is_dir():
+        raise ValueError(f"There is no folder {folder} for --out.")
+    return FORMATS[path.suffix.lower()]
 
 
 def create_writer(form: str, source: Source) -> Writer:
@@ -107,20 +119,16 @@ def create_writer(form: str, source: Source) -> Writer:
 
 
 class OutputFile:
-    """`path` appears when every row has been tried. Until then answers go to `progress`, and rows to `partial`."""
+    """`path` appears when every row has been tried. Until then answers go to `progress`, and rows to `partial`.
 
-    def __init__(self, path: Path, input_path: Path) -> None:
-        if path.suffix.lower() not in FORMATS:
-            raise ValueError(
-                f"The name of --out must end in .csv, .tsv, .jsonl, .json, .parquet or .xlsx, which sets its format: "
-                f"{path}"
-            )
-        self.form = FORMATS[path.suffix.lower()]
+    `progress` is beside it by default. Where several jobs write to one path in turn, it only remembers the outputs.
+    """
+
+    def __init__(self, path: Path, input_path: Path, progress: Path | None = None) -> None:
+        self.form = output_format(path)
         self.path = path = Path(os.path.realpath(path)) if path.is_symlink() else path
         self.partial = path.with_name(f"{path.name}.partial")
-        self.progress = path.with_name(f"{path.name}.progress")
-        if not path.parent.is_dir():
-            raise ValueError(f"There is no folder {path.parent} for --out.")
+        self.progress = progress or path.with_name(f"{path.name}.progress")
         for file in (path, self.partial, self.progress):
             if file.exists() and file.samefile(input_path):
                 raise ValueError(f"{file} is the input, which is never overwritten. Choose another --out.")
@@ -177,18 +185,23 @@ async def label_file(
         raise ValueError(f"There are no saved answers to write out: {output.progress} does not exist.")
     writer = create_writer(output.form, source)
     with open_progress(output.progress, "--out") as progress:
-        run = Run(client, source, questions, progress, options, summary)
-        resumed = await run.resume()
-        output.check_unchanged(progress)
-        for note in source.notes + writer.notes:
-            options.tell(note)
-        if resumed:
-            options.tell(f"Resuming: {resumed:,} of {source.count:,} rows are already answered.")
-        await run.ask()
-        if summary.stopped:
-            return
-        layout = run.layout()
-        summary.error_column = layout.error_column
-        with output.replacing(progress) as path, writer.open(path, layout.types) as write:
-            async for row, outcome in run.outcomes(writer.needs_cells):
-                write(row, layout.values(outcome))
+        await label_into(output, progress, writer, Run(client, source, questions, progress, options, summary))
+
+
+async def label_into(output: OutputFile, outputs: ProgressFile, writer: Writer, run: Run) -> None:
+    """The steps of `label_file`. `outputs` is the open `output.progress`."""
+    resumed, source, tell = await run.resume(), writer.source, run.options.tell
+    output.check_unchanged(outputs)
+    for notes in (source.notes, writer.notes):
+        while notes:  # once, though several runs share them
+            tell(notes.pop(0))
+    if resumed:
+        tell(f"Resuming: {resumed:,} of {source.count:,} rows are already answered.")
+    await run.ask()
+    if run.summary.stopped:
+        return
+    layout = run.layout()
+    run.summary.error_column = layout.error_column
+    with output.replacing(outputs) as path, writer.open(path, layout.types) as write:
+        async for row, outcome in run.outcomes(writer.needs_cells):
+            write(row, layout.values(outcome))

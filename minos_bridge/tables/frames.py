@@ -117,8 +117,8 @@ def _selection(own_questions: bool, options: LabelOptions) -> Selection:
     names = [] if column is None else [*column] if isinstance(column, list | tuple) else [column]
     if column is not None and not names:
         raise ValueError("column names no column.")
-    scope = [None if name is None else str(name) for name in map(options.get, ("id_column", "erasure_key_column"))]
-    return Selection(tuple(map(str, names)), own_questions, *scope)
+    ids, keys = (None if name is None else str(name) for name in map(options.get, ("id_column", "erasure_key_column")))
+    return Selection(tuple(map(str, names)), own_questions, ids, keys)
 
 
 def _run_options(options: LabelOptions) -> RunOptions:
@@ -174,6 +174,11 @@ class FrameSource(Source):
             for number, values in enumerate(zip(*chunk, strict=True), start):
                 cells = dict(zip(columns, values, strict=True))
                 yield Row(number, 0, cells, {name: cells[key] for name, key in self._wanted.items()})
+
+    def index(self) -> Sequence[object]:
+        """What the table's library calls each row: the index in pandas, and elsewhere its position."""
+        index = nw.maybe_get_index(self._frame)
+        return range(self.count) if index is None else [*index]
 
     def with_columns(self, types: Mapping[str, ColumnType], rows: Sequence[Sequence[Any]]) -> Any:
         """A table of the same kind, with these columns after its own."""

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import NamedTuple
 
-from .source import MAX_COLUMNS, Source, matching
+from .source import MAX_COLUMNS, Source
 
 MAX_TITLE_ROWS = 50
 """The most rows, empty ones included, that may stand above the header."""
@@ -65,13 +65,12 @@ def find_header(source: Source, readings: Mapping[str, Iterable[TextRow]]) -> He
 
     `readings` has the rows as each separator would split them, the likeliest first. A sheet's separator is "".
     """
-    wanted = source.selection.names
     shapes: dict[str, list[_Shape]] = {}
     found = []
     for separator, reading in readings.items():
         rows = shapes[separator] = []
         for shape, names, last_line in _top_rows(reading, is_text=bool(separator)):
-            if names and all(matching(names, name) for name in wanted):
+            if names and source.selection.is_header(names):
                 title = next(filter(str.strip, rows[0].starts), "") if rows else None
                 found.append(Header(names, separator, shape.padded, shape.line, last_line, title))
             rows.append(shape)
@@ -90,8 +89,9 @@ def find_header(source: Source, readings: Mapping[str, Iterable[TextRow]]) -> He
         starts_a_row = all(any(row.line == header.first_line for row in rows) for rows in shapes.values())
         line = source.line_word
         if not (starts_a_row and _is_under_a_title(header, shapes[header.separator])):
+            name = (source.selection.names or header.names)[0]
             raise ValueError(
-                f"{source.name}: {wanted[0]!r} is on {line} {header.first_line}, below {line}s that could be a title "
+                f"{source.name}: {name[:40]!r} is on {line} {header.first_line}, below {line}s that could be a title "
                 f"or the table itself. If that {line} is the header, delete those above it; if not, name the state's "
                 "column with --column."
             )

@@ -67,11 +67,11 @@ class ParquetSource(Source):
     def rows(self, all_cells: bool = False) -> Iterator[Row]:
         line = 0
         for batch in self.batches(None if all_cells else [*{*self._wanted.values()}]):
-            selected = zip(*[_values(batch.column(name)) for name in self._wanted.values()], strict=True)
+            selected = {wanted: _values(batch.column(name)) for wanted, name in self._wanted.items()}
             columns = [*map(_values, batch.columns)] if all_cells else []
-            for number, values in enumerate(selected):
+            for number in range(batch.num_rows):
                 cells = {at: column[number] for at, column in enumerate(columns)}
-                yield Row(line := line + 1, 0, cells, dict(zip(self._wanted, values, strict=True)))
+                yield Row(line := line + 1, 0, cells, {name: column[number] for name, column in selected.items()})
 
 
 def _values(column: Any) -> list[Any]:

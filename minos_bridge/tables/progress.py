@@ -11,7 +11,7 @@ runs, which the system lifts however the process ends. A run that has no progres
 import asyncio
 import hashlib
 import sqlite3
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
@@ -39,6 +39,17 @@ _TEMPORARY = (
     "CREATE TEMP TABLE failures (row INTEGER PRIMARY KEY, digest BLOB, message TEXT, kind TEXT, latency REAL)",
     "CREATE TEMP TABLE requests (key BLOB PRIMARY KEY, row INTEGER) WITHOUT ROWID",
 )
+# The nth answer of a digest goes to its nth row. The one that was paid for comes before its copies.
+_MOVE_ANSWERS = (
+    """CREATE TEMP TABLE moved AS
+       SELECT old.row AS old_row, coalesce(new.row, -row_number() OVER ()) AS row, digest, response
+       FROM (SELECT *, row_number() OVER (PARTITION BY digest ORDER BY instr(response, '"cached":true') > 0, row) AS nth
+             FROM answers) AS old
+       LEFT JOIN (SELECT *, row_number() OVER (PARTITION BY digest ORDER BY row) AS nth FROM new_rows) AS new
+       USING (digest, nth)""",
+    "DELETE FROM answers WHERE row IN (SELECT old_row FROM moved WHERE old_row != row)",
+    "INSERT INTO answers SELECT row, digest, response FROM moved WHERE old_row != row",
+)
 
 # The names of a job's parts. They are stored, and they are shown in messages.
 _PROVIDERS = "provider, address, model or routing"
@@ -63,6 +74,11 @@ def job_parts(
         parts[_PROVIDERS] = dumps(_describe(client, settings))
         parts.update((part, dumps(digests) if any(digests) else None) for part, digests in settings.items())
     return parts
+
+
+def job_digest(job: Mapping[str, bytes | None]) -> str:
+    """A short name for a job, for a folder that keeps a progress file for each."""
+    return hashlib.sha256(dumps({part: data.hex() for part, data in job.items() if data is not None})).hexdigest()[:16]
 
 
 def _describe(client: DecisionClient, settings: dict[str, list[str | None]]) -> list[Any]:
@@ -191,7 +207,16 @@ class ProgressFile(Progress):
 
     def answered_rows(self) -> Iterator[tuple[int, bytes]]:
         """The position and digest of each answered row, in order."""
-        return self._run("SELECT row, digest FROM answers ORDER BY row")
+        return self._run("SELECT row, digest FROM answers WHERE row >= 0 ORDER BY row")
+
+    def follow_rows(self, digests: Iterable[bytes]) -> None:
+        """Move each answer to the row that now has its digest. One with no row is kept at a negative position."""
+        if self._run("SELECT 1 FROM answers LIMIT 1").fetchall():
+            self._run("CREATE TEMP TABLE new_rows (row INTEGER PRIMARY KEY, digest BLOB)")
+            self._database.executemany("INSERT INTO new_rows VALUES (?, ?)", enumerate(digests))
+            for statement in _MOVE_ANSWERS:
+                self._run(statement)
+            self._database.commit()
 
     def is_routed(self) -> bool:
         return bool(self._run("""SELECT 1 FROM answers WHERE instr(response, '"answeredBy":') LIMIT 1""").fetchall())

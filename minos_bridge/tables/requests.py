@@ -64,13 +64,14 @@ def request_of_row(row: Row, selection: Selection, questions: QuestionSet | None
 def scope_of_row(row: Row, selection: Selection) -> DecisionScope | None:
     """The scope of a row that has a decision id or an erasure key."""
     decision_id, erasure_key = (
-        None if name is None else _identifier(row.selected[name])
+        None if name is None else identifier(row.selected[name])
         for name in (selection.decision_id, selection.erasure_key)
     )
     return DecisionScope(decision_id, erasure_key=erasure_key) if decision_id or erasure_key else None
 
 
-def _identifier(cell: object) -> str | None:
+def identifier(cell: object) -> str | None:
+    """A cell as an id or a key, or None if it is blank."""
     # pandas holds a column of integers as floats once one is missing, and 17.0 must be erased as "17".
     if isinstance(cell, float) and cell.is_integer():
         if abs(cell) >= 2**53:

@@ -42,7 +42,10 @@ _UNANSWERED, _ANSWERED, _TO_ASK_AGAIN = range(3)
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class RunOptions:
-    """How to run. `limit` takes only the first rows, and `tell` is given each notice for the user."""
+    """How to run. `limit` takes only the first rows, and `tell` is given each notice for the user.
+
+    With `by_state`, a saved answer belongs to its state, wherever the row now is and whatever else it holds.
+    """
 
     concurrency: int = DEFAULT_CONCURRENCY
     json_state: bool = False
@@ -50,6 +53,7 @@ class RunOptions:
     details: bool = False
     prices: Prices = field(default_factory=Prices)
     retry_degraded: bool = False
+    by_state: bool = False
     max_wait: float = DEFAULT_MAX_WAIT
     progress_bar: bool | None = None
     tell: Callable[[str], None] = logging.getLogger("minos_bridge.tables").warning
@@ -113,9 +117,10 @@ class Run:
         self._source = source
         self._questions = questions
         self._progress = progress
-        self._options = options
+        self.options = options
         self._to_ask = source.count if options.limit is None else min(options.limit, source.count)
         self._to_write = self._to_ask
+        self._digest = source.state_digest if options.by_state else source.digest
         self._status = bytearray(source.count)
         self._meter = Meter(self._to_ask, options.prices)
         router = None if client is None else client.get_service(RoutingDecisionClient)
@@ -131,7 +136,7 @@ class Run:
                 raise ValueError(f"{self._source.place(row)}: its questions cannot be read. {error}") from None
 
     def _request(self, row: Row) -> DecisionRequest:
-        return request_of_row(row, self._source.selection, self._questions, self._options.json_state)
+        return request_of_row(row, self._source.selection, self._questions, self.options.json_state)
 
     async def resume(self) -> int:
         """Take the progress file, and count its answered rows. A file of other results is refused.
@@ -142,15 +147,17 @@ class Run:
         source, progress = self._source, self._progress
         if not isinstance(progress, ProgressFile):
             return 0
-        progress.claim(job_parts(self._questions, self._client, source.selection.state, self._options.json_state))
+        progress.claim(job_parts(self._questions, self._client, source.selection.state, self.options.json_state))
+        if self.options.by_state:
+            progress.follow_rows(map(self._digest, islice(source.rows(), self._to_ask)))
         rows = enumerate(source.rows())
         async for number, digest in with_pauses(progress.answered_rows()):
             row = next((row for position, row in rows if position == number), None)
-            if row is None or source.digest(row) != digest:
+            if row is None or self._digest(row) != digest:
                 differs = "has fewer rows" if row is None else f"has another row on {source.line_word} {row.line}"
                 raise progress.other_results(f"{source.name} {differs}")
             saved = progress.answer(number, questions_of_row(row, self._questions))
-            if self._options.retry_degraded and saved and _is_degraded(saved[1]):
+            if self.options.retry_degraded and saved and _is_degraded(saved[1]):
                 self._status[number] = _TO_ASK_AGAIN
             else:
                 self._status[number] = _ANSWERED
@@ -165,7 +172,7 @@ class Run:
         """Ask for each row that has no answer. Identical requests are asked once."""
         if self._client is None:
             return
-        options = self._options
+        options = self.options
         asker = Asker(self._client, self._calls(), self._report, self._meter, options.max_wait, options.tell)
         with self._meter.shown(options.progress_bar):
             await asker.run(max(1, min(options.concurrency, self._to_ask)))
@@ -189,7 +196,7 @@ class Run:
                 self._meter.failed += 1
                 continue
             if self._progress.add_request(_key(request), number):
-                calls.append(Call(number, source.digest(row), request, scope))
+                calls.append(Call(number, self._digest(row), request, scope))
                 size += len(request.encoded_state.data)
             else:
                 self._meter.repeated += 1
@@ -220,7 +227,7 @@ class Run:
     def layout(self) -> Layout:
         """The columns to add. A gateway may route too, so this is known only once the rows have been asked."""
         routed = self._primary_name is not None or self._progress.is_routed()
-        names, options = self._source.columns.values(), self._options
+        names, options = self._source.columns.values(), self.options
         return Layout(names, self._answer_types, routed=routed, details=options.details, prices=options.prices)
 
     async def outcomes(self, all_cells: bool = False) -> AsyncIterator[tuple[Row, Outcome]]:
@@ -230,7 +237,7 @@ class Run:
         rows = source.rows(all_cells)
         async for number, row in with_pauses(enumerate(islice(rows, self._to_write))):
             found = self._saved(number, row)
-            if found and found[0] != source.digest(row):
+            if found and found[0] != self._digest(row):
                 raise changed
             outcome = found and found[1]
             if outcome is None or self._status[number] == _TO_ASK_AGAIN:
@@ -270,7 +277,7 @@ class Run:
             return saved or outcome
         if scope is not None and not (saved and _is_degraded(outcome)):
             await self._record(request, scope, outcome.result)
-        if not self._save(number, self._source.digest(row), outcome):
+        if not self._save(number, self._digest(row), outcome):
             return saved or outcome
         if scope is not None:  # or a later run would record it again, perhaps after its erasure
             await self._progress.commit()

@@ -58,12 +58,20 @@ class MissingColumn(ValueError):
 
 @dataclass(frozen=True, slots=True)
 class Selection:
-    """The columns that a run reads. With `own_questions`, each row has its questions in the column `questions`."""
+    """The columns that a run reads. With `own_questions`, each row has its questions in the column `questions`.
+
+    A reader that finds its own columns selects none, and gives `is_heading`: the header has a name that passes it.
+    """
 
     state: tuple[str, ...] = ()
     own_questions: bool = False
     decision_id: str | None = None
     erasure_key: str | None = None
+    is_heading: Callable[[str], bool] | None = None
+
+    def is_header(self, names: Sequence[str]) -> bool:
+        """Whether a row of these names has the columns."""
+        return all(matching(names, name) for name in self.names) and any(map(self.is_heading or bool, names))
 
     @property
     def asked(self) -> tuple[str, ...]:
@@ -77,7 +85,7 @@ class Selection:
 
     def open(self, open_source: Callable[["Selection"], T]) -> T:
         """Open a table. Where no column was named for the state, it is `text`, or `state` beside rows' questions."""
-        if self.state:
+        if self.state or self.is_heading:
             return open_source(self)
         if self.own_questions:
             with suppress(MissingColumn):
@@ -112,6 +120,10 @@ class Source(ABC):
 
     def digest(self, row: Row) -> bytes:
         """Identifies a row in the progress file, so its form is part of that file's version."""
+        return self.state_digest(row)
+
+    def state_digest(self, row: Row) -> bytes:
+        """The same for only the cells that an answer depends on."""
         try:
             data = b",".join([cell_json(row.selected[name]) for name in self.selection.asked])
         except (ValueError, TypeError):  # such a row is never answered
@@ -124,11 +136,11 @@ class Source(ABC):
 
     def missing_column(self, names: Sequence[str]) -> MissingColumn:
         """The error for a table whose columns, `names`, lack one that is selected."""
-        wanted = self.selection.names
+        if not (wanted := self.selection.names):
+            return MissingColumn("", f"{self.name} has no column of answers or true labels; it has {listed(names)}.")
         missing = next((name for name in wanted if not matching(names, name)), wanted[0])
-        shown = ", ".join(repr(name[:40]) for name in names[:12]) + (", ..." if len(names) > 12 else "")
         advice = self._advice() if missing in self.selection.state else ""
-        return MissingColumn(missing, f"{self.name} has no column {missing!r}; it has {shown or 'none'}.{advice}")
+        return MissingColumn(missing, f"{self.name} has no column {missing!r}; it has {listed(names)}.{advice}")
 
     def _advice(self) -> str:
         return " Name the state's column with --column."
@@ -174,6 +186,11 @@ async def with_pauses(items: Iterable[T]) -> AsyncIterator[T]:
         yield item
         if not number % ROWS_BETWEEN_PAUSES:
             await asyncio.sleep(0)
+
+
+def listed(names: Sequence[str]) -> str:
+    """The first of some names, for a message."""
+    return ", ".join(repr(name[:40]) for name in names[:12]) + (", ..." if len(names) > 12 else "") or "none"
 
 
 def folded(name: str) -> str:

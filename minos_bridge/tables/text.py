@@ -181,7 +181,7 @@ class JsonSource(TextSource):
         return Source._advice(self)
 
     def rows(self, all_cells: bool = False) -> Iterator[Row]:
-        return self._rows(spelled=True)
+        return self._rows(spelled=self.selection.is_heading is None)
 
     def _rows(self, spelled: bool) -> Iterator[Row]:
         wanted = self.selection.names

@@ -97,12 +97,14 @@ def test_distributions_stay_level_with_their_rows_around_failures():
     assert run_from_results(QUESTIONS, [failure]).answers[1].probabilities is None
 
 
-def test_a_wide_choice_is_kept_in_single_precision_but_its_certainty_is_not():
+def test_a_wide_choice_keeps_its_brier_score_but_no_distributions():
     questions = {"q": Choice("?", [*map(str, range(150))])}
     response = respond(DecisionRequest("state", questions), {"q": {"7": 0.9, "8": 0.1}})
-    run = run_from_results(questions, [response], {"q": [7]})
-    assert (run.answers[0].probabilities.dtype, run.answers[0].certainty[0]) == (np.float32, 0.9)
-    assert build_report(run)["q"].brier == approx(0.02, abs=1e-6)
+    run = run_from_results(questions, [response] * 3, {"q": [7, None, " 8"]})
+    assert (run.answers[0].probabilities, run.answers[0].certainty[0]) == (None, 0.9)
+    assert build_report(run)["q"].brier == approx((0.02 + 1.62) / 2)
+    with pytest.raises(ValueError, match="Row 2: the label 'x'"):
+        run_from_results(questions, [response] * 2, {"q": [7, "x"]})
 
 
 async def test_an_escalated_run_pays_both_models_and_fits_only_what_is_a_fair_sample():

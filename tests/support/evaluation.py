@@ -1,8 +1,9 @@
 """Made-up runs, for the tests of evaluation."""
 
 import numpy as np
+import pytest
 
-from minos_bridge.evaluation import Answers, Run
+from minos_bridge.evaluation import Answers, Report, Run
 from minos_bridge.evaluation.runs import outcome_names
 from minos_bridge.minos import Choice, Noul, Score
 
@@ -36,3 +37,9 @@ def yes_no(probabilities, labels=None, *, name="run", ids=None, **calls):
     """A run of the one question `urgent`."""
     answers = Answers("urgent", URGENT, probabilities=probabilities, labels=labels)
     return Run(name, range(len(probabilities)) if ids is None else ids, [answers], **calls)
+
+
+@pytest.fixture
+def no_page(monkeypatch):
+    """Plots take most of a small report's time, and the page has tests of its own."""
+    monkeypatch.setattr(Report, "to_html", lambda report: "")
