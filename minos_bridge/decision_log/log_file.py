@@ -54,7 +54,8 @@ def prepare(path: str | os.PathLike[str]) -> str:
     real_path = os.path.realpath(path)
     if os.path.exists(real_path) and not os.path.isfile(real_path):
         raise ValueError(f"A decision log must be a regular file, and {os.fspath(path)!r} is not one.")
-    os.makedirs(os.path.dirname(real_path), exist_ok=True)
+    # A file's mode restricts no reader on Windows. A folder made with 0o700 does, and its files inherit that.
+    os.makedirs(os.path.dirname(real_path), 0o700 if sys.platform == "win32" else 0o777, exist_ok=True)
     for file_path in (real_path, f"{real_path}.lock"):
         with open(file_path, "ab", opener=_open_private) as file:
             if stat.S_IMODE(os.fstat(file.fileno()).st_mode) != _PRIVATE:

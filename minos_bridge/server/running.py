@@ -2,7 +2,6 @@
 
 import gc
 import multiprocessing
-import os
 import signal
 import socket
 import sys
@@ -77,7 +76,8 @@ def listen(host: str, port: int) -> tuple[socket.socket, str]:
     try:
         listener = socket.create_server((address, port), family=family, backlog=_BACKLOG)
     except OSError as error:
-        reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
+        # Not `os.strerror`, which knows none of Windows' socket errors.
+        reason = str(error.strerror).partition(" (while attempting")[0].rstrip(".")
         raise OSError(f"Cannot listen on {host} port {port}: {reason}.") from None
     return listener, f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
 

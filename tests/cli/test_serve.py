@@ -105,7 +105,9 @@ def test_an_untested_uvicorn_is_refused_with_the_versions_that_work(version, nev
 def test_a_port_in_use_is_one_line(capsys):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         assert main(["serve", "--port", str(taken.getsockname()[1]), *far("http://127.0.0.1:1")]) == 1
-    assert "already in use" in capsys.readouterr().err
+    reason = capsys.readouterr().err.partition("Cannot listen on 127.0.0.1 port ")[2]
+    assert reason.count("\n") == 1 and "Unknown error" not in reason and "attempting" not in reason
+    assert "already in use" in reason or sys.platform == "win32"  # whose words are in the user's language
 
 
 @pytest.mark.slow
