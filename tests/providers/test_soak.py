@@ -18,8 +18,9 @@ def run(*arguments):
     return subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
 
 
-def test_a_small_soak_meets_every_condition():
-    done = run("--timeout", "0.3")
+@pytest.mark.parametrize("options", [[], ["--stages"]])
+def test_a_small_soak_meets_every_condition(options):
+    done = run("--timeout", "0.3", *options)
     assert (done.returncode, done.stderr) == (0, ""), done.stdout
     assert "600 calls" in done.stdout
 
