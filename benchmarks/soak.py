@@ -1,4 +1,4 @@
-"""A long run of one client, or a pipeline of all the stages, on a faulty provider on loopback: `python -m benchmarks.soak`.
+"""A long run of a client or a whole pipeline on a faulty provider on loopback: `python -m benchmarks.soak`.
 
 The provider fails a share of its attempts in the storm's six ways, and some calls are cancelled or cut by a deadline.
 The exit status is 1 unless the calls end in time, no answer is wrong, and memory and descriptors stay flat.

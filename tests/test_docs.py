@@ -5,18 +5,21 @@ import re
 import shutil
 import subprocess
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 
 from minos_bridge.minos import DecisionCapabilities, DecisionUsage, Noul
 from minos_bridge.server import create_app
+from minos_bridge.stages import read_decisions
 from minos_bridge.testing import ScriptedClient, respond
 from tests.support.gateway import serving
-from tests.support.valkey import valkey_url  # noqa: F401 (a fixture)
+from tests.support.valkey import free_port, valkey_url  # noqa: F401 (a fixture)
 
 ROOT = Path(__file__).parent.parent
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("mapping_docs/*.md")])
+TUTORIAL = ROOT / "docs/tutorial.md"
 RUN_BLOCKS = """
 import ast, asyncio, inspect, sys
 with asyncio.Runner() as runner:
@@ -74,14 +77,43 @@ def run(environment, tmp_path):
     return python
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=name)
+@pytest.mark.slow
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page) and page != TUTORIAL], ids=name)
 def test_the_python_on_a_page_runs(page, run):
     run("-c", RUN_BLOCKS, str(page), *blocks(page))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("example", sorted(ROOT.glob("examples/*.py")), ids=name)
 def test_an_example_runs_and_prints(example, run):
     assert run(name(example)).strip()
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(900)
+@pytest.mark.skipif(sys.platform == "win32", reason="The tutorial's commands are for a POSIX shell.")
+def test_the_tutorial_runs_with_no_key(tmp_path):
+    """Each block in turn: a file to save, a shell command, or the server, which gets a free port."""
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    environment = {key: item for key, item in os.environ.items() if not key.endswith("_API_KEY")}
+    environment["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{environment['PATH']}"
+    port, options = str(free_port()), {"cwd": tmp_path, "env": environment, "text": True}
+    with ExitStack() as stack:
+        for language, block in re.findall(
+            r"^```(\w+)\n(.*?)^```", TUTORIAL.read_text("utf-8"), re.DOTALL | re.MULTILINE
+        ):
+            block = block.replace("8000", port)
+            if language == "json":
+                (tmp_path / "minos.json").write_text(block)
+            elif block.startswith("minos-bridge serve"):
+                server = stack.enter_context(subprocess.Popen(block.split(), stderr=subprocess.PIPE, **options))
+                stack.callback(server.terminate)
+                assert any(port in line for line in server.stderr)
+            elif language in ("sh", "python") and "pip install" not in block:
+                command = ["bash", "-ec", block] if language == "sh" else [sys.executable, "-c", block]
+                done = subprocess.run(command, capture_output=True, **options)
+                assert done.returncode == 0, block + done.stdout + done.stderr
+    assert len(list(read_decisions(tmp_path / "decisions.jsonl"))) == 2
 
 
 def anchors(page):
