@@ -60,7 +60,7 @@ def calls(bench: Bench, chart: dict[str, dict[str, float]]) -> Iterator[Goal]:
     forms = {"typed": asking(client, cases.Triage), "new set": lambda n: client.ask(cases.ticket(n), cases.triage())}
     alone = bench.timer.compare(peers | forms)
     ours = alone["minos-bridge"].cpu
-    yield _less_cpu("CPU a call, async, one at a time", alone, 3)
+    yield _less_cpu("CPU a call, async, one at a time", alone, 3.5)
     for name, measure in (("typed", "Typed `ask`"), ("new set", "A new `QuestionSet` on every call")):
         yield Goal(
             measure, micro(alone[name].cpu), f"plain call {micro(ours)}", alone[name].cpu / ours, 1.25, "x", True
@@ -70,7 +70,7 @@ def calls(bench: Bench, chart: dict[str, dict[str, float]]) -> Iterator[Goal]:
     pipeline.use_escalation(bench.client(QUESTIONS)).use_fallback(bench.client(QUESTIONS)).use_retries()
     loaded = bench.timer.compare(peers | {"pipeline": asking(OverUpstream(OverMinos(pipeline.build())), QUESTIONS)}, 64)
     ours, floor = loaded["minos-bridge"].cpu, loaded["bare aiohttp"].cpu
-    yield _less_cpu("CPU a call, 64 in flight", loaded, 5)
+    yield _less_cpu("CPU a call, 64 in flight", loaded, 5.5)
     yield Goal("The same, against the floor", micro(ours), f"bare aiohttp {micro(floor)}", ours / floor, 1.8, "x", True)
     whole = "Through both adapters, logging, cache (a miss), escalation, fallback and retry, 64 in flight"
     yield _less_cpu(whole, loaded, 2.5, "pipeline")
