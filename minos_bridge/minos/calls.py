@@ -28,7 +28,10 @@ Result: TypeAlias = DecisionResponse | DecisionError
 MAX_SECONDS = (2**31 - 1) / 1000
 """The longest backoff, budget or expected latency: about 24 days."""
 
-_GRACE = 0.005
+CLOCK_TICK = time.get_clock_info("monotonic").resolution
+"""asyncio may run a timer this many seconds early. It is 16 ms on Windows before Python 3.13."""
+
+_GRACE = 0.005 + 2 * CLOCK_TICK
 
 
 class DeadlineExceeded(TimeoutError):

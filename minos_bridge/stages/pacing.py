@@ -19,6 +19,7 @@ from collections import deque
 from math import exp, inf
 from typing import NamedTuple
 
+from ..minos.calls import CLOCK_TICK
 from . import events
 from .waiting import Ticket, WaitQueue
 
@@ -27,7 +28,7 @@ _START_SHARE = 0.92  # of what was measured; about 20 calls later a limit is bac
 _DROP_AT = 500.0  # a limit that has grown this many times without a refusal is gone
 _FIRST_GUESS_SPEED = 8  # a first guess may be far too low, so it grows this much faster
 _LEAST_FIRST_GUESS = 10.0
-_CATCH_UP_SECONDS = 0.01  # timers are late, which must not add up
+_CATCH_UP_SECONDS = 0.01 + CLOCK_TICK  # timers are late, which must not add up
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.03, 5.0
 _BACKLOG_SECONDS = 20.0
 _SPAN_SECONDS, _SPAN_CALLS = 1.0, 8  # the least over which a rate is measured
@@ -233,7 +234,7 @@ class Pacer(WaitQueue):
             self._resumptions.append(self._recent[0 if now - self._recent[0].time < 3 * _SPAN_SECONDS else 1])
         elif not in_a_row:
             self._resumptions.append(self._resumption)
-            if accepted_since > _SPAN_CALLS:
+            if accepted_since > _SPAN_CALLS and self._send_times:  # none is spaced until the provider answers
                 sending = _SPAN_CALLS / (self._send_times[-1] - self._send_times[0] + 1e-6)
                 self._rate_when_refused = min(self.rate, sending)
         refusing = now - self._refusing_since

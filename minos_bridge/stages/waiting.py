@@ -21,7 +21,7 @@ from math import inf
 
 from .._core.loops import reset_now_and_after_fork
 from ..minos import DecisionError, DecisionErrorKind
-from ..minos.calls import MAX_SECONDS
+from ..minos.calls import CLOCK_TICK, MAX_SECONDS
 from . import context
 
 MAX_QUEUE_WAIT = 90.0
@@ -232,7 +232,8 @@ class WaitQueue:
                     loop.call_soon_threadsafe(self._start_timer, loop, due, context=contextvars.Context())
 
     def _start_timer(self, loop: asyncio.AbstractEventLoop, due: float) -> None:
-        loop.call_later(min(max(due - time.monotonic(), 1e-6), MAX_SECONDS), self._ring, loop, due)
+        # A timer within one tick would ring at once, again and again, until the clock moved.
+        loop.call_later(min(max(due - time.monotonic(), 1e-6 + CLOCK_TICK), MAX_SECONDS), self._ring, loop, due)
 
     def _ring(self, loop: asyncio.AbstractEventLoop, due: float) -> None:
         with self.lock:

@@ -127,10 +127,10 @@ class Asker:
     async def _ask(self, call: Call) -> None:
         pause = _FIRST_PAUSE
         while True:
-            began = time.monotonic()
+            began, fine_start = time.monotonic(), time.perf_counter()  # the first may tick only every 16 ms
             with call.scope or nullcontext():
                 result = await calls.call(self._client, call.request)
-            latency = time.monotonic() - began
+            latency = time.perf_counter() - fine_start
             if isinstance(result, DecisionResponse):
                 self._note_answer(result, began)
                 await self._report(call, result, latency)

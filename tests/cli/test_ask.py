@@ -60,6 +60,7 @@ def test_the_table(command, stub):
 def test_the_table_fits_a_narrow_terminal(command, stub, monkeypatch):
     for name, setting in {"FORCE_COLOR": "1", "TERM": "xterm", "COLUMNS": "40"}.items():
         monkeypatch.setenv(name, setting)
+    monkeypatch.setattr("rich.console.detect_legacy_windows", lambda: False)  # or a pipe there loses a column
     out = command(*stub.ask, "--choice", "Team?", "a very long option that goes on,日本語", "Late.").out
     assert re.sub(r"\x1b\[[\d;]*m", "", out).splitlines()[1:3] == [
         "  > a very long option…  100.0%  " + "█" * 7,

@@ -29,7 +29,7 @@ def test_record_from_the_configuration_and_replay_without_it(command, tmp_path):
     head, fixture, as_json, as_markdown, totals = recorded.out.splitlines()
     assert (recorded.status, head, fixture) == (0, "Mine, model jev-1.5", "f.json")
     assert totals == "51 passed, 0 failed, 5 skipped"
-    assert re.fullmatch(r"minos-out/Mine-\d{8}-\d{6}/conformance\.json", as_json)
+    assert re.fullmatch(r"minos-out/Mine-\d{8}-\d{6}/conformance\.json", Path(as_json).as_posix())
     assert "| mixed | M1 | pass |  |" in Path(as_markdown).read_text()
 
     (tmp_path / "minos.json").write_text("not even JSON")

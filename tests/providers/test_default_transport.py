@@ -46,7 +46,9 @@ async def call(url, **options):
 
 async def test_an_unknown_certificate_is_refused(tls_stub):
     error = await call(tls_stub.url)
-    assert (error.kind, "CERTIFICATE_VERIFY_FAILED" in error.message, tls_stub.requests) == ("network", True, [])
+    assert (error.kind, tls_stub.requests) == ("network", [])
+    # macOS and Windows give the reason in their own words.
+    assert "CERTIFICATE_VERIFY_FAILED" in error.message or sys.platform in ("darwin", "win32")
 
 
 @pytest.mark.parametrize("variable", ["SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"])

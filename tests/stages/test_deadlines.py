@@ -4,6 +4,7 @@ import contextlib
 import pytest
 
 from minos_bridge import OverMinos, OverUpstream
+from minos_bridge.minos.calls import CLOCK_TICK
 from minos_bridge.stages import DecisionClientBuilder
 from minos_bridge.testing import ScriptedClient
 from tests.support.clock import virtual_clock
@@ -90,4 +91,4 @@ async def test_an_outer_stage_still_cuts_what_stalls_after_an_inner_cut():
     pipeline = DecisionClientBuilder(ScriptedClient(after(99))).use_retries().use(stalling).use_retries().build()
     with virtual_clock() as clock:
         assert (await pipeline.evaluate(request(within=2))).kind == "timeout"
-        assert 2 <= clock.elapsed < 2.01
+        assert 2 <= clock.elapsed < 2.01 + 2 * CLOCK_TICK

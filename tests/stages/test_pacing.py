@@ -9,6 +9,7 @@ from benchmarks.throttling import QUESTIONS, Bucket, Cap, Noise, ThrottlingClien
 from minos_bridge import connect
 from minos_bridge.minos import DecisionError, DecisionRequest, DecisionResponse
 from minos_bridge.stages import DecisionClientBuilder, FallbackDecisionClient, RetryingDecisionClient
+from minos_bridge.stages.pacing import Attempt, Pacer
 from minos_bridge.testing import ScriptedClient
 from tests.support.clock import virtual_clock
 from tests.support.routing import BUSY, SURE, calls, request
@@ -102,6 +103,15 @@ async def test_a_provider_that_never_answers_fails_after_the_usual_retries(count
         results = await asyncio.gather(*(client.evaluate(ask()) for _ in range(count)))
         assert clock.elapsed < (2.1 if retry_after else 1.6)
     assert ({result.status_code for result in results}, len(provider.sent)) == ({429}, 3 * count)
+
+
+def test_a_late_call_may_be_refused_first_by_a_provider_that_has_answered_nothing():
+    pacer, attempts = Pacer(), [Attempt() for _ in range(21)]
+    for attempt in attempts:
+        assert pacer.admit(attempt, time.monotonic()) == 0
+        pacer.in_flight += 1
+        if attempt in (attempts[0], attempts[-1]):
+            assert pacer.refused(attempt, None)
 
 
 @pytest.mark.parametrize(
