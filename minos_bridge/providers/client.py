@@ -201,6 +201,10 @@ class HttpDecisionClient(DecisionClient):
                     del state.in_flight[timeout]
         except (TimeoutError, NoResponse, UnreadableBody) as failure:
             return DecisionError.disposed() if self.closed else self._error(failure, request)
+        except RuntimeError:  # from aiohttp, if closing came between two pieces of the body
+            if not self.closed:
+                raise
+            return DecisionError.disposed()
 
     def _error(self, failure: Exception, request: DecisionRequest | None) -> DecisionError:
         wire = self._wire

@@ -112,7 +112,10 @@ def serving(app, read_timeout=30, **limits):
 def serve_command(*options, env=None, prelude=""):
     """Run `minos-bridge serve` on a free port. The process has `url`, and `output()` for what it has printed."""
     program = f"{prelude}\nimport sys, minos_bridge.cli\nsys.exit(minos_bridge.cli.main())"
-    with tempfile.TemporaryDirectory() as folder, open(log := Path(folder, "log"), "w") as output:
+    with (
+        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder,
+        open(log := Path(folder, "log"), "w") as output,
+    ):
         command = [sys.executable, "-c", program, "serve", "--port", "0", *map(str, options)]
         process = subprocess.Popen(command, cwd=folder, env=os.environ | (env or {}), stdout=output, stderr=output)
         process.output = log.read_text

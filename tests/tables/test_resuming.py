@@ -22,6 +22,7 @@ from minos_bridge.tables.progress import job_parts
 from minos_bridge.tables.source import Selection
 from tests.support.bulk import answer, labelled, read_table
 from tests.support.http_stub import answer_system_one, reply
+from tests.support.platforms import posix_only
 
 STORED = Path(__file__).parents[1] / "fixtures" / "stored" / "bulk-1"
 POSIX_ONLY = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals and limits")
@@ -238,7 +239,12 @@ def change_progress(statement):
         (lambda: change_progress("PRAGMA user_version = 2"), [], "has format version 2"),
         (lambda: change_progress("UPDATE answers SET response = '{}'"), [], "an answer in it is damaged"),
         (None, ["--out", "in.csv"], "is the input"),
-        (lambda: Path("link.csv").symlink_to("in.csv"), ["--out", "link.csv"], "is the input"),
+        pytest.param(
+            lambda: Path("link.csv").symlink_to("in.csv"),
+            ["--out", "link.csv"],
+            "is the input",
+            marks=posix_only("symbolic links for ordinary users"),
+        ),
         (lambda: Path("link.csv").hardlink_to("in.csv"), ["--out", "link.csv"], "is the input"),
         (lambda: Path("new.csv.partial").write_text("mine"), ["--out", "new.csv"], "new.csv.partial exists"),
     ],
