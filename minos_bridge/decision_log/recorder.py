@@ -16,12 +16,13 @@ import _thread
 import asyncio
 import atexit
 import contextlib
+import errno
 import os
 import queue
 import time
 import weakref
 from collections import OrderedDict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 
 from .._core import loops
@@ -68,13 +69,10 @@ class DecisionRecorder(Closeable):
         _recorders.add(self)
 
     def _reset(self) -> None:
-        self._lock, self._write_lock = (
-            _thread.RLock(),
-            _thread.RLock(),
-        )  # this class is the one that gevent leaves alone
+        self._lock, self._write_lock = _thread.RLock(), _thread.RLock()  # the class that gevent leaves alone
         self._lines: list[PendingLine] = []
         self._bytes = 0
-        self._waiters: dict[_Waiter, None] = {}
+        self._waiters: dict[asyncio.AbstractEventLoop, dict[_Waiter, None]] = {}
         self._wake_ups = loops.thread_queue()
         self._is_running = False
         self._failure: _Failure | None = None
@@ -192,13 +190,14 @@ class DecisionRecorder(Closeable):
     async def admit(self, deadline: float | None = None) -> DecisionError | None:
         """Wait until there is room to record a new call. The result is the error to refuse the call with, if any."""
         self.check_open()
-        if self._failure is None and self._is_full():
+        if self._is_full() and self.is_writable:
             try:
                 await self._next_write(deadline)
             except TimeoutError:
                 return DecisionError(DecisionErrorKind.TIMEOUT, "The deadline passed while the log's queue was full.")
-        if (failure := self._failure) is None:
+        if self.is_writable:
             return None
+        failure = self._failure or TimeoutError(errno.ETIMEDOUT, f"a write has taken over {STALLED_SECONDS:g} s")
         cause = getattr(failure, "strerror", None) or type(failure).__name__  # not its message, which has the path
         message = f"The decision log cannot be written ({cause}), so the call was not sent."
         return DecisionError(DecisionErrorKind.OVERLOADED, message, exception=failure)
@@ -228,11 +227,13 @@ class DecisionRecorder(Closeable):
 
     async def _next_write(self, deadline: float | None) -> _Failure | None:
         """Wait for an attempt to write all that is queued, and return its failure. The deadline is a `TimeoutError`."""
-        waiter: _Waiter = asyncio.get_running_loop().create_future()
+        loop = asyncio.get_running_loop()
+        waiter: _Waiter = loop.create_future()
         with self._lock:
-            if not self._waiters:
-                self._wake_ups.put(None)
-            self._waiters[waiter] = None
+            if loop not in self._waiters:
+                self._waiters[loop] = {}
+                loop.call_soon(self._wake_ups.put, None)  # after the other calls that are ready, for one batch
+            self._waiters[loop][waiter] = None
             was_running, self._is_running = self._is_running, True
         if not was_running:
             self._start()
@@ -243,7 +244,7 @@ class DecisionRecorder(Closeable):
                 return await waiter
         except BaseException:
             with self._lock:  # or a stalled disk would collect the waiters of every caller that gave up
-                self._waiters.pop(waiter, None)
+                self._waiters.get(loop, {}).pop(waiter, None)
             raise
 
     # The writing thread
@@ -283,10 +284,7 @@ class DecisionRecorder(Closeable):
             LOGGER.error("The decision log cannot be written, so calls are refused until it can be: %s", failure)
         elif failure is None and earlier_failure is not None:
             LOGGER.warning("The decision log %s can be written again.", self.path)
-        by_loop: dict[asyncio.AbstractEventLoop, list[_Waiter]] = {}
-        for waiter in waiters:
-            by_loop.setdefault(waiter.get_loop(), []).append(waiter)
-        for loop, own_waiters in by_loop.items():
+        for loop, own_waiters in waiters.items():
             with contextlib.suppress(RuntimeError):  # a closed loop has nobody left to wake
                 loop.call_soon_threadsafe(_wake, own_waiters, failure)
 
@@ -299,7 +297,7 @@ class DecisionRecorder(Closeable):
         return None
 
 
-def _wake(waiters: list[_Waiter], failure: _Failure | None) -> None:
+def _wake(waiters: Iterable[_Waiter], failure: _Failure | None) -> None:
     for waiter in waiters:
         if not waiter.done():
             waiter.set_result(failure)

@@ -84,12 +84,14 @@ async def test_a_held_lock_outlasts_no_deadline_and_costs_no_answer(log):
     assert states(log) == ["hurried"]
 
 
-async def test_a_write_that_stalls_makes_the_log_unwritable(log, monkeypatch):
+async def test_while_a_write_stalls_the_log_is_unwritable_and_no_call_is_paid_for(log, monkeypatch):
     monkeypatch.setattr(recorder_module, "STALLED_SECONDS", 0.01)
     async with DecisionRecorder(log) as recorder:
         with log_file.locked(recorder.path):
             signal = asyncio.create_task(recorder.signal("d", "seen", source="app"))
             await until(lambda: not recorder.is_writable)
+            refusal = await RecordingDecisionClient(inner := numbered(), recorder).evaluate(ask("unsent"))
+            assert (refusal.kind, inner.requests) == (DecisionErrorKind.OVERLOADED, [])
         await signal
         assert recorder.is_writable
 
