@@ -11,7 +11,7 @@ import time
 from collections.abc import Sequence
 from math import ceil, inf
 
-from .._core.checks import check_integer, check_number
+from .._core.checks import check_flag, check_integer, check_number
 from ..minos import DecisionClient, DecisionError, DecisionRequest
 from ..minos.calls import Result
 from ..minos.json_form import questions_to_bytes
@@ -30,12 +30,14 @@ _FIRST_ANSWER_SECONDS = 10.0
 _POLL_SECONDS = 0.01
 _BYTES_A_TOKEN = 4
 
-# ARGV: the seconds that this call adds to the calls' and to the tokens' schedule, and the longest wait.
+# ARGV: the seconds that this call adds to the calls' and to the tokens' schedule, the longest wait, and the
+# seconds by which calls may run ahead of theirs.
 _BOOK = """
 local booked = redis.call('HMGET', KEYS[1], 'calls', 'tokens')
-local start = math.max(now, tonumber(booked[1]) or 0, tonumber(booked[2]) or 0)
+local calls = tonumber(booked[1]) or 0
+local start = math.max(now, calls - ARGV[4], tonumber(booked[2]) or 0)
 if start - now <= tonumber(ARGV[3]) then
-  redis.call('HSET', KEYS[1], 'calls', start + ARGV[1], 'tokens', start + ARGV[2])
+  redis.call('HSET', KEYS[1], 'calls', math.max(start, calls) + ARGV[1], 'tokens', start + ARGV[2])
   redis.call('EXPIRE', KEYS[1], math.ceil(start - now + ARGV[1] + ARGV[2]) + 120)
 end
 return reply(start - now)
@@ -71,9 +73,9 @@ class _Turn(Ticket):
 
 
 class _Queue(WaitQueue):
-    def __init__(self, slots: float, gap: float, tokens_per_minute: float) -> None:
+    def __init__(self, slots: float, gap: float, tokens_per_minute: float, burst_seconds: float) -> None:
         super().__init__(slots)
-        self.gap = gap
+        self.gap, self.burst_seconds = gap, burst_seconds
         self.shared_by = 1
         self.tokens_per_minute = tokens_per_minute
         self.tokens_a_byte = 1 / _BYTES_A_TOKEN
@@ -83,13 +85,13 @@ class _Queue(WaitQueue):
     def admit(self, ticket: _Turn, now: float) -> float:  # type: ignore[override]
         if not ticket.holds_slot and self.in_flight >= max(1, self.slots / self.shared_by - 0.999):
             return inf
-        free_at = max(self.calls_free_at, self.tokens_free_at)
+        free_at = max(self.calls_free_at - self.burst_seconds, self.tokens_free_at)
         if self.awaits_first_answer and self.in_flight and not ticket.holds_slot:
             free_at += _FIRST_ANSWER_SECONDS
         if now < free_at:
             return free_at - now
         start = free_at if now - free_at < _CATCH_UP_SECONDS else now - _CATCH_UP_SECONDS * bool(self._heap)
-        self.calls_free_at = start + self.gap * self.shared_by
+        self.calls_free_at = max(start, self.calls_free_at) + self.gap * self.shared_by
         ticket.token_seconds = self.token_seconds(ticket.size * self.tokens_a_byte)
         self.tokens_free_at = start + ticket.token_seconds * self.shared_by
         return 0.0
@@ -101,7 +103,7 @@ class _Queue(WaitQueue):
 
     def expected_wait(self) -> float:
         """The least time that a new call would wait."""
-        left = max(self.calls_free_at, self.tokens_free_at) - time.monotonic()
+        left = max(self.calls_free_at - self.burst_seconds, self.tokens_free_at) - time.monotonic()
         return max(left, 0.0) + self.turns_ahead() * self.gap * self.shared_by
 
     def restart_spacing(self) -> None:
@@ -115,6 +117,9 @@ class RateLimitingDecisionClient(DelegatingDecisionClient):
     Give any of `per_second`, `per_minute`, `tokens_per_minute` and `concurrency`. A call waits its turn until its
     deadline or for `max_wait` seconds, and is then `RateLimited`, unsent. With `redis_url`, the limit is shared by
     every process whose stage has the same limits and the same `name`, which defaults to the provider's address.
+
+    The spacing leaves 5% of each window free, because a provider counts calls as they arrive. For a limit that is
+    only counted here, `allow_bursts` lets that many calls go at once instead.
     """
 
     def __init__(
@@ -128,6 +133,7 @@ class RateLimitingDecisionClient(DelegatingDecisionClient):
         max_wait: float = MAX_QUEUE_WAIT,
         redis_url: str | RedisServer | None = None,
         name: str | None = None,
+        allow_bursts: bool = False,
     ) -> None:
         super().__init__(inner)
         limits = (
@@ -139,13 +145,21 @@ class RateLimitingDecisionClient(DelegatingDecisionClient):
         if min(limits) == inf:
             raise ValueError("A rate limit needs per_second, per_minute, tokens_per_minute or concurrency.")
         self._max_wait = check_seconds(max_wait, "max_wait", allow_zero=True)
-        self._queue = _Queue(limits[3], _MARGIN * max(1 / limits[0], 60 / limits[1]), limits[2])
+        gap = _MARGIN * max(1 / limits[0], 60 / limits[1])
+        spare_seconds = min(limits[0] * gap - 1, limits[1] * gap - 60) if gap else 0.0
+        self._allows_bursts = check_flag(allow_bursts, "allow_bursts")
+        self._queue = _Queue(limits[3], gap, limits[2], spare_seconds if allow_bursts else 0.0)
         self._is_first_call = True
         self._shared = None
         if redis_url is not None:
             self._numbers, self._lined_up = itertools.count(), set[str]()
             self._shared = SharedLimit(self, redis_url, name, ["rate", *map(str, limits)], self._sweep)
             self._shared.join()
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether other processes share the limit through Redis."""
+        return self._shared is not None
 
     @property
     def waiting(self) -> int:
@@ -212,14 +226,15 @@ class RateLimitingDecisionClient(DelegatingDecisionClient):
             await queue.sleep(min(time.monotonic() + _POLL_SECONDS, until))
         while queue.gap or turn.token_seconds:
             longest = max(until - time.monotonic(), 0.0)
-            if (reply := await self._run(shared, _BOOK, queue.gap, turn.token_seconds, longest)) is None:
+            reply = await self._run(shared, _BOOK, queue.gap, turn.token_seconds, longest, queue.burst_seconds)
+            if reply is None:
                 break
             if reply[0] > longest:
                 return self._refusal(reply[0])
             if reply[0]:
                 await queue.sleep(start := time.monotonic() + reply[0])
             # A call that has missed its moment would crowd a later window, so it books another.
-            if not reply[0] or time.monotonic() < start + _LATE_SECONDS or time.monotonic() >= until:
+            if not reply[0] or self._allows_bursts or not start + _LATE_SECONDS <= time.monotonic() < until:
                 break
         return DecisionError.disposed() if self.closed else None
 

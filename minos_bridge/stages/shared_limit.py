@@ -35,6 +35,15 @@ return reply()
 """
 
 
+_least_processes = 1
+
+
+def expect_processes(count: int) -> None:
+    """Say that this process is one of so many, so that its limits take a share even if Redis is never reached."""
+    global _least_processes
+    _least_processes = count
+
+
 def limits_server(url: str) -> RedisServer:
     """A server for limits. Several stages may be given one as their `redis_url`; whoever made it closes it."""
     without = "each process goes on with its share of the rate and of what was left to spend"
@@ -57,7 +66,7 @@ class SharedLimit:
         provider = stage.metadata and (stage.metadata.provider_name, stage.metadata.endpoint)
         digest = sha256(dumps([provider if name is None else check_text(name, "name"), kind])).hexdigest()[:32]
         self.keys = [f"minos:limit:1:{digest}{suffix}" for suffix in ("", ":processes", ":calls")]
-        self.processes = 1
+        self.processes = _least_processes
         self._stage = weakref.ref(stage)  # so that the heartbeat ends with a stage that nobody closed
         self._refresh = weakref.WeakMethod(refresh)
         self._pid = 0
@@ -74,7 +83,7 @@ class SharedLimit:
         replies = await self.server.ask(("EVAL", _PRELUDE + script, len(self.keys), *self.keys, *arguments))
         if replies is None:
             return None
-        self.processes = max(1, replies[0][0])
+        self.processes = max(_least_processes, replies[0][0])
         return [float(number) for number in replies[0][1:]]
 
     async def _heartbeat(self) -> None:

@@ -26,7 +26,7 @@ from ..minos.calls import RejectedResponse, Result
 from . import events
 from .base import DelegatingDecisionClient, check_seconds
 from .costs import BILLED_FAILURES, PriceList, Prices, paid_calls
-from .redis import RedisServer
+from .redis import PAUSE, RedisServer
 from .shared_limit import LOGGER, SharedLimit
 from .waiting import NotSent, WaitQueue, end_of_wait, not_sent
 
@@ -121,6 +121,11 @@ class SpendLimitingDecisionClient(DelegatingDecisionClient):
             kind = ["spend", self.per, [limit < inf for limit in self.limits]]
             self._shared = SharedLimit(self, redis_url, name, kind, self._tell_server)
             self._shared.join()
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether other processes share the limit through Redis."""
+        return self._shared is not None
 
     @property
     def spent(self) -> Spend:
@@ -252,8 +257,10 @@ class SpendLimitingDecisionClient(DelegatingDecisionClient):
         return bool(reply[0])
 
     def _used_up(self, amount: Spend) -> DecisionError:
-        if not self._knows_total:
-            return _refusal("The call was not sent: Redis, which holds the spend limit's total, has not been reached.")
+        if not self._knows_total:  # an outage, which is worth a retry, and not a spent budget
+            events.NOT_SENT.log(limit="spend")
+            message = "The call was not sent: Redis, which holds the spend limit's total, has not been reached."
+            return DecisionError(DecisionErrorKind.OVERLOADED, message, retry_after=PAUSE, exception=NotSent())
         measure = self._exceeded(amount) or next(name for name, limit in self.limits._asdict().items() if limit < inf)
         limit = getattr(self.limits, measure)
         shown = f"${limit:,g}" if measure == "cost" else f"{limit:,} {measure}"

@@ -66,6 +66,16 @@ async def test_no_window_sees_more_than_the_rate(options, window, limit):
     assert 0.9 * limit <= most_in_a_window(provider.times, window) <= limit
 
 
+@pytest.mark.parametrize(("options", "at_once"), [({}, 29), ({"per_second": 12}, 3)])
+async def test_a_burst_goes_at_once_and_still_no_window_sees_more_than_the_rate(options, at_once):
+    client = RateLimitingDecisionClient(provider := Provider(), per_minute=600, allow_bursts=True, **options)
+    with virtual_clock():
+        assert answered(await burst(client, 700)) == 700
+    assert most_in_a_window(provider.times, 0.001) == at_once
+    assert 570 <= most_in_a_window(provider.times, 59.999) <= 600
+    assert most_in_a_window(provider.times, 0.999) <= options.get("per_second", 600)
+
+
 async def test_retries_count_against_the_rate():
     times = []
     inner = RetryingDecisionClient(ScriptedClient(lambda sent: times.append(time.monotonic()) or BUSY))
@@ -253,6 +263,11 @@ class TestThroughRedis:
         clients = await replicas(RateLimitingDecisionClient, provider := Provider(), url, per_second=20)
         assert sum(map(answered, await asyncio.gather(*(burst(client, 25) for client in clients)))) == 50
         assert 10 < most_in_a_window(provider.times, 1) <= 20
+
+    async def test_replicas_share_a_burst(self, url, replicas):
+        options = {"per_minute": 60, "max_wait": 0, "allow_bursts": True}
+        clients = await replicas(RateLimitingDecisionClient, Provider(), url, **options)
+        assert sum(map(answered, await asyncio.gather(*(burst(client, 10) for client in clients)))) in (3, 4)
 
     async def test_replicas_share_tokens(self, url, replicas):
         provider = Provider(input_tokens=1000)
