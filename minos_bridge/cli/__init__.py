@@ -22,6 +22,7 @@ _COMMANDS = {
     "report": "report on stored answers: labelled files, decision logs or Minos.NET's runs",
     "export": "turn a decision log's confirmed decisions into a data set",
     "serve": "run the HTTP gateway",
+    "key": "make a key for a caller of the gateway",
     "conformance": "check that an endpoint behaves as a decision API should",
     "wires": "check the wire formats against a folder of fixtures",
 }

@@ -3,7 +3,7 @@
 import copy
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
@@ -28,6 +28,7 @@ from .._core.text import pascal_case
 from ..minos import DecisionClient
 from ..providers import PROVIDERS, connect
 from ..stages.registry import STAGES
+from .gateway import app_options, gateway_reader
 from .providers import PROVIDER_NAMES, read_provider
 
 Settings: TypeAlias = dict[str, Any]
@@ -41,7 +42,7 @@ MAX_PIPELINE_DEPTH = 16
 _ARGUMENT = re.compile(r"(?<![\w'/.-])[a-z]+(?:_[a-z]+)+(?![\w'/-])")
 
 _PIPELINE = section("Client", Client=Reference.read, **{name: stage.read for name, stage in STAGES.items()})
-_MINOS = section(Active=text_unless_blank, Providers=named(read_provider), Pipelines=named(_PIPELINE))
+_MINOS = {"Active": text_unless_blank, "Providers": named(read_provider), "Pipelines": named(_PIPELINE)}
 
 
 class Config:
@@ -62,7 +63,8 @@ class Config:
         path: str | os.PathLike[str] | None = None,
     ) -> None:
         """Take a file's parsed JSON. `path` names it in errors, and relative paths start from its folder."""
-        overrides = variables(os.environ if environ is None else environ)
+        environ = os.environ if environ is None else environ
+        overrides = variables(environ)
         self._source = os.fspath(path or "The configuration") + (" with its Minos__ variables" if overrides else "")
         self._folder = Path(path).absolute().parent if path else Path.cwd()
         roots = (
@@ -76,7 +78,8 @@ class Config:
             tree = roots[0]
             for names, setting in overrides:
                 tree = overlaid(tree, names[1:], setting)
-            settings = _MINOS(tree, "Minos")
+            settings = section(**_MINOS, Gateway=gateway_reader(environ))(tree, "Minos")
+            self._gateway: Settings = replaced(settings.get("gateway", {}), Path, self._folder.joinpath)
             self._providers: dict[str, Settings] = settings.get("providers", {})
             self._pipelines: dict[str, Settings] = settings.get("pipelines", {})
             self._names: dict[str, str] = {}
@@ -133,6 +136,14 @@ class Config:
         `overrides` are arguments of `minos_bridge.connect`. In a pipeline they go to the provider that is asked
         first, but for `http_client`, which every HTTP provider gets.
         """
+        return self.connect_all([name], **overrides)[self.name(name)]
+
+    def connect_all(self, names: Iterable[str | None], **overrides: Any) -> dict[str, DecisionClient]:
+        """Build several, by their declared names. `overrides` are for the first.
+
+        A provider or pipeline that several of them use is built once, so its limits, pacing and cache are common to
+        them. Close them all together.
+        """
         http_client = overrides.pop("http_client", None)
         shared: dict[str, DecisionClient] = {}
 
@@ -158,9 +169,16 @@ class Config:
             return client
 
         with ExitStack() as unfinished:
-            built = build(self.name(name), {option: item for option, item in overrides.items() if item is not None})
+            changes = {option: item for option, item in overrides.items() if item is not None}
+            built: dict[str, DecisionClient] = {}
+            for name in dict.fromkeys(map(self.name, names)):
+                built[name] = build(name, changes) if changes and not built else by_name(name)
             unfinished.pop_all()
         return built
+
+    def gateway_options(self) -> dict[str, Any]:
+        """The `Gateway` section as arguments of `minos_bridge.server.create_app`."""
+        return app_options(self._gateway, lambda name: self._names.get(name.lower(), name), self._faults_in)
 
     @contextmanager
     def _faults_in(self, place: str | None = None) -> Iterator[None]:

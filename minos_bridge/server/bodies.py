@@ -12,9 +12,15 @@ MAX_BODY_BYTES = 32 << 20
 """The largest request body, as sent and again after decompression."""
 
 LARGE_BODY_BYTES = 128 << 10
-"""The size above which a body is read on a thread, and may be refused for the bytes that others hold."""
+"""The size above which any body is read on a thread, and may be refused for the bytes that others hold."""
 
+_MANY_VALUES = 1000
 _MULTIPART_STEP = 128 << 10
+
+
+def is_slow_to_read(body: bytes) -> bool:
+    """Whether the body is large, or has so many values that reading and answering it may take milliseconds."""
+    return len(body) > LARGE_BODY_BYTES or body.count(b",") > _MANY_VALUES
 
 
 def too_large() -> Rejection:

@@ -2,7 +2,7 @@
 
 Invariants:
 
-- A request holds one call and some bytes of a `Capacity`, from its construction until `close` gives all of it back.
+- A request holds one call and some bytes of its caller's `Share`, from its construction until `close`.
 - A request is first reading its body, and then waiting for its answer. While it reads, a deadline applies. While it
   waits, a listener task reads the ASGI channel for a disconnect. The two never read the channel at once.
 - A quick request costs neither a timer nor a task. One timer for each event loop calls `check_stalled` on every
@@ -33,31 +33,51 @@ _CHECK_SECONDS = 0.1
 
 @dataclass(slots=True)
 class Capacity:
-    """The calls and the bytes that are still free. A request that does not fit is refused with a 429."""
+    """The calls and the bytes that are still free on this worker."""
 
     free_calls: int
     free_bytes: int
 
+
+@dataclass(slots=True)
+class Share:
+    """What one caller holds of a worker's capacity. A request that does not fit is refused with a 429.
+
+    Where there are other callers, a request must leave as much free as its caller's other requests hold. So one
+    caller gets at most about half, a second flood half of the rest, and some is always left for a modest caller.
+    """
+
+    capacity: Capacity
+    has_rivals: bool
+    calls: int = 0
+    bytes: int = 0
+
     def admit(self) -> None:
         """Take one call."""
-        if self.free_calls <= 0:
+        if self.capacity.free_calls <= (self.calls if self.has_rivals else 0):
             raise _busy("calls")
-        self.free_calls -= 1
+        self.capacity.free_calls -= 1
+        self.calls += 1
 
     def grow(self, held: int, more: int) -> None:
         """Take `more` bytes for a request that holds `held` already.
 
-        So that large requests never lock smaller ones out, each must leave a quarter of its own size free. A small
-        one always fits, since the limit on calls bounds what those hold together.
+        So that large requests never lock smaller ones out, each must also leave a quarter of its own size free. A
+        small one always fits, since the limit on calls bounds what those hold together.
         """
-        if (size := held + more) > LARGE_BODY_BYTES and self.free_bytes - more < size // 4:
-            raise _busy("bytes")
-        self.free_bytes -= more
+        if (size := held + more) > LARGE_BODY_BYTES:
+            must_stay_free = size // 4 + (self.bytes - held if self.has_rivals else 0)
+            if self.capacity.free_bytes - more < must_stay_free:
+                raise _busy("bytes")
+        self.capacity.free_bytes -= more
+        self.bytes += more
 
     def release(self, held: int) -> None:
         """Give back a request's call and its bytes."""
-        self.free_calls += 1
-        self.free_bytes += held
+        self.capacity.free_calls += 1
+        self.capacity.free_bytes += held
+        self.calls -= 1
+        self.bytes -= held
 
 
 class StallMonitor:
@@ -89,7 +109,6 @@ class InFlightRequest:
     """One admitted request. The task that builds it serves it, and calls `close` in a `finally`."""
 
     __slots__ = (
-        "_capacity",
         "_deadline",
         "_held",
         "_listener",
@@ -97,12 +116,13 @@ class InFlightRequest:
         "_reading",
         "_reason",
         "_receive",
+        "_share",
         "_task",
     )
 
-    def __init__(self, capacity: Capacity, monitor: StallMonitor, receive: Receive) -> None:
-        capacity.admit()
-        self._capacity, self._receive, self._held, self._reading = capacity, receive, 0, True
+    def __init__(self, share: Share, monitor: StallMonitor, receive: Receive) -> None:
+        share.admit()
+        self._share, self._receive, self._held, self._reading = share, receive, 0, True
         self._task: Any = asyncio.current_task()
         # Not the exception itself: its traceback would close a cycle that keeps the body in memory.
         self._reason: Callable[[], Rejection] | None = None
@@ -131,7 +151,7 @@ class InFlightRequest:
 
     def reserve(self, more: int) -> None:
         """Count this many more bytes, or refuse the request."""
-        self._capacity.grow(self._held, more)
+        self._share.grow(self._held, more)
         self._held += more
 
     def check_stalled(self, now: float, read_timeout: float) -> None:
@@ -157,7 +177,7 @@ class InFlightRequest:
     def close(self) -> None:
         """Give the capacity back. If the task was cancelled from here, and by nobody else, raise the reason."""
         self._monitored.remove(self)
-        self._capacity.release(self._held)
+        self._share.release(self._held)
         if self._listener is not None:
             self._listener.cancel()
         if self._reason is not None and self._task.uncancel() == 0:

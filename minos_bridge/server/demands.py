@@ -8,7 +8,7 @@ from typing import Any
 
 from .._core.checks import check_sequence_of
 from .._core.frozen import same
-from ..minos import DecisionClient, DecisionClientMetadata
+from ..minos import DecisionClient
 from ..providers import PRESETS, DataPolicy
 from ..stages import CachingDecisionClient, RecordingDecisionClient, reachable_clients
 from ..stages.base import wrapped_client
@@ -16,6 +16,7 @@ from ..wires.base import EXTRA_BODY, Wire
 from ..wires.errors import member
 from ..wires.served import raw
 from ..wires.served.call import shaped, unservable
+from .models import provider_name
 
 MAX_OPTION_BYTES = 64 << 10
 """The largest JSON text of one such member."""
@@ -79,14 +80,14 @@ class Demands:
                 is_provider = wrapped_client(client) is None
                 configured = _configured(client, path) if is_provider else None
                 if is_passed and configured is None and _takes(client, path):
-                    holder = bodies.setdefault(_name(client), {})
+                    holder = bodies.setdefault(provider_name(client), {})
                     for step in path[:-1]:
                         holder = holder.setdefault(step, {})
                     holder[path[-1]] = value
                 elif name in _RETENTION:
                     _check_retention(client, name)
                 elif is_demand and is_provider and not same(configured, value):
-                    reason = f"{_name(client)} does not take it" if is_passed else "its owner has not listed it"
+                    reason = f"{provider_name(client)} does not take it" if is_passed else "its owner has not listed it"
                     reason = reason if configured is None else "its owner has set another value"
                     raise ValueError(f"This gateway cannot pass {name[:100]!r} on to its provider: {reason}.")
         return {EXTRA_BODY: bodies} if bodies else {}
@@ -123,7 +124,7 @@ def _configured(provider: DecisionClient, path: Path) -> Any:
 
 def _takes(client: DecisionClient, path: Path) -> bool:
     """Whether the client can add this member to one request, and its server will understand it."""
-    name = _name(client)
+    name = provider_name(client)
     any_server = name == "systemone" and ".".join(path) not in _RETENTION
     return getattr(client, "sends_extra_body", False) and (any_server or _VENDORS.get(path[0], name) == name)
 
@@ -138,12 +139,7 @@ def _check_retention(client: DecisionClient, demand: str) -> None:
         reason = "it has a stage that may keep data"
     else:
         policy = client.get_service(DataPolicy) or DataPolicy()
-        if _name(client) == "local" or getattr(policy, _RETENTION[demand]):
+        if provider_name(client) == "local" or getattr(policy, _RETENTION[demand]):
             return
-        reason = f"its provider {_name(client)} is not set up for that"
+        reason = f"its provider {provider_name(client)} is not set up for that"
     raise ValueError(f"This pipeline cannot meet the retention demand {demand!r}: {reason}.")
-
-
-def _name(client: DecisionClient) -> str:
-    metadata = client.get_service(DecisionClientMetadata)
-    return metadata.provider_name if metadata else type(client).__name__

@@ -1,7 +1,8 @@
 """What a request's `model` selects."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any
+import copy
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from .._core.checks import check_sequence_of, check_text, wrong_type
 from ..minos import DecisionClient, DecisionClientMetadata
@@ -10,7 +11,13 @@ from .reply import Rejection
 DEFAULT_NAMES = ("default", "jev-latest", "~typesafe/jev-latest", "gpt-6-luna", "typesafe-ai/jev")
 """Names that mean the default pipeline with its own model. SDKs send these when their user has chosen none."""
 
-Selection = tuple[DecisionClient, str | None]
+
+class Selection(NamedTuple):
+    """Who answers a request: a pipeline's name, its client, and the model to ask for, or None for its own."""
+
+    pipeline: str
+    client: DecisionClient
+    model: str | None
 
 
 class Models:
@@ -27,13 +34,18 @@ class Models:
         for pipeline in (client, *pipelines.values()):
             if not isinstance(pipeline, DecisionClient):
                 raise wrong_type(pipeline, "A pipeline", "a Minos DecisionClient")
-        self._client, self._any_name = client, any_name
         own, allowed = default_model(client), check_sequence_of(str, allowed, "models")
+        unnamed = "(default)" if "default" in pipelines else "default"
+        name = next((name for name, pipeline in pipelines.items() if pipeline is client), unnamed)
+        self._default, self._any_name = Selection(name, client, None), any_name
         self._served: dict[str | None, Selection] = {
-            **({own: (client, own)} if own else {}),
-            **dict.fromkeys((None, *DEFAULT_NAMES), (client, None)),
-            **{name: (client, name) for name in allowed},
-            **{check_text(name, "A pipeline's name"): (pipeline, None) for name, pipeline in pipelines.items()},
+            **({own: self._default._replace(model=own)} if own else {}),
+            **dict.fromkeys((None, *DEFAULT_NAMES), self._default),
+            **{model: self._default._replace(model=model) for model in allowed},
+            **{
+                check_text(name, "A pipeline's name"): Selection(name, pipeline, None)
+                for name, pipeline in pipelines.items()
+            },
         }
         targets = {name: selection for name, selection in self._served.items() if name}
         for alias, target in aliases.items():
@@ -43,19 +55,42 @@ class Models:
                 raise ValueError(f"The alias {alias!r} must stand for one of: {', '.join(targets)}.")
             self._served[alias] = targets[target]
 
+    @property
+    def pipelines(self) -> dict[str, DecisionClient]:
+        """Every pipeline that some name selects, by its own name."""
+        return {selection.pipeline: selection.client for selection in self._served.values()}
+
+    def restricted_to(self, names: Sequence[str]) -> "Models":
+        """The names that lead to these pipelines. The first takes the default's place."""
+        pipelines = self.pipelines
+        known = {"default": self._default.pipeline, **{name: name for name in pipelines}}
+        if unknown := [name for name in names if name not in known]:
+            raise ValueError(f"The pipeline {unknown[0]!r} is not served. The served ones are: {', '.join(known)}.")
+        permitted = [known[name] for name in names]
+        view = copy.copy(self)
+        view._default = first = Selection(permitted[0], pipelines[permitted[0]], None)
+        own = default_model(first.client)
+        view._served = {**({own: first._replace(model=own)} if own else {}), **dict.fromkeys(DEFAULT_NAMES, first)}
+        for name, selection in self._served.items():
+            if selection is self._default:
+                view._served[name] = first
+            elif selection.pipeline in permitted:
+                view._served[name] = selection
+        return view
+
     def select(self, name: str | None) -> Selection:
-        """The client that answers for this name, and the model to ask it for."""
+        """Who answers for this name."""
         if (selection := self._served.get(name)) is not None:
             return selection
         if self._any_name:
-            return self._client, name
+            return self._default._replace(model=name)
         served = ", ".join(filter(None, self._served))
         raise Rejection(404, f"The model {str(name)[:100]!r} is not served here. Ask for one of: {served}.")
 
     def _descriptions(self) -> dict[str, str]:
         return {
             name: f"Answered by {model or default_model(client) or 'a pipeline'}."
-            for name, (client, model) in self._served.items()
+            for name, (_, client, model) in self._served.items()
             if name
         }
 
@@ -89,3 +124,9 @@ def default_model(client: DecisionClient) -> str | None:
     """The model that a client asks when a request names none, if it says."""
     metadata = client.get_service(DecisionClientMetadata)
     return metadata and metadata.default_model
+
+
+def provider_name(client: DecisionClient) -> str:
+    """The provider behind a client, or else its class."""
+    metadata = client.get_service(DecisionClientMetadata)
+    return metadata.provider_name if metadata else type(client).__name__

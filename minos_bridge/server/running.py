@@ -19,6 +19,7 @@ from uvicorn.supervisors import Multiprocess
 
 from ..minos import DecisionClient
 from ..stages.base import reachable_clients, wrapped_client
+from ..stages.shared_limit import expect_processes
 from .app import Gateway
 from .protocol import GuardedProtocol
 
@@ -98,7 +99,7 @@ def run(
     """
     protocol: Any = partial(GuardedProtocol, read_timeout=read_timeout, max_connections=files // 2)
     config = Config(
-        partial(_start_worker, build, workers > 1),
+        partial(_start_worker, build, workers),
         factory=True,
         workers=workers,
         http=protocol,
@@ -126,9 +127,10 @@ def run(
     return server.started
 
 
-def _start_worker(build: Callable[[], Gateway], is_supervised: bool) -> Gateway:
+def _start_worker(build: Callable[[], Gateway], workers: int) -> Gateway:
     """Build the app in the process that will serve it."""
-    if is_supervised:
+    if workers > 1:
+        expect_processes(workers)
         threading.Thread(target=_stop_with_supervisor, name="minos-bridge-supervisor-watch", daemon=True).start()
     app = build()
     # Calls in flight outlive young collections, and so cause full ones: see `benchmarks.gateway_collector`.

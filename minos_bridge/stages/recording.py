@@ -46,6 +46,8 @@ __all__ = [
 S = TypeVar("S")
 
 _scope: ContextVar["DecisionScope | None"] = ContextVar("minos_decision_scope", default=None)
+default_scope: ContextVar["DecisionScope | None"] = ContextVar("minos_default_decision_scope", default=None)
+"""The scope of calls that have none of the user's. The gateway sets this one, so that a stage may open its own."""
 # When each recorded call around this one began, by `time.perf_counter()`. The times also identify those calls.
 _outer_calls: ContextVar[tuple[float, ...]] = ContextVar("minos_recorded_calls", default=())
 
@@ -68,7 +70,7 @@ class DecisionScope:
     erasure_key: str | None
     """A key that erases this decision together with others, such as a customer's id."""
     caller: str | None
-    """Who asked. An outcome that names a caller counts only for that caller's decisions."""
+    """Who asked, or else the name from `on_behalf_of`. An outcome that names a caller counts only for its decisions."""
 
     def __init__(
         self, decision_id: str | None = None, *, erasure_key: str | None = None, caller: str | None = None
@@ -78,6 +80,11 @@ class DecisionScope:
         self.caller = check_optional_name(caller, "caller")
         # By log and request: when an answer was recorded, and the calls around the one that gave it.
         self._answers: dict[object, tuple[float, tuple[float, ...]]] = {}
+
+    @property
+    def has_answer(self) -> bool:
+        """Whether an answer has been recorded under this scope's id."""
+        return bool(self._answers)
 
     def __enter__(self) -> Self:
         if _scope.get() is not None:
@@ -150,7 +157,7 @@ class RecordingDecisionClient(DelegatingDecisionClient):
         if len(request.encoded_state.data) > MAX_LINE_BYTES // 2:
             message = f"A state of more than {MAX_LINE_BYTES // 2} bytes cannot be recorded."
             return DecisionError(DecisionErrorKind.UNSUPPORTED, message)
-        scope, started = _scope.get() or DecisionScope(), time.time()
+        scope, started = _scope.get() or default_scope.get() or DecisionScope(), time.time()
         if (refusal := await self.recorder.admit(request.deadline)) is not None:
             return refusal
         if self.closed:
@@ -171,7 +178,7 @@ class RecordingDecisionClient(DelegatingDecisionClient):
         if not scope._should_record(request_key, began, isinstance(result, DecisionError)):
             await self.recorder.append(None, request.deadline)  # or it would overtake the answer that was recorded
             return result
-        ids = scope.decision_id, scope.erasure_key, scope.caller
+        ids = scope.decision_id, scope.erasure_key, scope.caller or context.caller.get()
         call = RecordedCall(*ids, started, latency, *self._provider, shown is not request, key, shown, result)
         await self.recorder.append(record_line(call), request.deadline)
         if self._shadow is not None and known is None:

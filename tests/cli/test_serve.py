@@ -20,10 +20,23 @@ from minos_bridge.cli import main
 from minos_bridge.conformance import Outcome, Target, run_conformance_sync
 from minos_bridge.providers.local.names import SMALL_MODEL
 from minos_bridge.server import create_app, running
+from minos_bridge.server.access import key_hash
 from minos_bridge.server.bodies import MAX_BODY_BYTES
 from minos_bridge.testing import ScriptedClient
 from minos_bridge.wires.served.raw import MAX_VALUES
-from tests.support.gateway import NOUL, PNG, Held, body, connection, eventually, head, serve_command, serving, status
+from tests.support.gateway import (
+    NOUL,
+    PNG,
+    Held,
+    body,
+    connection,
+    eventually,
+    head,
+    serve_command,
+    serving,
+    status,
+    write_settings,
+)
 
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs signals and resource limits")
 
@@ -68,6 +81,45 @@ def test_another_address_needs_keys(host, never_binds, monkeypatch, capsys):
     assert (main(command), never_binds) == (2, [])
     monkeypatch.setenv("MINOS_GATEWAY_KEYS", "one")
     assert (main(command), never_binds) == (1, [host])
+
+
+def test_named_callers_open_another_address_and_the_owners_key_does_not(never_binds, tmp_path):
+    command, key = ["serve", "--host", "192.0.2.1"], {"KeyHash": key_hash(KEY)}
+    write_settings(tmp_path, "http://127.0.0.1:1", Owner=key, Callers={})
+    assert (main(command), never_binds) == (2, [])
+    write_settings(tmp_path, "http://127.0.0.1:1", Callers={"ann": key})
+    assert (main(command), never_binds) == (1, ["192.0.2.1"])
+
+
+@pytest.mark.parametrize("limit", [{"RateLimiting": {"PerSecond": 5}}, {"SpendLimit": {"MaxCalls": 5}}], ids=str)
+@pytest.mark.parametrize("whose", ["caller 'ann'", "pipeline 'main'"])
+def test_workers_never_multiply_a_limit(limit, whose, never_binds, tmp_path, capsys):
+    own, stages = (limit, {}) if "caller" in whose else ({}, limit)
+    write_settings(tmp_path, "http://127.0.0.1:1", stages, Callers={"ann": {"KeyHash": key_hash(KEY), **own}})
+    assert (main(["serve", "--workers", "2"]), never_binds) == (2, [])
+    assert whose in (message := capsys.readouterr().err) and "RedisUrl" in message
+    assert (main(["serve"]), never_binds) == (1, ["127.0.0.1"])
+
+
+@pytest.mark.slow
+def test_the_files_aliases_and_members_are_added_to_the_command_lines(tmp_path):
+    with serving(create_app(provider := ScriptedClient(), models=["dear"])) as url:
+        config = write_settings(tmp_path, url, Aliases={"old": "MAIN"}, Models=["dear"], PassMembers=["route"])
+        options = "--config", config, "--alias", "older=dear"
+        with (
+            serve_command(*options, env={"MINOS_GATEWAY_OWNER_KEY": KEY}) as gateway,
+            httpx.Client(base_url=gateway.url) as caller,
+        ):
+            assert [
+                caller.post("/v1/systemone", content=body(model=name)).status_code for name in ("old", "older")
+            ] == [200] * 2
+            # Passed on, so it is the gateway behind that refuses it, as one that its own owner has not listed.
+            assert (
+                caller.post("/v1/systemone", content=body(route="fallback")).json()["minos"]["error"]["statusCode"]
+                == 400
+            )
+            assert [caller.get("/metrics", headers={"x-api-key": key}).status_code for key in ("no", KEY)] == [401, 200]
+    assert [request.model for request in provider.requests] == [None, "dear"]
 
 
 def test_it_listens_on_loopback_by_default(never_binds):

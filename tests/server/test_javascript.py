@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from minos_bridge.minos import DecisionError, DecisionUsage, ScoreAnswer
-from minos_bridge.server import create_app
+from minos_bridge.server import Caller, create_app
 from minos_bridge.stages import RetryingDecisionClient
 from minos_bridge.testing import ScriptedClient, respond
 from tests.support.gateway import PNG, Held, eventually, serving
@@ -48,7 +48,11 @@ def provider():
 def ask(provider):
     script = (Path(__file__).parents[1] / "support" / "javascript_clients.mjs").read_text("utf-8")
     command = [Path(FOLDER, "node", "bin", "node"), "--input-type=module", "--eval", script]
-    app = create_app(RetryingDecisionClient(provider), keys=[KEY], aliases={"jev-1.13.0": "default"})
+    callers = [
+        Caller("spent", ["spent"], spend_limit={"max_calls": 0}),
+        Caller("paced", ["paced"], rate_limiting={"per_second": 2, "max_wait": 0}),
+    ]
+    app = create_app(RetryingDecisionClient(provider), keys=[KEY], callers=callers, aliases={"jev-1.13.0": "default"})
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "encoding": "utf-8"}
     # An empty environment: no key, base URL or proxy of this machine's can send a call elsewhere.
     with serving(app) as url, subprocess.Popen(command, cwd=FOLDER, env={}, **pipes) as process:
@@ -125,7 +129,8 @@ def test_what_cannot_be_obeyed_is_refused_by_name(ask, provider, client, call, n
 )
 def test_each_client_throws_its_own_error(ask, provider, client, names):
     errors = [ask(client, key="wrong"), ask(client, model="dear")]
-    for provider.step in (DecisionError("rateLimited", "The reason."), DecisionError("validation", "The reason.")):
+    throttled = DecisionError("rateLimited", "The reason.", retry_after=3600)  # a shorter wait would be paced
+    for provider.step in (throttled, DecisionError("validation", "The reason.")):
         errors.append(ask(client))
         assert "The reason." in errors[-1]["message"]
     assert [error["name"] for error in errors] == names
@@ -141,6 +146,13 @@ def test_a_refusal_is_the_sdks_refusal(ask, provider, client):
 def test_attempts_do_not_multiply(ask, provider, client):
     provider.step = DecisionError("overloaded", "Busy.", retry_after=0.001)
     assert (ask(client, maxRetries=2)["status"], len(provider.requests)) == (503, 3)
+
+
+@every_client
+def test_a_spent_budget_is_final_and_a_rate_is_waited_out(ask, client):
+    error = ask(client, key="spent", maxRetries=2)
+    assert (error["status"], error["retried"]) == (402, False) and "spend limit" in error["message"]
+    assert [ask(client, key="paced", maxRetries=2)[0] for _ in range(2)] == [0.9, 0.9]
 
 
 @every_client

@@ -15,7 +15,9 @@ from functools import partial
 from pathlib import Path
 from urllib.parse import urlsplit
 
+import httpx
 import uvicorn
+from prometheus_client.parser import text_string_to_metric_families
 
 from minos_bridge.minos import DecisionImage
 from minos_bridge.server.protocol import GuardedProtocol
@@ -80,6 +82,31 @@ class Held(ScriptedClient):
             self.cancelled += 1
             raise
         return {}
+
+
+async def send(app, key=None, path="/v1/systemone", content=None, method="POST", **headers):
+    """A request straight to the app, with no socket."""
+    headers = {name.replace("_", "-"): value for name, value in headers.items()} | ({"x-api-key": key} if key else {})
+    async with httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url="http://localhost") as client:
+        return await client.request(method, path, content=content or body(), headers=headers)
+
+
+def total(page, name, **labels):
+    """The sum of the series of a metrics page that have these labels, as Prometheus's own parser reads them."""
+    samples = [sample for family in text_string_to_metric_families(page) for sample in family.samples]
+    return sum(sample.value for sample in samples if sample.name == name and labels.items() <= sample.labels.items())
+
+
+def write_settings(folder, provider_url, pipeline=(), **gateway):
+    """A `minos.json` with one pipeline, `main`, before the provider."""
+    settings = {
+        "Active": "main",
+        "Providers": {"far": {"Provider": "systemone", "BaseAddress": provider_url, "Model": "default"}},
+        "Pipelines": {"main": {"Client": "far", **dict(pipeline)}},
+        "Gateway": gateway,
+    }
+    (path := folder / "minos.json").write_text(json.dumps({"Minos": settings}))
+    return path
 
 
 def eventually(condition, seconds=60):

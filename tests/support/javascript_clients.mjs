@@ -65,15 +65,19 @@ const clients = {
 };
 
 let controller;
+let fetches;
+const realFetch = globalThis.fetch;
+globalThis.fetch = (...request) => (fetches++, realFetch(...request));
 createInterface({ input: process.stdin }).on("line", async (line) => {
   const call = JSON.parse(line);
   if (call.abort) return controller.abort();
   controller = new AbortController();
+  fetches = 0;
   try {
     console.log(JSON.stringify(await clients[call.client](call, controller.signal)));
   } catch (thrown) {
     const error = thrown.lastError ?? thrown;
     const name = error.name === "Error" ? error.constructor.name : error.name;
-    console.log(JSON.stringify({ name, status: error.status ?? error.statusCode, message: error.message }));
+    console.log(JSON.stringify({ name, status: error.status ?? error.statusCode, message: error.message, retried: fetches > 1 }));
   }
 });

@@ -6,6 +6,8 @@ from ...minos import DecisionError, DecisionErrorKind
 
 Kind = DecisionErrorKind
 
+PAYMENT_REQUIRED = 402
+
 FAILED_DEPENDENCY = 424
 """The status of a lasting fault behind the gateway. SDKs retry any 5xx, OpenRouter's for up to an hour."""
 
@@ -29,6 +31,7 @@ _STATUSES: dict[Kind, tuple[int, tuple[int, ...] | range]] = {
 # Only Vercel's SDK picks its exception by the type, so these are its words where it has one.
 _TYPES = {
     401: "authentication_error",
+    PAYMENT_REQUIRED: "insufficient_quota",
     403: "forbidden",
     404: "not_found",
     408: "timeout_error",

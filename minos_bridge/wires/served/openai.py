@@ -30,12 +30,12 @@ class Echo(NamedTuple):
     values: dict[Any, str | bool]
 
 
-def read(body: Mapping[str, bytes], parts: Parts, writes_marks: bool) -> Call:
+def read(body: Mapping[str, bytes], parts: Parts, writes_marks: bool, caller: str | None) -> Call:
     """The call in a request's members. A malformed one is a `ValueError` or a `TypeError`."""
     if parts:
         raise ValueError("This path takes images as data: URLs, not as parts of a multipart body.")
     asked, sent = required(body, "questions"), required(body, "input")
-    questions, echoes = _questions(asked)
+    questions, echoes = _questions(asked, caller)
     if sent.startswith(b'"'):
         return Call(raw.state(sent), questions, None, echoes)
     if not sent.startswith(b"["):

@@ -21,7 +21,7 @@ MAX_VALUES = 1_000_000
 MAX_MEMBERS = 1000
 """The most members of the request object, or of a message that holds an image."""
 
-_SHORT = 8 << 10
+_SHORT, _LONG = 8 << 10, 512 << 10
 _VALUE_BYTES = 70
 
 
@@ -89,7 +89,16 @@ def _repeated(key: str, name: str) -> ValueError:
     return ValueError(f"{name} is not valid JSON: the name {key[:100]!r} is repeated.")
 
 
-def remembered(read: Callable[[bytes], T]) -> Callable[[bytes], T]:
-    """`read`, keeping its latest results: many for short inputs, a few for long ones, 4 MiB of input at most."""
-    short, long = lru_cache(256)(read), lru_cache(4)(read)
-    return lambda data: (short if len(data) <= _SHORT else long if len(data) <= 512 << 10 else read)(data)
+def remembered(read: Callable[[bytes], T]) -> Callable[[bytes, str | None], T]:
+    """`read`, keeping its latest results: many for short inputs, a few for long ones, 4 MiB of input at most.
+
+    The second argument is the caller. Each has results of its own, or a quick reply would tell what another has sent.
+    """
+
+    def read_for(data: bytes, caller: str | None) -> T:
+        return read(data)
+
+    short, long = lru_cache(256)(read_for), lru_cache(4)(read_for)
+    return lambda data, caller: (short if len(data) <= _SHORT else long if len(data) <= _LONG else read_for)(
+        data, caller
+    )

@@ -13,15 +13,15 @@ from .call import Call, Parts, parsed_questions, required, rounded, rounded_all
 Legends = dict[str, dict[str, Any]]
 
 
-def read(body: Mapping[str, bytes], parts: Parts, writes_marks: bool) -> Call:
+def read(body: Mapping[str, bytes], parts: Parts, writes_marks: bool, caller: str | None) -> Call:
     """The call in a request's members. A malformed one is a `ValueError` or a `TypeError`."""
     state, asked = required(body, "state"), required(body, "questions")
-    questions, legends = _questions(asked)
+    questions, legends = _questions(asked, caller)
     images = None
     if may_have_images(body, parts, state):
         state, marked, images = take_images(body, parts, state, asked, writes_marks)
         if marked != asked:  # the legends keep the caller's own placeholders
-            questions = _questions(marked)[0]
+            questions = _questions(marked, caller)[0]
     return Call(raw.state(state), questions, images, legends)
 
 

@@ -15,20 +15,20 @@ from . import raw
 from .call import DECIMALS, Call, Images, Parts, parsed_questions, required, rounded, rounded_all, shaped, unservable
 
 
-def read(body: Mapping[str, bytes], parts: Parts, writes_marks: bool) -> Call:
+def read(body: Mapping[str, bytes], parts: Parts, writes_marks: bool, caller: str | None) -> Call:
     """The call in a request's members. A malformed one is a `ValueError` or a `TypeError`."""
     if parts:
         raise ValueError("This path takes images in base64, not as parts of a multipart body.")
     asked = required(body, "questions")
     if "state" in body and "stateParts" not in body:  # the SDK before 4.0.110
-        return Call(raw.state(body["state"]), _questions(asked), None, None)
+        return Call(raw.state(body["state"]), _questions(asked, caller), None, None)
     sent = required(body, "stateParts")
     if not sent.startswith(b"["):
         raise ValueError("'stateParts' must be an array.")
     images = Images(() if writes_marks else (sent, asked))
     items = [_item(raw.members(part, "A state part"), images) for part in raw_items(sent)]
     alone = len(items) == len(images.marks) + 1 and items[1:] == [*map(dumps, images.marks)] and items[0][0] in b'"{['
-    return Call(raw.state(items[0] if alone else b"[%b]" % b",".join(items)), _questions(asked), images, None)
+    return Call(raw.state(items[0] if alone else b"[%b]" % b",".join(items)), _questions(asked, caller), images, None)
 
 
 def _item(part: Mapping[str, bytes], images: Images) -> bytes:
