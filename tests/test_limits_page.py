@@ -66,6 +66,9 @@ LIMITS = {
     "tables.excel.MAX_SHEET_ROWS": "Rows of a sheet",
     "tables.excel.MAX_CELL_CHARACTERS": "Characters in a cell of an .xlsx output",
     "evaluation.page.MAX_PAGE_QUESTIONS": "Questions on a report's page",
+    "server.callers.MAX_NAME_CHARS": "Characters of a caller's name",
+    "server.outcomes.MAX_OUTCOME_BYTES": "A posted outcome",
+    "server.outcomes.MAX_OUTCOMES_PER_SECOND": "Outcomes from one caller to one worker, each second, with a ",
 }
 
 
