@@ -207,7 +207,11 @@ class ProgressFile(Progress):
 
     def answered_rows(self) -> Iterator[tuple[int, bytes]]:
         """The position and digest of each answered row, in order."""
-        return self._run("SELECT row, digest FROM answers WHERE row >= 0 ORDER BY row")
+        # In pages, because a half-read cursor keeps the file open and locked after its connection is closed.
+        query, start = "SELECT row, digest FROM answers WHERE row >= ? ORDER BY row LIMIT 1000", 0
+        while page := self._run(query, (start,)).fetchall():
+            yield from page
+            start = page[-1][0] + 1
 
     def follow_rows(self, digests: Iterable[bytes]) -> None:
         """Move each answer to the row that now has its digest. One with no row is kept at a negative position."""

@@ -1,5 +1,6 @@
 import codecs
 import json
+import sys
 from pathlib import Path
 
 import pytest
@@ -264,7 +265,7 @@ def test_a_huge_cell_is_sent_whole_and_one_past_the_limit_is_refused(job):
         (["--id-column", "id"], "no column 'id'; it has 'text'"),
         (["--saved-only"], "no saved answers"),
         (["--out", "missing/out.csv"], "no folder missing"),
-        (["--input", "missing.csv"], "missing.csv: No such file"),
+        (["--input", "missing.csv"], "missing.csv: " if sys.platform == "win32" else "missing.csv: No such file"),
         (["--input", "."], "regular file"),
         (["--format", "text", "--column", "text"], "takes no --column"),
     ],
