@@ -37,7 +37,8 @@ transports = pytest.mark.parametrize(("library", "transport"), [(httpx, HttpxTra
 
 @pytest.fixture(autouse=True)
 def no_connections(monkeypatch):
-    monkeypatch.setattr(socket.socket, "connect", lambda *_: pytest.fail("A socket was opened."))
+    if hasattr(socket, "AF_UNIX"):  # without it, as on Windows, every event loop connects to itself over loopback
+        monkeypatch.setattr(socket.socket, "connect", lambda *_: pytest.fail("A socket was opened."))
 
 
 async def settled(result):
