@@ -8,6 +8,7 @@ from .._core.settings import (
     find,
     listed,
     named,
+    optional,
     section,
     switch,
     text,
@@ -45,6 +46,9 @@ def _json_object(value: Any, place: str) -> dict[str, Any]:
 _PROVIDER = section(
     Provider=lambda value, place: _one_of(PROVIDER_NAMES, value, place),
     Model=text,
+    Chat=optional(
+        section(Probabilities=lambda value, place: text(value, place).lower(), Orders=whole, Concurrency=whole)
+    ),
     ApiKey=text_unless_blank,
     BaseAddress=text,
     Path=text_unless_blank,

@@ -298,7 +298,9 @@ def bad_key_is_refused(seen: Observation) -> None:
     """E2: an invalid key gets a 401 or 403, which Minos reads as `Unauthorized` and does not retry."""
     _status(seen, 401, 403)
     _error(seen, DecisionErrorKind.UNAUTHORIZED)
-    require(len(seen.exchanges) == 1, f"{len(seen.exchanges)} requests were sent, not one.")
+    # A chat client makes several different calls for one request.
+    sent = Counter(exchange.request if seen.wire is WireFormat.NO_HTTP else b"" for exchange in seen.exchanges)
+    require(max(sent.values()) == 1, f"{max(sent.values())} requests were sent, not one.")
 
 
 def request_id_is_read(seen: Observation) -> None:

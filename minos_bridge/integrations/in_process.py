@@ -7,7 +7,7 @@ from typing import Any
 
 from .._core import loops
 from ..minos import DecisionClient, DecisionClientMetadata
-from ..providers import PRESETS
+from ..providers import CHAT_PRESETS, PRESETS, ChatOptions
 from ..server import Endpoint
 from ..stages.base import minos_client
 from .sdk import LoopIndependent
@@ -23,7 +23,8 @@ class InProcess(LoopIndependent):
     """Answers each request from a pipeline, whatever its host, with no socket. It never closes the pipeline.
 
     A request's `model` may name one of `pipelines`. An SDK's default model name means the pipeline's own default,
-    unless it is among `models`; any other name is passed on.
+    unless it is among `models`; any other name is passed on. `pass_members` lists the members of a request, such as
+    `user`, that reach the provider.
     """
 
     _library: ModuleType
@@ -34,8 +35,10 @@ class InProcess(LoopIndependent):
         *,
         pipelines: Mapping[str, DecisionClient] | None = None,
         models: Iterable[str] = (),
+        pass_members: Iterable[str] = (),
     ) -> None:
-        self._endpoint = Endpoint(minos_client(pipeline, "pipeline"), pipelines=pipelines, models=models, trusted=True)
+        client = minos_client(pipeline, "pipeline")
+        self._endpoint = Endpoint(client, pipelines=pipelines, models=models, pass_members=pass_members, trusted=True)
 
     def handle_request(self, request: Any) -> Any:
         """Answer a sync client."""
@@ -65,5 +68,6 @@ class InProcess(LoopIndependent):
 def own_models(pipeline: DecisionClient) -> list[str]:
     """The default model of the pipeline's vendor. A call that names it means that model, not the pipeline's own."""
     metadata = minos_client(pipeline, "pipeline").get_service(DecisionClientMetadata)
-    preset = metadata and PRESETS.get(metadata.provider_name)
+    presets = PRESETS if pipeline.get_service(ChatOptions) is None else CHAT_PRESETS
+    preset = metadata and presets.get(metadata.provider_name)
     return [preset.default_model] if preset and preset.key_variables and preset.default_model else []

@@ -1,5 +1,6 @@
 """The openai SDK: its client as a Minos client, and its client on a pipeline."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import httpx2
@@ -15,27 +16,32 @@ from .in_process import API_KEY, BASE_URL, own_models
 from .sdk import Outcome, Sdk
 
 
-def openai_client(pipeline: DecisionClient, *, timeout: float | None = None) -> openai.OpenAI:
+def openai_client(
+    pipeline: DecisionClient, *, timeout: float | None = None, pass_members: Iterable[str] = ()
+) -> openai.OpenAI:
     """An `OpenAI` whose `decisions` the pipeline answers, in this process. Closing it leaves the pipeline open.
 
     `model="default"` in a call means the pipeline's own model. `timeout` is the seconds that a whole call may take:
-    by default the pipeline's own limits are the only ones.
+    by default the pipeline's own limits are the only ones. `pass_members` is as on the gateway.
     """
-    return openai.OpenAI(**_options(httpx2.Client, pipeline, timeout))
+    return openai.OpenAI(**_options(httpx2.Client, pipeline, timeout, pass_members))
 
 
-def async_openai_client(pipeline: DecisionClient, *, timeout: float | None = None) -> openai.AsyncOpenAI:
+def async_openai_client(
+    pipeline: DecisionClient, *, timeout: float | None = None, pass_members: Iterable[str] = ()
+) -> openai.AsyncOpenAI:
     """As `openai_client`, an `AsyncOpenAI`."""
-    return openai.AsyncOpenAI(**_options(httpx2.AsyncClient, pipeline, timeout))
+    return openai.AsyncOpenAI(**_options(httpx2.AsyncClient, pipeline, timeout, pass_members))
 
 
-def _options(http: Any, pipeline: DecisionClient, timeout: float | None) -> dict[str, Any]:
+def _options(http: Any, pipeline: DecisionClient, timeout: float | None, pass_members: Iterable[str]) -> dict[str, Any]:
+    transport = Httpx2Transport(pipeline, models=own_models(pipeline), pass_members=pass_members)
     return {
         "api_key": API_KEY,
         "base_url": f"{BASE_URL}/v1",
         "max_retries": 0,
         "timeout": timeout,
-        "http_client": http(transport=Httpx2Transport(pipeline, models=own_models(pipeline)), trust_env=False),
+        "http_client": http(transport=transport, trust_env=False),
     }
 
 

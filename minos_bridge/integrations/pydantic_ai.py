@@ -1,7 +1,6 @@
 """pydantic-ai: `PipelineModel` puts an agent on a pipeline, and `ModelSdk` puts a pipeline on a decision model."""
 
 import time
-from contextvars import ContextVar
 from dataclasses import dataclass, field
 from decimal import Decimal
 from math import isfinite
@@ -30,7 +29,7 @@ from ..wires.base import IMAGE_MARKS, read_amount, read_text
 from ..wires.errors import member, parse_body, request_id
 from ..wires.served.errors import error_body, status_of
 from ..wires.systemone import with_image_marks
-from .sdk import LoopIndependent, Outcome, Sdk, body_of
+from .sdk import LoopIndependent, Outcome, Sdk, body_of, http_responses
 
 _Kind = DecisionErrorKind
 
@@ -56,9 +55,6 @@ _OTHER_STATUSES: dict[int | None, Any] = {
     429: exceptions.ModelQuotaExceededError,
 }
 _WITH_STATUS = (_Kind.UNAUTHORIZED, _Kind.VALIDATION, _Kind.RATE_LIMITED, _Kind.OVERLOADED, _Kind.SERVER, _Kind.HTTP)
-
-# A model does not show a success's HTTP response, even when it rejects the body. So each call collects its own here.
-_responses: ContextVar[list[Any]] = ContextVar("minos_http_responses")
 
 
 @dataclass(init=False)
@@ -189,14 +185,9 @@ class ModelSdk(Sdk):
         )
 
     def prepare(self, client: Any, http: Any) -> None:
-        """Make google-genai use the guarded httpx client. It would rather use aiohttp, and follow redirects."""
+        """Make google-genai use the guarded httpx client."""
         if self.is_opaque:
-            google = client.provider.client._api_client
-            google._http_options = google._http_options.model_copy(update={"httpx_async_client": http})
-
-    def note_response(self, response: Any) -> None:
-        """Keep the response for `decide`."""
-        _responses.get([]).append(response)
+            use_httpx_in_google(client, http)
 
     async def decide(
         self, client: Any, timeout: Any, request: minos.DecisionRequest, state: Any, model: str
@@ -214,8 +205,7 @@ class ModelSdk(Sdk):
             images=tuple(BinaryContent(image.data, media_type=image.media_type) for image in request.images),
         )
         settings = {**self.settings, "max_retries": 0, **({"timeout": timeout} if timeout else {})}
-        responses: list[Any] = []
-        token = _responses.set(responses)
+        responses = http_responses.get()
         try:
             response = await client.decide(asked, settings)
         except exceptions.UnexpectedModelBehavior as error:
@@ -224,8 +214,6 @@ class ModelSdk(Sdk):
             # The model drops the members of `usage` that it does not know.
             body = response_parts(responses[-1])[2] if responses and not self.wire.allow_truncation else b""
             result = truncation_error(parse_body(body)) or _response_to_minos(response, request, _request_id(responses))
-        finally:
-            _responses.reset(token)
         if isinstance(result, DecisionError):
             return result.replace(request_id=result.request_id or _request_id(responses))
         return result
@@ -236,7 +224,13 @@ class ModelSdk(Sdk):
 
     def failure(self, error: Exception) -> Outcome | None:
         """pydantic-ai's exceptions."""
-        return _error_to_minos(error)
+        return error_to_minos(error)
+
+
+def use_httpx_in_google(model: Any, http: Any) -> None:
+    """Make our copy of a Google model send through `http`. It would rather use aiohttp, and follow redirects."""
+    google = model.provider.client._api_client
+    google._http_options = google._http_options.model_copy(update={"httpx_async_client": http})
 
 
 # Questions and answers, each conversion beside its inverse
@@ -289,21 +283,24 @@ def _response_to_minos(
     answers = read_answers(request.questions, sent)
     if isinstance(answers, DecisionError):
         return answers
-    usage = response.usage
-    counts = usage.input_tokens, usage.output_tokens
-    cost = None if usage.cost is None else read_amount(float(usage.cost))
     return minos.DecisionResponse(
         request.questions,
         answers,
         model=read_text(response.model_name),
         id=read_text(response.provider_response_id) or header_id,
-        # pydantic-ai has zeros where nothing was reported.
-        usage=minos.DecisionUsage(*counts, cost) if any(counts) else minos.DecisionUsage(cost=cost),
+        usage=usage_to_minos(response.usage),
     )
 
 
-def _request_id(http_responses: list[Any]) -> str | None:
-    return request_id(first_values(http_responses[-1].headers)) if http_responses else None
+def usage_to_minos(usage: RequestUsage) -> minos.DecisionUsage:
+    """What was reported. pydantic-ai has zeros where nothing was."""
+    counts = usage.input_tokens, usage.output_tokens
+    cost = None if usage.cost is None else read_amount(float(usage.cost))
+    return minos.DecisionUsage(*counts, cost) if any(counts) else minos.DecisionUsage(cost=cost)
+
+
+def _request_id(responses: list[Any]) -> str | None:
+    return request_id(first_values(responses[-1].headers)) if responses else None
 
 
 # Errors
@@ -327,7 +324,7 @@ def _error_from_minos(error: DecisionError, model_name: str) -> Exception:
     )
 
 
-def _error_to_minos(error: Exception) -> Outcome | None:
+def error_to_minos(error: Exception) -> Outcome | None:
     """The response behind a model's exception, or else its error. None for an exception that is not pydantic-ai's."""
     if isinstance(error, DecisionError):
         return error

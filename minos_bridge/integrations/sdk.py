@@ -15,6 +15,7 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from contextvars import ContextVar
 from functools import cached_property, partial
 from math import isfinite
 from typing import Any, ClassVar, TypeAlias
@@ -35,20 +36,24 @@ from ..minos import (
     QuestionFailure,
     fingerprint,
 )
-from ..providers import HttpDecisionClient, Preset
+from ..providers import ChatOptions, HttpDecisionClient, Preset, RequestSettings
 from ..providers.factory import check_model, check_timeout
 from ..providers.httpx_transport import PoolCopies, copy_without_closing, library_of, response_parts, socket_path
 from ..providers.threads import Workers
 from ..providers.transport import HttpResponse
 from ..wires import Secrets, Wire
+from ..wires.chat import Features
 from ..wires.masking import credentials
 
 Outcome: TypeAlias = HttpResponse | DecisionResponse | DecisionError
 """What a call gave: the server's response, for the wire to read; or, if the library hides that, the result."""
 
 # The private attributes by which a pydantic-ai model holds its provider, a provider its SDK client, and so on down.
-_HOLDERS = ("_provider", "_client", "_http_client", "_api_client", "_async_httpx_client")
+_HOLDERS = ("wrapped", "_provider", "_client", "_http_client", "_api_client", "_async_httpx_client")
 _KEPT_KEYS = 1024
+
+http_responses: ContextVar[list[Any]] = ContextVar("minos_http_responses")
+"""The httpx responses of the current call, for a library that does not show them."""
 
 
 class LoopIndependent:
@@ -84,14 +89,15 @@ class Sdk(ABC):
     """Whether the client must hold an httpx client. Only a model that the user wrote need not."""
     is_opaque = False
     """Whether the client may send by other means than its httpx client's pools."""
+    works_on_any_loop = False
+    """Whether the client, though async and with no httpx client, has nothing that belongs to one event loop."""
+    features: Features | None = None
+    """For a language model, what it is first taken to accept."""
     has_loop_state = False
     """Whether the client has connections or locks beside those of its httpx client."""
 
     def prepare(self, client: Any, http: Any) -> None:  # noqa: B027 (optional)
         """Adjust a new copy of the client, which holds `http`."""
-
-    def note_response(self, response: Any) -> None:  # noqa: B027 (optional)
-        """See an httpx response, in the context of the call that it answers."""
 
     @abstractmethod
     def decide(self, client: Any, timeout: Any, request: DecisionRequest, state: Any, model: str) -> Any:
@@ -118,8 +124,6 @@ def body_of(kept: object) -> bytes:
 class SdkDecisionClient(HttpDecisionClient):
     """Makes one attempt at each call, through an SDK. `get_service` also gives the SDK's client, by its class."""
 
-    sends_extra_body = False
-
     def __init__(
         self,
         sdk: Sdk,
@@ -129,6 +133,7 @@ class SdkDecisionClient(HttpDecisionClient):
         capabilities: DecisionCapabilities | None = None,
         cache_scope: str | None = None,
         allow_truncation: bool = False,
+        chat: ChatOptions | None = None,
     ) -> None:
         self._sdk = sdk
         model, seconds = check_model(sdk.default_model if model is None else model), check_timeout(timeout)
@@ -141,16 +146,22 @@ class SdkDecisionClient(HttpDecisionClient):
         transport = _SdkTransport(sdk, None if needs_none else _capped(None if timeout else sdk.timeout, seconds))
         sdk.wire.secrets, sdk.wire.allow_truncation = transport.secrets, allow_truncation
         endpoint = sdk.base_url and _without_credentials(sdk.base_url) + sdk.path
+        capabilities, settings = capabilities or sdk.preset.capabilities, None
+        if chat is not None:
+            own = {name: item for name, item in sdk.settings.items() if name != "extra_headers"}
+            settings = RequestSettings.of({"chat": chat.identity(), "settings": to_jsonable_python(own, fallback=repr)})
+        scope = _cache_scope(sdk, transport, cache_scope, settings)
         super().__init__(
             sdk.preset,
             sdk.wire,
             transport,
-            metadata=DecisionClientMetadata(sdk.provider, endpoint, model, _cache_scope(sdk, transport, cache_scope)),
-            capabilities=capabilities or sdk.preset.capabilities,
+            metadata=DecisionClientMetadata(sdk.provider, endpoint, model, scope),
+            capabilities=capabilities if chat is None else chat.limited(capabilities),
             models_url="" if sdk.preset.capabilities.supports_model_listing else None,
             timeout=seconds,
-            services=[sdk.client],
+            services=[sdk.client] if settings is None else [sdk.client, settings],
         )
+        self.sends_extra_body = False
 
     def _model_problem(self, model: str) -> str | None:
         if self._sdk.has_one_model and model != self._sdk.default_model:
@@ -191,7 +202,7 @@ def _without_credentials(url: str) -> str:
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path.rstrip('/')}" if parts.netloc else url
 
 
-def _cache_scope(sdk: Sdk, transport: "_SdkTransport", name: str | None) -> str:
+def _cache_scope(sdk: Sdk, transport: "_SdkTransport", name: str | None, chat: RequestSettings | None) -> str:
     """Stands for whatever, beside the endpoint and the model, could change an answer. Stored cache keys hold it."""
     if name is not None:
         name = check_text(name, "cache_scope")
@@ -203,6 +214,8 @@ def _cache_scope(sdk: Sdk, transport: "_SdkTransport", name: str | None) -> str:
         parts += [dict(http.headers), str(http.params), socket_path(http)]
     if sdk.wire.allow_truncation:
         parts.append("allow_truncation")
+    if chat is not None:
+        parts.append(chat.digest)
     return fingerprint.cache_scope(to_jsonable_python(parts, fallback=repr))
 
 
@@ -276,7 +289,7 @@ class _SdkTransport:
         client, pools = self._snapshot, None
         if self._path is not None:
             http = (pools := PoolCopies(self.http)).copy_client()[0]
-            _guard_send(http, self.secrets.learn, self._sdk.note_response)
+            _guard_send(http, self.secrets.learn)
             self._sdk.prepare(client := _copy_with(client, self._path, http), http)
         return _SdkConnections(self._sdk, client, pools, self._timeout)
 
@@ -287,7 +300,11 @@ class _SdkTransport:
                 f"This {self._name} may share its connections with the parent process. "
                 "Build and wrap another after the fork."
             )
-        if self._sdk.is_async and self._first_loop.setdefault("loop", loop) is not loop:
+        if (
+            self._sdk.is_async
+            and not self._sdk.works_on_any_loop
+            and self._first_loop.setdefault("loop", loop) is not loop
+        ):
             raise RuntimeError(
                 f"This {self._name} was first used on another event loop, and its connections may belong to that one. "
                 "Build and wrap one for each loop: each asyncio.run has its own, and blocking calls have theirs."
@@ -318,7 +335,7 @@ def _copy_with(holder: Any, path: list[str], http: Any) -> Any:
     return duplicate
 
 
-def _guard_send(http: Any, note_request: Callable[[Any], None], note_response: Callable[[Any], None]) -> None:
+def _guard_send(http: Any, note_request: Callable[[Any], None]) -> None:
     """Make our copy of an httpx client follow no redirect, whatever the SDK asks for, and show what it exchanges.
 
     A redirect would take the state, and any key in a custom header, to another host. A request is shown once it has
@@ -333,7 +350,7 @@ def _guard_send(http: Any, note_request: Callable[[Any], None], note_response: C
     def finish(request: Any, response: Any) -> None:
         note_request(request)
         if response is not None:
-            note_response(response)
+            http_responses.get([]).append(response)
             if response.request is not request:
                 note_request(response.request)
 
@@ -367,6 +384,7 @@ class _SdkConnections:
         sdk = self._sdk
         call = partial(sdk.decide if arguments else sdk.list_models, self._client, self._timeout, *arguments or ())
         outcome: Outcome | None
+        token = http_responses.set([])
         try:
             result = await (call() if self._workers is None else self._workers.run(call))
         except Exception as error:
@@ -374,6 +392,8 @@ class _SdkConnections:
                 raise
         else:
             outcome = sdk.outcome(result)
+        finally:
+            http_responses.reset(token)
         if not isinstance(outcome, DecisionError):
             return outcome
         if outcome.kind is DecisionErrorKind.NETWORK and self._pools is not None:

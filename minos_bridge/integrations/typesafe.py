@@ -1,8 +1,10 @@
 """typesafe-sdk: its client as a Minos client, and its client on a pipeline."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import httpx2
+import pydantic
 import typesafe_sdk
 
 from ..minos import DecisionClient, DecisionError, DecisionErrorKind, DecisionRequest
@@ -13,31 +15,42 @@ from ..wires import SystemOneWire
 from ..wires.systemone import inline_assets, with_image_marks
 from .httpx2 import Httpx2Transport
 from .in_process import API_KEY, BASE_URL, own_models
-from .sdk import Outcome, Sdk, body_of
+from .sdk import Outcome, Sdk, body_of, http_responses
 
 _ONE_ATTEMPT = typesafe_sdk.RetryPolicy(max_retries=0)
 _NO_LIMIT = httpx2.Timeout(None)
 
 
 def typesafe_client(
-    pipeline: DecisionClient, *, model: str | None = None, timeout: float | None = None
+    pipeline: DecisionClient,
+    *,
+    model: str | None = None,
+    timeout: float | None = None,
+    pass_members: Iterable[str] = (),
 ) -> typesafe_sdk.TypeSafeClient:
     """A `TypeSafeClient` that the pipeline answers, in this process. Closing it leaves the pipeline open.
 
     `model` is for calls that name none: by default the pipeline's own. `timeout` is the seconds that a whole call
-    may take: by default the pipeline's own limits are the only ones.
+    may take: by default the pipeline's own limits are the only ones. `pass_members` is as on the gateway.
     """
-    return typesafe_sdk.TypeSafeClient(**_options(httpx2.Client, pipeline, model, timeout))
+    return typesafe_sdk.TypeSafeClient(**_options(httpx2.Client, pipeline, model, timeout, pass_members))
 
 
 def async_typesafe_client(
-    pipeline: DecisionClient, *, model: str | None = None, timeout: float | None = None
+    pipeline: DecisionClient,
+    *,
+    model: str | None = None,
+    timeout: float | None = None,
+    pass_members: Iterable[str] = (),
 ) -> typesafe_sdk.AsyncTypeSafeClient:
     """As `typesafe_client`, an `AsyncTypeSafeClient`."""
-    return typesafe_sdk.AsyncTypeSafeClient(**_options(httpx2.AsyncClient, pipeline, model, timeout))
+    return typesafe_sdk.AsyncTypeSafeClient(**_options(httpx2.AsyncClient, pipeline, model, timeout, pass_members))
 
 
-def _options(http: Any, pipeline: DecisionClient, model: str | None, timeout: float | None) -> dict[str, Any]:
+def _options(
+    http: Any, pipeline: DecisionClient, model: str | None, timeout: float | None, pass_members: Iterable[str]
+) -> dict[str, Any]:
+    transport = Httpx2Transport(pipeline, models=own_models(pipeline), pass_members=pass_members)
     return {
         "api_key": API_KEY,
         "base_url": BASE_URL,
@@ -45,8 +58,16 @@ def _options(http: Any, pipeline: DecisionClient, model: str | None, timeout: fl
         "retry": _ONE_ATTEMPT,
         "compression": False,
         "timeout": _NO_LIMIT if timeout is None else timeout,
-        "http_client": http(transport=Httpx2Transport(pipeline, models=own_models(pipeline)), trust_env=False),
+        "http_client": http(transport=transport, trust_env=False),
     }
+
+
+class _Unread(pydantic.BaseModel):
+    """A `response_model` that spares the SDK its own reading, which drops refusals and unknown members."""
+
+    @classmethod
+    def model_validate_json(cls, *args: Any, **kwargs: Any) -> Any:
+        return http_responses.get()[-1]
 
 
 class TypeSafeSdk(Sdk):
@@ -62,6 +83,13 @@ class TypeSafeSdk(Sdk):
         self.is_async = isinstance(client, typesafe_sdk.AsyncTypeSafeClient)
         self.base_url, self.default_model = config.base_url, config.default_model
         self.timeout, self.headers = config.timeout, config.default_headers
+        if not hasattr(client, "_retry"):
+            raise AttributeError("It has no `_retry`")
+
+    def prepare(self, client: Any, http: Any) -> None:
+        """Turn the SDK's retries off. Its `retry` argument would build the policy anew for each call."""
+        kind: Any = typesafe_sdk.AsyncTypeSafeClient if self.is_async else typesafe_sdk.TypeSafeClient
+        client._retry = kind(api_key=API_KEY, base_url=BASE_URL, retry=_ONE_ATTEMPT, http_client=http)._retry
 
     def decide(self, client: Any, timeout: Any, request: DecisionRequest, state: Any, model: str) -> Any:
         """`system_one`, with images as assets."""
@@ -69,7 +97,7 @@ class TypeSafeSdk(Sdk):
             with_image_marks(state, request),
             questions_to_json(request.questions),
             model=model,
-            retry=_ONE_ATTEMPT,
+            response_model=_Unread,
             timeout=timeout or _NO_LIMIT,
             extra_headers=self.wire.request_headers(request),
             extra_body={"assets": inline_assets(request)} if request.images else None,
@@ -77,11 +105,11 @@ class TypeSafeSdk(Sdk):
 
     def list_models(self, client: Any, timeout: Any) -> Any:
         """`models.list`."""
-        return client.models.list(retry=_ONE_ATTEMPT, timeout=timeout or _NO_LIMIT)
+        return client.models.list(timeout=timeout or _NO_LIMIT)
 
     def outcome(self, result: Any) -> Outcome:
-        """The raw response: the SDK's own reading drops refusals and unknown members."""
-        return response_parts(result.raw_http_response)
+        """The raw response."""
+        return response_parts(result if isinstance(result, httpx2.Response) else result.raw_http_response)
 
     def failure(self, error: Exception) -> Outcome | None:
         """A success that the SDK could not read also gives its response, for the wire to read."""

@@ -1,8 +1,20 @@
-"""Who answers: `connect` builds a client for an HTTP provider or for the local model."""
+"""Who answers: `connect` builds a client for an HTTP provider, for a chat model or for the local model."""
 
+from .chat import ChatDecisionClient, ChatOptions
 from .client import HttpDecisionClient
 from .factory import connect
-from .presets import PRESETS, PROVIDERS, Preset
+from .presets import CHAT_PRESETS, PRESETS, PROVIDERS, Preset
 from .settings import DataPolicy, RequestSettings
 
-__all__ = ["PRESETS", "PROVIDERS", "DataPolicy", "HttpDecisionClient", "Preset", "RequestSettings", "connect"]
+__all__ = [
+    "CHAT_PRESETS",
+    "PRESETS",
+    "PROVIDERS",
+    "ChatDecisionClient",
+    "ChatOptions",
+    "DataPolicy",
+    "HttpDecisionClient",
+    "Preset",
+    "RequestSettings",
+    "connect",
+]

@@ -35,7 +35,7 @@ from ..wires import Wire
 from ..wires.base import EXTRA_BODY
 from ..wires.errors import member, request_id
 from .presets import Preset
-from .transport import HttpResponse, NoResponse, Transport, UnreadableBody
+from .transport import Connections, HttpResponse, NoResponse, Transport, UnreadableBody
 
 S = TypeVar("S")
 
@@ -48,15 +48,27 @@ _HEADERS = {
 _KEPT_TARGETS = 64
 
 
-class _LoopState:
+class LoopState:
     """A client's connections and exchanges on one event loop."""
 
-    def __init__(self, transport: Transport) -> None:
-        self.connections = transport.open()
+    def __init__(self, connections: Connections) -> None:
+        self.connections = connections
         self.loop = asyncio.get_running_loop()
         self.in_flight: dict[asyncio.Timeout, tuple[float, object]] = {}
         """The timeout of each exchange, with when it is due and its task."""
         self.timer: asyncio.TimerHandle | None = None
+
+    async def send(self, target: Any, body: Any, seconds: float) -> Any:
+        """What the connections give. After so many seconds, or once they are closed, it raises `TimeoutError`."""
+        due = self.loop.time() + seconds
+        if self.timer is None and isfinite(due):
+            self.timer = self.loop.call_at(due, self.schedule_timeouts, context=contextvars.Context())
+        async with asyncio.timeout(None) as timeout:
+            self.in_flight[timeout] = due, asyncio.current_task(self.loop)
+            try:
+                return await self.connections.send(target, body)
+            finally:
+                del self.in_flight[timeout]
 
     def schedule_timeouts(self) -> None:
         self.timer = None
@@ -77,12 +89,12 @@ class HttpDecisionClient(DecisionClient):
     """Makes one attempt at each call. `connect` builds it under the retry stage, which also keeps the deadline.
 
     `get_service` gives its `Wire`, its provider's `Preset`, and its other `services`. A subclass that answers in
-    another way, with several exchanges say, overrides `_answer` and makes each exchange with `_send`.
+    another way overrides `_answer`, and makes its exchange with `_send`.
     """
 
     metadata: DecisionClientMetadata
     capabilities: DecisionCapabilities
-    sends_extra_body = True
+    sends_extra_body: bool
     """Whether the client obeys a request's `minos.extraBody` extension."""
 
     def __init__(
@@ -99,6 +111,7 @@ class HttpDecisionClient(DecisionClient):
     ) -> None:
         self.metadata = metadata
         self.capabilities = capabilities
+        self.sends_extra_body = preset.takes_request_members
         self._preset = preset
         self._wire = wire
         self._transport = transport
@@ -109,7 +122,7 @@ class HttpDecisionClient(DecisionClient):
         self._targets: dict[str, Any] = {}
         # Neither refers to the client, so a question set or a loop does not keep a dropped client's pool open.
         self._question_failures = partial(_question_failures, metadata.provider_name, capabilities, wire)
-        self._per_loop = PerLoop(partial(_LoopState, transport), _LoopState.aclose)
+        self._per_loop = PerLoop(lambda: LoopState(transport.open()), LoopState.aclose)
 
     async def evaluate(self, request: DecisionRequest) -> DecisionResponse | DecisionError:
         """Send the request, unless the provider cannot take it."""
@@ -189,16 +202,8 @@ class HttpDecisionClient(DecisionClient):
         if self.closed:
             return DecisionError.disposed()
         state = self._per_loop.get()
-        due = state.loop.time() + self._timeout
-        if state.timer is None and isfinite(due):
-            state.timer = state.loop.call_at(due, state.schedule_timeouts, context=contextvars.Context())
         try:
-            async with asyncio.timeout(None) as timeout:
-                state.in_flight[timeout] = due, asyncio.current_task(state.loop)
-                try:
-                    return await state.connections.send(target, body)
-                finally:
-                    del state.in_flight[timeout]
+            return await state.send(target, body, self._timeout)  # type: ignore[no-any-return]
         except (TimeoutError, NoResponse, UnreadableBody) as failure:
             return DecisionError.disposed() if self.closed else self._error(failure, request)
         except RuntimeError:  # from aiohttp, if closing came between two pieces of the body
@@ -222,8 +227,7 @@ class HttpDecisionClient(DecisionClient):
                 retry_after=0 if failure.was_stale else None,
                 exception=ConnectionError(reason),
             )
-        limit = f"; the timeout is {self._timeout:g} s" if isfinite(self._timeout) else ""
-        return DecisionError(DecisionErrorKind.TIMEOUT, f"The request timed out{limit}.")
+        return timed_out(self._timeout)
 
     def get_service(self, service_type: type[S], key: object = None) -> S | None:
         """As any client, and its wire, its preset and its other services."""
@@ -237,6 +241,12 @@ class HttpDecisionClient(DecisionClient):
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.metadata.provider_name} at {self.metadata.endpoint}>"
+
+
+def timed_out(seconds: float) -> DecisionError:
+    """The error for an attempt that outlasted its timeout."""
+    limit = f"; the timeout is {seconds:g} s" if isfinite(seconds) else ""
+    return DecisionError(DecisionErrorKind.TIMEOUT, f"The request timed out{limit}.")
 
 
 def _question_failures(

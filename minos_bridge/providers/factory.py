@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -13,10 +14,12 @@ from ..minos.fingerprint import cache_scope
 from ..stages.retry import RetryingDecisionClient
 from ..wires import Wire
 from ..wires.base import check_extra_body, merged
+from ..wires.chat import Features
 from ..wires.errors import member
+from .chat import ChatDecisionClient, ChatOptions
 from .client import HttpDecisionClient
 from .network import base_address, is_loopback, listening_address, relative_path, root
-from .presets import PRESETS, PROVIDERS, Preset
+from .presets import CHAT_PRESETS, PRESETS, PROVIDERS, Preset
 from .settings import DataPolicy, RequestSettings
 from .transport import create_transport
 
@@ -28,12 +31,14 @@ _HTTP_OPTIONS = (
     *("allow_insecure_http", "allow_truncation"),
 )
 _ACCOUNT_ID = re.compile(r"[\w-]+", re.ASCII)
+_VERSION = re.compile(r"/v\d+[a-z]*\d*(/|$)")
 
 
 def connect(
     provider: str,
     *,
     model: str | None = None,
+    chat: bool | ChatOptions | Mapping[str, Any] | None = None,
     api_key: str | None = None,
     base_url: str | None = None,
     timeout: float | None = None,
@@ -60,6 +65,8 @@ def connect(
     Args:
         provider: The provider's name, such as "typesafe".
         model: The model for requests that name none.
+        chat: Ask the provider's chat model: True, or `ChatOptions` as an instance or a mapping. The provider "chat",
+            which is any OpenAI-compatible server, always does.
         api_key: The key, if not from the provider's environment variable.
         base_url: The server, with or without `/v1`.
         timeout: Seconds for one attempt, from connecting to the last byte: 60 by default, `math.inf` for no limit.
@@ -73,7 +80,7 @@ def connect(
         capabilities: A `DecisionCapabilities` in place of the provider's, or a mapping of the fields to change.
         allow_insecure_http: Send a key over plain HTTP to a host other than this machine.
         allow_truncation: Take the answers even when the server says that it cut the state.
-        path: A self-hosted server's route under `base_url`, if not `v1/systemone`.
+        path: A self-hosted server's route under `base_url`, if not `v1/systemone` or `v1/chat/completions`.
         image_form: How `systemone` or `vllm` takes images: parts, items, assets, multipart, data_urls or base64.
         account_id: Cloudflare's account, if not from `CLOUDFLARE_ACCOUNT_ID`.
         zero_data_retention: OpenRouter or Vercel uses only hosts that keep no data.
@@ -99,18 +106,36 @@ def connect(
         "deny_data_collection": check_flag(deny_data_collection, "deny_data_collection") or None,
     }
     options = {option: item for option, item in options.items() if item is not None}
-    preset = PRESETS.get(name)
+    chat_options = _chat_options(name, chat)
+    preset = (PRESETS if chat_options is None else CHAT_PRESETS).get(name)
     for option in options:
         if preset is None or option not in _HTTP_OPTIONS + preset.options:
             raise ValueError(f"{option} does not apply to the provider {name}.")
     model = None if model is None else check_model(model)
-    return RetryingDecisionClient(
-        _local_client(model) if preset is None else _http_client(name, preset, model, options),
+    client = RetryingDecisionClient(
+        _local_client(model) if preset is None else _http_client(name, preset, model, options, chat_options),
         max_retries=max_retries,
         initial_backoff=initial_backoff,
         max_retry_delay=max_retry_delay,
         jitter=jitter,
     )
+    if preset is None or chat_options is None:
+        return client
+    own = {*options.get("extra_body", ())}  # what the user sets is not ours to add or to drop
+    own |= {"reasoning_effort"} if "reasoning" in own else set()
+    return ChatDecisionClient(client, chat_options, Features.of(*preset.chat_members).without(own))
+
+
+def _chat_options(name: str, chat: object) -> ChatOptions | None:
+    if chat is None or chat is False:
+        if name != "chat":
+            return None
+        if chat is False:
+            raise ValueError("The provider chat has only chat models.")
+    if name not in CHAT_PRESETS:
+        raise ValueError(f"chat does not apply to the provider {name}; choose one of {', '.join(CHAT_PRESETS)}.")
+    options = ChatOptions.of(True if chat is None else chat)
+    return replace(options, concurrency=options.concurrency or CHAT_PRESETS[name].chat_concurrency)
 
 
 def check_model(value: object) -> str:
@@ -134,14 +159,18 @@ def _local_client(model: str | None) -> DecisionClient:
     return OverUpstream(LocalDecisionClient(model))
 
 
-def _http_client(name: str, preset: Preset, model: str | None, options: dict[str, Any]) -> HttpDecisionClient:
+def _http_client(
+    name: str, preset: Preset, model: str | None, options: dict[str, Any], chat: ChatOptions | None
+) -> HttpDecisionClient:
     url, models_url = _addresses(name, preset, options)
     model = model or _variable(preset.model_variable) or preset.default_model
     if model is None:
         raise ValueError(f"The provider {name} has no default model; name the one that the server runs.")
     timeout = check_timeout(options.get("timeout"))
     wire, scope = _wire(name, preset, url, options)
-    settings = RequestSettings.of({"extra_body": options["extra_body"]}) if options.get("extra_body") else None
+    used = {"extra_body": options.get("extra_body"), "chat": chat and chat.identity()}
+    settings = RequestSettings.of({name: item for name, item in used.items() if item}) if any(used.values()) else None
+    capabilities = _capabilities(name, preset, options)
     # Stored cache keys hold the hash of `scope`. So its items stay as they are, and a new one is there only if used.
     scope += filter(None, (settings and settings.digest, wire.allow_truncation and "allow_truncation"))
     wire.headers(model)  # a name that cannot be sent is refused here, not at the first call
@@ -152,7 +181,7 @@ def _http_client(name: str, preset: Preset, model: str | None, options: dict[str
         metadata=DecisionClientMetadata(
             name, wire.url(model), model or None, cache_scope(scope, complete="http_client" not in options)
         ),
-        capabilities=_capabilities(name, preset, options),
+        capabilities=capabilities if chat is None else chat.limited(capabilities),
         models_url=models_url,
         timeout=timeout,
         services=filter(None, (settings, _data_policy(preset, wire))),
@@ -175,6 +204,10 @@ def _addresses(name: str, preset: Preset, options: dict[str, Any]) -> tuple[str,
         base = preset.base_url
     if preset.base_url and preset.base_url.startswith(base + "/"):  # the vendor's host, without its `/api`
         base = preset.base_url
+    if name == "chat" and "path" not in options and _VERSION.search(urlsplit(base).path):
+        # The URL is as an OpenAI SDK takes it, such as Gemini's `/v1beta/openai`.
+        top = base.removesuffix("/completions").removesuffix("/chat")
+        return f"{top}/chat/completions", f"{top}/models"
     top = root(base, preset.route)
     if preset.account_variable:
         top = _in_account(top, options.get("account_id"), preset.account_variable)

@@ -1,13 +1,14 @@
 """Every HTTP provider, one row each."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from types import MappingProxyType
 from typing import Any
 
 from ..minos import DecisionCapabilities
 from ..minos.content import IMAGE_TYPES
 from ..wires import CloudflareWire, GoogleWire, OpenAIWire, SystemOneWire, VercelWire, Wire
+from ..wires.chat import ChatWire
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -48,10 +49,16 @@ class Preset:
     """For each field of `DataPolicy` that the vendor offers: the name and the value of the member that asks for it."""
     no_route_hint: str | None = None
     """Added to the message of a 404 that is not about the model."""
+    takes_request_members: bool = True
+    """Whether the route obeys the vendor's own members of a decision request, which a gateway may then pass on."""
+    chat_members: tuple[str, ...] = ()
+    """For a chat model: the members that limit its output and turn its reasoning off."""
+    chat_concurrency: int | None = None
+    """For a chat model: the calls in flight, if the server would only queue more until they time out."""
 
 
 _POLICY_OPTIONS = ("zero_data_retention", "deny_data_collection")
-_TOO_OLD = "Check the base URL, and that the server is recent enough to serve decisions"
+_TOO_OLD = "Set chat=True for a chat model. Check the base URL, and that the server is recent enough to serve decisions"
 _NO_GIF = ("image/png", "image/jpeg", "image/webp")
 
 PRESETS: Mapping[str, Preset] = MappingProxyType(
@@ -213,5 +220,36 @@ PRESETS: Mapping[str, Preset] = MappingProxyType(
 )
 """The HTTP providers by name."""
 
-PROVIDERS = (*PRESETS, "local")
+
+def _for_chat(name: str, *members: str, **changes: Any) -> Preset:
+    """The provider's chat route, with its address, key and headers."""
+    preset = PRESETS[name]
+    fields: dict[str, Any] = {
+        "wire": ChatWire,
+        "route": "v1/chat/completions",
+        "models_route": "v1/models",
+        "capabilities": DecisionCapabilities(supports_images=True, supports_model_listing=True),
+        "wire_options": {},
+        "max_images": None,
+        "options": tuple(option for option in preset.options if option != "image_form"),
+        "no_route_hint": None,
+        "chat_members": members,
+        "takes_request_members": bool(preset.key_variables),
+    }
+    return replace(preset, **fields | changes)
+
+
+CHAT_PRESETS: Mapping[str, Preset] = MappingProxyType(
+    {
+        "openai": _for_chat("openai", "max_completion_tokens", "reasoning_effort"),
+        "openrouter": _for_chat("openrouter", "max_tokens", "reasoning_effort", default_model=None),
+        "ollama": _for_chat("ollama", "max_tokens", "reasoning_effort", chat_concurrency=4),
+        "llama.cpp": _for_chat("llama.cpp", "max_tokens", "chat_template_kwargs", chat_concurrency=4),
+        "vllm": _for_chat("vllm", "max_tokens", "chat_template_kwargs"),
+        "chat": _for_chat("systemone", "max_tokens", "reasoning_effort", "chat_template_kwargs", default_model=None),
+    }
+)
+"""The providers of chat models by name. `chat` is any server of Chat Completions."""
+
+PROVIDERS = (*PRESETS, "chat", "local")
 """Every name that `connect` takes."""

@@ -8,9 +8,10 @@ from typing import Self
 
 @dataclass(frozen=True, slots=True)
 class RequestSettings:
-    """Stands for a client's `extra_body`, which may change its answers. A client that has none has no such service.
+    """Stands for what may change a client's answers: its `extra_body`, its chat options or a function's version.
 
-    `digest` is the same in every process that is given the same settings, and does not depend on `api_key`.
+    `digest` is the same in every process that is given the same settings, and does not depend on `api_key`. A client
+    with none of these has no such service.
     """
 
     digest: str

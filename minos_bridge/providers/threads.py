@@ -11,15 +11,17 @@ Invariants:
 import asyncio
 import contextlib
 import contextvars
-import threading
 from collections.abc import Callable
+from functools import partial
 from queue import SimpleQueue
 from typing import Any, TypeVar
+
+from .._core.loops import start_thread, thread_queue
 
 T = TypeVar("T")
 
 MAX_THREADS = 256
-"""The most calls that a sync SDK or `http_client` has in flight on one event loop. Further ones wait their turn."""
+"""The most calls that a plain function, sync SDK or `http_client` has in flight on one event loop. Others wait."""
 
 _Job = tuple[contextvars.Context, Callable[[], Any], "asyncio.Future[Any]"]
 
@@ -38,8 +40,8 @@ class Workers:
             try:
                 inbox = self._idle.pop()
             except IndexError:
-                inbox = SimpleQueue()
-                threading.Thread(target=self._serve, args=(inbox,), name="minos-bridge-sdk", daemon=True).start()
+                inbox = thread_queue()
+                start_thread("minos-bridge-sdk", partial(self._serve, inbox))
             outcome: asyncio.Future[T] = asyncio.get_running_loop().create_future()
             inbox.put((contextvars.copy_context(), call, outcome))
             return await outcome
@@ -63,6 +65,9 @@ class Workers:
         result: Any
         try:
             settle, result = outcome.set_result, context.run(call)
+        except StopIteration as error:  # a future refuses to hold one
+            settle, result = outcome.set_exception, RuntimeError("The call raised StopIteration.")
+            result.__cause__ = error
         except BaseException as error:
             settle, result = outcome.set_exception, error
         self._idle.append(inbox)

@@ -84,10 +84,12 @@ def truncation_error(members: object) -> DecisionError | None:
     usage = members.get("usage") if type(members) is dict else None
     if type(usage) is not dict or not (usage.get("truncated") or usage.get("state_tokens_dropped")):
         return None
-    message = (
-        "The server cut the state to fit its model, so the answers are about a part of it. "
-        "Shorten the state, or set allow_truncation."
-    )
+    return state_cut("Shorten the state, or set allow_truncation.")
+
+
+def state_cut(remedy: str) -> DecisionError:
+    """The error for answers about only a part of the state."""
+    message = f"The server cut the state to fit its model, so the answers are about a part of it. {remedy}"
     return DecisionError.unsupported([QuestionFailure("stateCut", None, message)]).replace(status_code=200)
 
 

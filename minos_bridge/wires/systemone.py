@@ -149,18 +149,20 @@ def read_response(
     if isinstance(answers, DecisionError):
         return answers
     usage = members.get("usage")
-    cost = _cost(usage) if type(usage) is dict and "cost" in usage else None
     return DecisionResponse(
         request.questions,
         answers,
         model=read_text(members.get("model")),
         id=read_text(members.get("id")) or request_id,
-        usage=read_usage(usage, "input_tokens", "output_tokens", cost),
+        usage=read_usage(usage, "input_tokens", "output_tokens", read_cost(usage)),
         upstream_provider=read_text(members.get("provider")),
     )
 
 
-def _cost(usage: dict[str, Any]) -> float | None:
+def read_cost(usage: object) -> float | None:
+    """The cost in an optional usage object, as OpenRouter reports it."""
+    if type(usage) is not dict or "cost" not in usage:
+        return None
     cost = read_amount(usage["cost"])
     if cost is None or usage.get("is_byok") is not True:
         return cost
