@@ -59,7 +59,9 @@ class LanguageModelSdk(Sdk):
     def prepare(self, client: Any, http: Any) -> None:
         """Make google-genai use the guarded httpx client."""
         if self._is_google:
-            use_httpx_in_google(_unwrapped(client), http)
+            use_httpx_in_google(model := _unwrapped(client), http)
+            google = model.provider.client
+            google._aio = type(google._aio)(google._api_client)  # the copy's `aio` still holds the original
 
     async def decide(self, client: Any, timeout: Any, request: DecisionRequest, state: Any, model: str) -> Outcome:
         """Make the request's `ChatCall`, under the model's own settings."""

@@ -44,7 +44,6 @@ MAX_CALLS_AT_ONCE = 16
 """The most calls that one request to a chat model has in flight. Its further calls follow."""
 
 _MODES = ("auto", "logprobs", "verbalized")
-_LETTER_ORDERS = 2
 _MISSES_THAT_SETTLE = 2  # replies in a row without log probabilities, from a model that never gave any
 _CACHEABLE_STATE_CHARS = 4096  # about the shortest prefix that vendors cache
 _KEPT_MODELS, _KEPT_ATTEMPTS, _KEPT_SECONDS = 256, 1024, 300.0
@@ -57,16 +56,19 @@ class ChatOptions:
 
     probabilities: Literal["auto", "logprobs", "verbalized"] = "auto"
     """Where they come from. `auto` takes log probabilities where it can, and else numbers that the model states."""
-    orders: int | None = None
-    """In how many orders each question's options are shown: by default 2 for log probabilities, and else 1."""
+    orders: int = 1
+    """In how many orders each question's options are shown, against a model's bias for a position."""
     concurrency: int | None = None
     """The most calls that the client has in flight: by default 4 for Ollama and llama.cpp, and else any number."""
 
     def __post_init__(self) -> None:
         if self.probabilities not in _MODES:
             raise ValueError(f"probabilities must be one of {', '.join(_MODES)}.")
-        for name in ("orders", "concurrency"):
-            if getattr(self, name) is not None and check_integer(getattr(self, name), name) < 1:
+        for name, count in (
+            ("orders", self.orders),
+            ("concurrency", 1 if self.concurrency is None else self.concurrency),
+        ):
+            if check_integer(count, name) < 1:
                 raise ValueError(f"{name} must be at least 1.")
 
     @classmethod
@@ -81,19 +83,9 @@ class ChatOptions:
             raise ValueError(f"chat has no option {unknown[0]!r}; choose from {', '.join(cls.__slots__)}.")
         return cls(**fields)
 
-    @property
-    def letter_orders(self) -> int:
-        """The orders for log probabilities."""
-        return self.orders or _LETTER_ORDERS
-
-    @property
-    def stated_orders(self) -> int:
-        """The orders for stated numbers."""
-        return self.orders or 1
-
     def identity(self) -> list[object]:
         """Whatever of the options and the prompt could change an answer. Stored cache keys and runs hold its hash."""
-        return [prompts.VERSION, self.probabilities, self.letter_orders, self.stated_orders]
+        return [prompts.VERSION, self.probabilities, self.orders]
 
     def limited(self, capabilities: DecisionCapabilities) -> DecisionCapabilities:
         """The capabilities, within the alphabet if stated numbers are ruled out."""
@@ -239,7 +231,7 @@ class _Attempt:
     async def run(self) -> Result:
         questions, options, readings = self._request.questions, self._options, dict[str, list[Reading]]()
         if self._model.features.top_logprobs:
-            letters = questions.derived(_with_orders(prompts.letter_prompts, options.letter_orders))
+            letters = questions.derived(_with_orders(prompts.letter_prompts, options.orders))
             if (error := await self._ask_all(letters)) is not None:
                 return error
             readings = self._readings(letters)
@@ -248,9 +240,9 @@ class _Attempt:
                 return _no_logprobs()
             if readings:
                 rest = {key: question for key, question in questions.items() if key not in readings}
-                stated = prompts.stated_prompts(rest, options.stated_orders)
+                stated = prompts.stated_prompts(rest, options.orders)
             else:
-                stated = questions.derived(_with_orders(prompts.stated_prompts, options.stated_orders))
+                stated = questions.derived(_with_orders(prompts.stated_prompts, options.orders))
             if (error := await self._ask_all(stated)) is not None:
                 return error
             readings |= self._readings(stated)

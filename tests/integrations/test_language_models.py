@@ -92,9 +92,18 @@ def anthropic(url):
 
 
 def anthropic_reply(body):
-    content, usage = [{"type": "text", "text": said(body)[0]}], {"input_tokens": 100, "output_tokens": 2}
-    message = {"id": "m1", "type": "message", "role": "assistant", "model": "served", "usage": usage}
-    return {**message, "content": content, "stop_reason": "end_turn"}
+    """Server-sent events: pydantic-ai streams when the output limit is large."""
+    usage = {"input_tokens": 100, "output_tokens": 2}
+    message = {"id": "m1", "type": "message", "role": "assistant", "model": "served", "content": [], "usage": usage}
+    events = {
+        "message_start": {"message": message},
+        "content_block_start": {"index": 0, "content_block": {"type": "text", "text": ""}},
+        "content_block_delta": {"index": 0, "delta": {"type": "text_delta", "text": said(body)[0]}},
+        "content_block_stop": {"index": 0},
+        "message_delta": {"delta": {"stop_reason": "end_turn"}, "usage": usage},
+        "message_stop": {},
+    }
+    return "".join(f"event: {name}\ndata: {json.dumps({'type': name, **data})}\n\n" for name, data in events.items())
 
 
 def bedrock(url):
@@ -132,8 +141,8 @@ def test_a_vendors_model_answers_on_any_loop_and_is_not_retried_behind_our_back(
         client = wrap(model := build(stub.url), max_retries=0)
         for response in (client.evaluate_sync(REQUEST), asyncio.run(client.evaluate(REQUEST))):
             assert (numbers(response), response.source) == (approx(EXPECTED), source)
-            assert response.usage.input_tokens == (600 if source == "logprobs" else 100)
-        assert len(stub.requests) == (12 if source == "logprobs" else 2)
+            assert response.usage.input_tokens == (300 if source == "logprobs" else 100)
+        assert len(stub.requests) == (6 if source == "logprobs" else 2)
 
         stated = wrap(model, chat={"probabilities": "verbalized"}).evaluate_sync(REQUEST)
         assert (numbers(stated), stated.source) == (approx(EXPECTED), "verbalized")
@@ -163,7 +172,7 @@ def test_both_ways_of_asking_send_the_same_messages_and_learn_the_same_cap():
 
     request = DecisionRequest("See <image 1>", URGENT, images=[DecisionImage("image/png", b"png")])
     with HttpStub(capped) as stub:
-        assert wrap(openai_chat(stub.url)).evaluate_sync(request).usage == DecisionUsage(200, 4)
+        assert wrap(openai_chat(stub.url), chat={"orders": 2}).evaluate_sync(request).usage == DecisionUsage(200, 4)
     (server := chat.Server()).client().evaluate_sync(request)
     assert [received.json["top_logprobs"] for received in stub.requests] == [20, 5, 5]
     assert [received.json["messages"] for received in stub.requests[1:]] == [body["messages"] for body in server.bodies]
@@ -187,7 +196,7 @@ def test_the_models_own_settings_win_and_are_part_of_its_identity():
     with HttpStub(lambda received: reply(chat.answer(received.json))) as stub:
         warm = wrap(openai_chat(stub.url, settings={"temperature": 0.5}))
         warm.ask_sync("Hi", URGENT)
-        clients = [warm, wrap(openai_chat(stub.url)), wrap(openai_chat(stub.url), chat={"orders": 1})]
+        clients = [warm, wrap(openai_chat(stub.url)), wrap(openai_chat(stub.url), chat={"orders": 2})]
     assert stub.requests[0].json["temperature"] == 0.5
     assert len({client.metadata.cache_scope for client in clients}) == 3
     assert len({client.get_service(RequestSettings) for client in clients}) == 3

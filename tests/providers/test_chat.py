@@ -53,7 +53,7 @@ def to_letters(reply):
 
 
 @pytest.mark.parametrize("provider", CHAT_PRESETS)
-@pytest.mark.parametrize(("mode", "usage"), [("logprobs", (600, 12)), ("verbalized", (200, 40))])
+@pytest.mark.parametrize(("mode", "usage"), [("logprobs", (300, 6)), ("verbalized", (200, 40))])
 async def test_every_preset_answers_from_either_source(provider, mode, usage):
     server = Server()
     client = server.client(provider, chat={"probabilities": mode})
@@ -225,7 +225,7 @@ async def test_i_cannot_is_not_option_i():
 
 async def test_only_the_unreadable_questions_are_asked_again_and_in_one_call():
     server = Server(lambda body: None if is_stated(body) or "Which" in user_text(body) else completion("", {"So": 1}))
-    response = await ask(server.client())
+    response = await ask(server.client(chat=True))
     assert [found.source for found in response.answers.values()] == ["verbalized", "logprobs", "verbalized"]
     assert numbers(response) == approx(EXPECTED)
     assert ["Which" in user_text(body) for body in server.stated_calls] == [False]
@@ -233,7 +233,7 @@ async def test_only_the_unreadable_questions_are_asked_again_and_in_one_call():
 
 async def test_more_options_than_letters_take_stated_numbers():
     wide = {"q": Choice("Which?", [*map(str, range(59)), "billing"])}
-    response = await ask((server := Server()).client(), wide)
+    response = await ask((server := Server()).client(chat=True), wide)
     assert (response["q"].choice, response.source, len(server.bodies)) == ("billing", "verbalized", 1)
     assert (await ask(server.client(chat={"probabilities": "logprobs"}), wide)).failures[0].rule == "MIN203"
 
@@ -455,7 +455,7 @@ def test_chat_options_set_a_cache_and_a_run_apart():
         return client.metadata.cache_scope, client.get_service(RequestSettings)
 
     assert identity(True) == identity(ChatOptions(concurrency=9)) == identity({})
-    different = [identity(chat) for chat in (None, True, ONCE, {"probabilities": "verbalized"})]
+    different = [identity(chat) for chat in (None, True, {"orders": 2}, {"probabilities": "verbalized"})]
     assert [len(set(column)) for column in zip(*different, strict=True)] == [4, 4]
 
 
@@ -492,7 +492,7 @@ def test_an_sdk_in_process_passes_listed_members_on():
 
 async def test_conformance_passes_with_a_bad_key_and_no_questions():
     server = Server(lambda body: KEY not in server.requests[-1].headers["authorization"] and rejection("No.", 401))
-    target = Target.for_provider("chat", base_url="http://127.0.0.1:9", model="m", api_key=KEY)
+    target = Target.for_provider("chat", base_url="http://127.0.0.1:9", model="m", api_key=KEY, chat={"orders": 2})
     report = await run_conformance(target, http_client=server.http)
     assert not report.failed
     assert {"invalid:E1", "bad-key:E2", "mixed:D2", "mixed:M1"} <= {*report.passed}

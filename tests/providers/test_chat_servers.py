@@ -77,7 +77,7 @@ def scaled(weights):
 
 
 async def test_log_probabilities_are_the_servers(server):
-    response, raw = await answered(server, True)
+    response, raw = await answered(server, {"orders": 2})
     by_option = {}
     for prompt, body in raw.items():
         listed = body["choices"][0]["logprobs"]["content"][0]["top_logprobs"]
@@ -110,7 +110,7 @@ async def test_the_upstream_law_holds(server, mode):
 
 
 async def test_the_conformance_suite_passes(server):
-    report = await run_conformance(Target.for_provider(**server, chat={"orders": 1}))
+    report = await run_conformance(Target.for_provider(**server, chat=True))
     assert not report.failed
     assert {"noul:D1", "choice:D2", "score:D3", "mixed:M1", "keyed:S3", "invalid:E1"} <= {*report.passed}
 

@@ -99,7 +99,7 @@ class Server:
         return result if isinstance(result, httpx.Response) else httpx.Response(200, json=result)
 
     def client(self, provider="chat", **options):
-        defaults = {"base_url": "http://127.0.0.1:9", "model": "m", "chat": True, "api_key": KEY}
+        defaults = {"base_url": "http://127.0.0.1:9", "model": "m", "chat": {"orders": 2}, "api_key": KEY}
         return connect(provider, http_client=self.http, **defaults | options)
 
     @property
