@@ -8,10 +8,7 @@ Every row differs, and is asked three questions of a stub that answers at once. 
 
 import argparse
 import asyncio
-import os
 import statistics
-import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -28,18 +25,10 @@ from minos_bridge._core.jsons import dumps, loads
 from minos_bridge.minos.json_form import questions_to_json
 
 from . import cases, stub
+from .command import run_command
 
 KEY = "benchmark-key"
 QUESTIONS = cases.triage()
-
-# `ru_maxrss` would start from this process's own peak, which a child inherits.
-_COMMAND = """
-import sys
-from minos_bridge.cli import main
-status = main(sys.argv[1:])
-print(*[line.split()[1] for line in open("/proc/self/status") if line.startswith("VmHWM")])
-sys.exit(status)
-"""
 
 
 def frames(url: str, rows: int, rounds: int) -> None:
@@ -84,12 +73,9 @@ def files(url: str, most: int) -> None:
             pq.write_table(table, Path(folder, "in.parquet"))
             Path(folder, "questions.json").write_bytes(dumps(questions_to_json(QUESTIONS)))
             options = f"--base-url {url} --questions questions.json --input in.parquet --out out.parquet"
-            command = [sys.executable, "-c", _COMMAND, "ask", "--provider", "systemone", *options.split()]
-            cpu, start = sum(os.times()[2:4]), time.perf_counter()
-            peak = subprocess.run(command, cwd=folder, check=True, capture_output=True).stdout
-            seconds, cpu = time.perf_counter() - start, sum(os.times()[2:4]) - cpu
+            seconds, cpu, peak = run_command(["ask", "--provider", "systemone", *options.split()], folder)
             assert pq.read_table(Path(folder, "out.parquet"), columns=["error"])["error"].null_count == rows
-        print(f"| {rows:,} | {seconds:.1f} | {cpu:.1f} | {int(peak) / 1024:.0f} MiB |", flush=True)
+        print(f"| {rows:,} | {seconds:.1f} | {cpu:.1f} | {peak / 2**20:.0f} MiB |", flush=True)
 
 
 def main() -> None:

@@ -1,5 +1,6 @@
 """A report as plain text: a short table, and the verdict."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from io import StringIO
 
@@ -8,7 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from .figures import CallFigures, QuestionFigures, RunFigures, excerpt
-from .wording import Verdict, certainty, count, dollars, duration, percent, quoted
+from .wording import Verdict, certainty, count, dollars, duration, listed, percent, quoted
 
 _QUESTIONS = 15
 _NAME_CHARACTERS = 28
@@ -20,7 +21,8 @@ def summary(verdict: Verdict, runs: Sequence[RunFigures]) -> str:
     """The headline and the comparisons, then each run's calls, questions and findings. Our own text is ASCII."""
     blocks = [[verdict.headline, *_findings(verdict, None)]]
     for run in runs:
-        blocks.append([f"{quoted(run.name)}: {', '.join(_calls(run.calls))}", *_table(run.labelled)])
+        head = f"{quoted(run.name)}: {', '.join(_calls(run.calls))}"
+        blocks.append([head, *_who_answered(run), *_table(run.labelled)])
         blocks.append(_findings(verdict, run.name))
     return "\n\n".join("\n".join(block) for block in blocks if block)
 
@@ -34,12 +36,22 @@ def _calls(calls: CallFigures) -> Iterator[str]:
     yield f"{calls.failed:,} failed"
     if calls.cache_hits:
         yield count(calls.cache_hits, "cache hit")
-    if calls.models:
-        yield f"served by {quoted(*calls.models) if len(calls.models) == 1 else count(len(calls.models), 'model')}"
+    if len(calls.models) == 1:
+        yield f"served by {quoted(*calls.models)}"
     if calls.latency_median is not None and calls.latency_p95 is not None:
         yield f"median {duration(calls.latency_median)}, p95 {duration(calls.latency_p95)}"
     if calls.cost is not None:
         yield f"{dollars(calls.cost)} spent" + (f" and {count(calls.unpriced, 'call')} unpriced" * bool(calls.unpriced))
+    elif calls.input_tokens is not None:
+        yield count(calls.input_tokens + (calls.output_tokens or 0), "token")
+
+
+def _who_answered(run: RunFigures) -> Iterator[str]:
+    if len(models := run.calls.models) > 1:
+        yield f"Calls by served model: {listed(f'{calls:,} {quoted(name)}' for name, calls in models.items())}"
+    clients = sum((Counter(question.answered_by) for question in run.questions.values()), Counter[str]())
+    if clients:
+        yield f"Routed answers: {listed(f'{answers:,} {quoted(name)}' for name, answers in clients.most_common())}"
 
 
 def _table(questions: list[QuestionFigures]) -> list[str]:

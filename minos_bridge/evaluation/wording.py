@@ -106,7 +106,7 @@ def _worst_first(findings: Iterable[tuple[Tone, str]]) -> list[tuple[Tone, str]]
     return sorted(findings, key=lambda finding: _TONES.index(finding[0]))
 
 
-def _listed(phrases: Iterable[str]) -> str:
+def listed(phrases: Iterable[str]) -> str:
     """Such as `a, b, c and 12 more`."""
     items = list(phrases)
     if len(items) > _LISTED + 1:
@@ -115,7 +115,7 @@ def _listed(phrases: Iterable[str]) -> str:
 
 
 def _names(names: Iterable[str]) -> str:
-    return _listed(map(quoted, names))
+    return listed(map(quoted, names))
 
 
 def _headline(runs: Sequence[RunFigures], comparisons: Sequence[Comparison]) -> str:
@@ -162,13 +162,13 @@ def _about_calls(run: RunFigures) -> Iterator[tuple[Tone, str]]:
     for note in run.notes:
         yield "warning", note
     if calls.failed:
-        kinds = _listed(f"{number:,} {quoted(kind)}" for kind, number in calls.errors.items())
+        kinds = listed(f"{number:,} {quoted(kind)}" for kind, number in calls.errors.items())
         tone: Tone = "bad" if calls.failed > calls.rows / 20 else "warning"
         yield tone, f"{calls.failed:,} of {count(calls.rows, 'call')} failed: {kinds}. Accuracy leaves them out."
     if unanswered := [each.name for each in run.questions.values() if each.failed > each.calls.failed]:
         yield "warning", f"Some calls that succeeded have no answer to {_names(unanswered)}."
     if mixed := [question for question in run.questions.values() if len(question.models) > 1]:
-        models = _listed(dict.fromkeys(model_name(model) for question in mixed for model in question.models))
+        models = listed(dict.fromkeys(model_name(model) for question in mixed for model in question.models))
         yield "warning", f"Several served models are mixed: {models}. Figures cover them together, thresholds apart."
     if varied := [key for key, uses in Counter(each.key for each in run.questions.values()).items() if uses > 1]:
         yield "warning", f"Rows word {_names(varied)} in several ways. Each wording is scored on its own."
@@ -180,7 +180,7 @@ def _about_answers(run: RunFigures) -> Iterator[tuple[Tone, str]]:
     if unlabelled := [question.name for question in run.questions.values() if not question.scored]:
         yield "note", f"There are no labels for {_names(unlabelled)}."
     if few := [f"{quoted(each.name)} ({each.answered})" for each in labelled if each.too_few_labels]:
-        yield "warning", f"There are too few labels to rely on for {_listed(few)}. Label at least {FEW_LABELS} rows."
+        yield "warning", f"There are too few labels to rely on for {listed(few)}. Label at least {FEW_LABELS} rows."
     if weak := [each.name for each in labelled if not (each.too_few_labels or each.beats_guessing)]:
         yield "bad", f"The answers to {_names(weak)} are not clearly better than always guessing the commonest label."
     for calibration, words in _MISCALIBRATED.items():
@@ -210,13 +210,13 @@ def _about_thresholds(questions: Sequence[QuestionFigures], target: str) -> Iter
         shares = f"{percent(min(safe)[0], 0)} to {percent(max(safe)[0], 0)}"
         yield "good", f"{len(safe):,} thresholds keep {target} accuracy. They automate {shares} of their answers."
     elif safe:
-        shares = _listed(f"{percent(coverage, 0)} of {name}" for coverage, name in safe)
+        shares = listed(f"{percent(coverage, 0)} of {name}" for coverage, name in safe)
         yield "good", f"At {target} accuracy, a threshold automates {shares}."
     if len(unsafe) > _LISTED:
-        names = _listed(name for group in unsafe.values() for name in group)
+        names = listed(name for group in unsafe.values() for name in group)
         unsafe = {"each one's figures say how many labels it would take": [names]}
     for reason, group in unsafe.items():
-        yield "warning", f"No threshold is safe for {target} accuracy on {_listed(group)}: {reason}."
+        yield "warning", f"No threshold is safe for {target} accuracy on {listed(group)}: {reason}."
     if unnamed:
         yield "note", "The answers name no served model, so escalation uses their thresholds only when none is named."
 
@@ -231,7 +231,7 @@ def _compared(comparison: Comparison) -> Iterator[tuple[Tone, str]]:
             if each.change == change
         ]
         if counts:
-            yield tone, f"{candidate} is {words} accurate than {baseline} on {_listed(counts)}."
+            yield tone, f"{candidate} is {words} accurate than {baseline} on {listed(counts)}."
     if unclear := [question.name for question in questions if question.change == "unclear"]:
         yield "note", f"Any difference between {candidate} and {baseline} on {_names(unclear)} could be chance."
     if failing := [question.name for question in questions if question.fails_more]:
@@ -240,7 +240,7 @@ def _compared(comparison: Comparison) -> Iterator[tuple[Tone, str]]:
         (each.agreement, each.name) for each in questions if each.agreement is not None and not each.labelled
     )
     if unlabelled:
-        shares = _listed(f"{percent(agreement)} of {quoted(name)}" for agreement, name in unlabelled)
+        shares = listed(f"{percent(agreement)} of {quoted(name)}" for agreement, name in unlabelled)
         yield "note", f"{candidate} and {baseline} agree on {shares}. Only labels can say which is right."
     if reworded := [question.name for question in questions if question.reworded]:
         yield "note", f"{candidate} and {baseline} word {_names(reworded)} differently."
