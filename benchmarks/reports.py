@@ -7,6 +7,7 @@ lines are then repeated under new ids. Each figure is of a whole new process, st
 """
 
 import argparse
+import asyncio
 import json
 import tempfile
 from pathlib import Path
@@ -14,7 +15,6 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from minos_bridge._core import loops
 from minos_bridge.minos import Choice, DecisionRequest, DecisionResponse, DecisionUsage, Noul, QuestionSet, Score
 from minos_bridge.minos.json_form import questions_to_bytes
 from minos_bridge.stages import DecisionClientBuilder, DecisionRecorder, DecisionScope
@@ -62,7 +62,7 @@ def write_sample(questions: QuestionSet, path: Path) -> None:
         ]
         (source := path.with_name("in.json")).write_text(json.dumps(labelled))
         table, output = open_source(source, Selection()), OutputFile(path, source)
-        loops.run(label_file(ScriptedClient(decide), table, output, questions, RunOptions(details=True), Summary()))
+        asyncio.run(label_file(ScriptedClient(decide), table, output, questions, RunOptions(details=True), Summary()))
         return
     with DecisionClientBuilder(ScriptedClient(decide)).use_recording(path).build() as client:
         for text, row in rows.items():

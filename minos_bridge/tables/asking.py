@@ -5,8 +5,8 @@ and a row that crashes the server are both 500. So after several failures with n
 with a text of our own decides. The invariants:
 
 - Everything runs on one event loop. While a trial holds `_trial`, no other call starts.
-- A transient failure is reported at once, and stays in `_suspect` until a call that began after it is answered. If a
-  trial is answered first, the request is asked again, at most twice, and its new result is reported too.
+- A transient failure is reported at once, and stays in `_suspect` until a trial, or a call that began after it, is
+  answered. The request is then asked again, at most twice, and its new result is reported too.
 - `_failing_since` is when the failures since the last answer began. All waiting ends `_patience` after it.
 - Once `stopped` is set no call starts. Calls in flight finish, so that no paid answer is lost.
 """
@@ -85,6 +85,7 @@ class Asker:
         self._max_wait = max_wait
         self._tell = tell
         self._queue: deque[Call] = deque()
+        self._is_refilling = self._is_exhausted = False
         self._suspect: list[Call] = []
         self._trial = asyncio.Lock()
         self._failures, self._trial_at = 0, FAILURES_BEFORE_TRIAL
@@ -118,11 +119,23 @@ class Asker:
         while await self._may_call():
             if self._queue:
                 await self._ask(self._queue.popleft())
-            elif (batch := next(self._batches, None)) is not None:
-                self._queue.extend(batch)
-                await asyncio.sleep(0)  # a client that answers at once would never let the loop run
-            else:
+            elif self._is_exhausted:
                 return
+            elif self._is_refilling:
+                await asyncio.sleep(0)
+            else:
+                await self._refill()
+
+    async def _refill(self) -> None:
+        """Queue the next batch, after a turn of the loop, which a client that answers at once would never allow."""
+        self._is_refilling = True
+        try:
+            await asyncio.sleep(0)
+        finally:
+            self._is_refilling = False
+        batch = next(self._batches, None)
+        self._queue.extend(batch or ())
+        self._is_exhausted = batch is None
 
     async def _ask(self, call: Call) -> None:
         pause = _FIRST_PAUSE
@@ -168,7 +181,12 @@ class Asker:
         self._patience, self._failing_since = self._max_wait, None
         self._failures, self._trial_at = 0, FAILURES_BEFORE_TRIAL
         if self._suspect and not self._trial.locked():
-            self._suspect = [call for call in self._suspect if (call.failed_at or 0) > began]
+            suspect, self._suspect = self._suspect, []
+            for call in suspect:
+                if (call.failed_at or 0) > began:
+                    self._suspect.append(call)
+                elif self._max_wait:  # an outage may be too short for a trial
+                    self._ask_again(call, 0)
 
     def _ask_again(self, call: Call, tries_left: int) -> None:
         call.tries_left = tries_left

@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+from itertools import pairwise
 
 import polars as pl
 import pytest
@@ -92,8 +93,24 @@ async def test_a_key_that_is_throttled_from_the_start_is_waited_for_only_one_win
         assert 90 <= (await run(lambda *_: DecisionError("rateLimited", "No quota.", status_code=429)))[2] < 95
 
 
-async def test_a_row_that_always_breaks_the_server_fails_alone_and_is_asked_once():
-    assert (await run(lambda _, state: DOWN if state == "7" else None))[:2] == ([str(DOWN)], 100)
+async def test_a_row_that_always_breaks_the_server_fails_alone_after_one_more_try():
+    assert (await run(lambda _, state: DOWN if state == "7" else None))[:2] == ([str(DOWN)], 101)
+    assert (await run(lambda _, state: DOWN if state == "7" else None, max_wait=0))[:2] == ([str(DOWN)], 100)
+
+
+@pytest.mark.parametrize("failures", [1, 2])
+async def test_an_outage_too_short_for_a_trial_fails_no_row(failures):
+    result = await run(lambda now, _: DOWN if 5 <= now < 5 + failures / 2 else None, concurrency=1)
+    assert result[:2] == ([], 100 + failures)
+
+
+async def test_a_client_that_answers_at_once_leaves_the_loop_its_turns():
+    client, seen = ScriptedClient(), [0]
+    task = asyncio.create_task(tables.label(client, pl.DataFrame({"text": range(3000)}), {"q": Noul("So?")}))
+    while not task.done():
+        await asyncio.sleep(0)
+        seen.append(len(client.requests))
+    assert seen[-1] == 3000 and max(after - before for before, after in pairwise(seen)) <= 256
 
 
 @pytest.mark.parametrize("trial_error", [DOWN, DecisionError("validation", "Not a number.")])
