@@ -5,6 +5,7 @@ import asyncio
 import sys
 from collections.abc import Coroutine
 from contextlib import ExitStack
+from dataclasses import replace
 from math import inf
 from pathlib import Path
 from typing import Any, TypeVar
@@ -16,7 +17,7 @@ from ..tables.files import OutputFile, label_file, open_source
 from ..tables.run import DEFAULT_MAX_WAIT, RunOptions, Summary
 from ..tables.source import QUESTIONS_COLUMN, MissingColumn, Selection, Source
 from .failures import FAILED
-from .options import build_client
+from .options import build_client, own_code_version
 from .questions import optional_questions
 from .terminal import tell
 
@@ -44,6 +45,7 @@ def run(args: argparse.Namespace) -> int:
         client = None
         if not args.saved_only:
             client = clients.enter_context(limited(build_client(args), args.max_cost, args.rate, options.prices))
+            options = replace(options, code_version=own_code_version(args))
         run_resumably(label_file(client, source, output, questions, options, summary))
     return report(summary, output, source)
 

@@ -12,7 +12,8 @@ from pathlib import Path
 
 from ..conformance import Outcome, Target, run_conformance_sync
 from .failures import FAILED
-from .options import add_client_options, client_overrides, declared_name, load_config
+from .options import add_client_options, build_client, client_overrides, declared_name, load_config
+from .own_code import is_own_code
 from .terminal import say
 
 EXAMPLES = """\
@@ -59,6 +60,10 @@ def _target(args: argparse.Namespace, clients: ExitStack) -> Target:
     if args.replay is not None and args.config is None:
         return Target.for_fixture(args.replay, provider=args.provider, model=args.model)
     config, overrides = load_config(args), client_overrides(args)
+    if is_own_code(args.provider, config):
+        if args.replay is not None:
+            raise ValueError("--replay answers from the fixture, so it takes no code of your own.")
+        return Target.for_client(clients.enter_context(build_client(args)), name=args.provider)
     name = declared_name(args, config)
     options = {"provider": args.provider} if name is None else config.connect_options(name)
     if args.replay is not None:

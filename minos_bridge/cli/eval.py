@@ -20,7 +20,7 @@ from ..tables.run import Run, RunOptions, Summary
 from ..tables.source import Source, folded, listed
 from . import bulk, report
 from .failures import FAILED
-from .options import TABLE_OPTIONS, add_client_options, add_table_options, build_client, provider_name
+from .options import TABLE_OPTIONS, add_client_options, add_table_options, build_client, own_code_version, provider_name
 from .questions import add_question_options, optional_questions
 from .terminal import tell
 
@@ -43,6 +43,7 @@ class _Contender(NamedTuple):
     stem: str
     job: str
     client: DecisionClient
+    code_version: str | None
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -121,8 +122,9 @@ def _contender(
     args: argparse.Namespace, source: Source, questions: QuestionSet | None, clients: ExitStack
 ) -> _Contender:
     client, name = clients.enter_context(build_client(args)), provider_name(args)
-    job = job_digest(job_parts(questions, client, source.selection.state, args.json_state))
-    return _Contender(name, re.sub(r"[^\w.-]+|^\.", "-", name)[:64], job, client)
+    version = own_code_version(args)
+    job = job_digest(job_parts(questions, client, source.selection.state, args.json_state, version))
+    return _Contender(name, re.sub(r"[^\w.-]+|^\.", "-", name)[:64], job, client, version)
 
 
 def _progress_files(contenders: list[_Contender], folder: Path) -> list[Path]:
@@ -166,7 +168,8 @@ async def _label(
             tell(_announcement(contender, path, args))
             client = clients.enter_context(bulk.limited(contender.client, money_left, args.rate, options.prices))
             with open_progress(path, "--out") as progress:
-                run = Run(None if args.saved_only else client, source, questions, progress, options, Summary())
+                own_options = replace(options, code_version=contender.code_version)
+                run = Run(None if args.saved_only else client, source, questions, progress, own_options, Summary())
                 await label_into(output, written, writer, run)
             bulk.report(run.summary, output, source)
             if run.summary.stopped:

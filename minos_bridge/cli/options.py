@@ -10,6 +10,7 @@ from ..config import Config
 from ..minos import DecisionClient
 from ..minos.batches import DEFAULT_CONCURRENCY
 from ..providers import PROVIDERS, connect
+from .own_code import code_version, connect_own, is_own_code
 
 
 def _calls_a_second(text: str) -> float:
@@ -75,8 +76,10 @@ def add_client_options(parser: argparse.ArgumentParser, *, several: bool = False
         "--provider",
         metavar="NAME",
         action="append" if several else "store",
-        help=f"a provider or pipeline of the configuration (default: its Active one), or one of {', '.join(PROVIDERS)}"
-        + "; repeat it to compare several with the first" * several,
+        help="a provider or pipeline of the configuration (default: its Active one); module:name for a client, a "
+        f"pipeline or a function of your own; or one of {', '.join(PROVIDERS)}"
+        + "; repeat it to compare several with the first"
+        * several,
     )
     group.add_argument("--model", metavar="ID", help="the model (default: the provider's)")
     group.add_argument("--base-url", metavar="URL", help="the provider's address")
@@ -97,7 +100,9 @@ def load_config(args: argparse.Namespace) -> Config:
 
 
 def declared_name(args: argparse.Namespace, config: Config) -> str | None:
-    """The configuration's name for who answers, or None when `--provider` names a built-in provider."""
+    """The configuration's name for who answers, or None when `--provider` names a built-in provider or own code."""
+    if is_own_code(args.provider, config):
+        return None
     if args.config is None and not (config.providers or config.pipelines):
         if args.provider is None:
             raise ValueError("Say who answers: --provider NAME, such as --provider local, or --config FILE.")
@@ -109,11 +114,19 @@ def declared_name(args: argparse.Namespace, config: Config) -> str | None:
 
 def provider_name(args: argparse.Namespace) -> str:
     """What the user calls who answers."""
-    return declared_name(args, load_config(args)) or str(args.provider).lower()
+    provider: str = args.provider
+    return declared_name(args, load_config(args)) or (provider if ":" in provider else provider.lower())
+
+
+def own_code_version(args: argparse.Namespace) -> str | None:
+    """What a run must find unchanged to resume, if `--provider` names the user's own code."""
+    return code_version(args.provider) if is_own_code(args.provider, load_config(args)) else None
 
 
 def build_client(args: argparse.Namespace, **options: Any) -> DecisionClient:
     """The client that the options describe, which the caller closes. `options` are further arguments of `connect`."""
     config, options = load_config(args), options | client_overrides(args)
+    if is_own_code(args.provider, config):
+        return connect_own(args.provider, options)
     name = declared_name(args, config)
     return connect(args.provider, **options) if name is None else config.connect(name, **options)

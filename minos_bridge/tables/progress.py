@@ -58,7 +58,11 @@ _WORDING = "local model's wording"
 
 
 def job_parts(
-    questions: QuestionSet | None, client: DecisionClient | None, columns: Sequence[str], json_state: bool
+    questions: QuestionSet | None,
+    client: DecisionClient | None,
+    columns: Sequence[str],
+    json_state: bool,
+    code_version: str | None = None,
 ) -> dict[str, bytes | None]:
     """What a run's answers depend on besides its rows. A part that is None must be absent from the progress file.
 
@@ -70,7 +74,7 @@ def job_parts(
         "--column or --json-state": dumps([[*map(folded, columns)], json_state]),
     }
     if client is not None:
-        settings: dict[str, list[str | None]] = {_WORDING: [], _SETTINGS: []}
+        settings: dict[str, list[str | None]] = {_WORDING: [], _SETTINGS: [code_version] if code_version else []}
         parts[_PROVIDERS] = dumps(_describe(client, settings))
         parts.update((part, dumps(digests) if any(digests) else None) for part, digests in settings.items())
     return parts

@@ -45,6 +45,7 @@ class RunOptions:
     """How to run. `limit` takes only the first rows, and `tell` is given each notice for the user.
 
     With `by_state`, a saved answer belongs to its state, wherever the row now is and whatever else it holds.
+    `code_version` stands for the user's own code behind the client, which must be the same for a run to resume.
     """
 
     concurrency: int = DEFAULT_CONCURRENCY
@@ -54,6 +55,7 @@ class RunOptions:
     prices: Prices = field(default_factory=Prices)
     retry_degraded: bool = False
     by_state: bool = False
+    code_version: str | None = None
     max_wait: float = DEFAULT_MAX_WAIT
     progress_bar: bool | None = None
     tell: Callable[[str], None] = logging.getLogger("minos_bridge.tables").warning
@@ -147,8 +149,9 @@ class Run:
         source, progress = self._source, self._progress
         if not isinstance(progress, ProgressFile):
             return 0
-        progress.claim(job_parts(self._questions, self._client, source.selection.state, self.options.json_state))
-        if self.options.by_state:
+        columns, options = source.selection.state, self.options
+        progress.claim(job_parts(self._questions, self._client, columns, options.json_state, options.code_version))
+        if options.by_state:
             progress.follow_rows(map(self._digest, islice(source.rows(), self._to_ask)))
         rows = enumerate(source.rows())
         async for number, digest in with_pauses(progress.answered_rows()):
