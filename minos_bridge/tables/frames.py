@@ -103,13 +103,15 @@ async def _label(
         await run.resume()
         await run.ask()
         layout = run.layout()
-        rows = [layout.values(outcome) async for _, outcome in run.outcomes()]
+        cells: list[Any] = []  # row after row: a list for each would be more for the garbage collector to walk
+        async for _, outcome in run.outcomes():
+            cells += layout.values(outcome)
     warning = summary.degraded("retry_degraded=True and a progress_file")
     if summary.stopped:
         warning = (
             f"{summary.failed:,} of {summary.rows:,} rows have no answer. The run stopped, because {summary.stopped}"
         )
-    return source.with_columns(layout.types, rows), warning
+    return source.with_columns(layout.types, cells), warning
 
 
 def _selection(own_questions: bool, options: LabelOptions) -> Selection:
@@ -180,10 +182,10 @@ class FrameSource(Source):
         index = nw.maybe_get_index(self._frame)
         return range(self.count) if index is None else [*index]
 
-    def with_columns(self, types: Mapping[str, ColumnType], rows: Sequence[Sequence[Any]]) -> Any:
-        """A table of the same kind, with these columns after its own."""
+    def with_columns(self, types: Mapping[str, ColumnType], cells: list[Any]) -> Any:
+        """A table of the same kind, with these columns after its own. `cells` has their values, row after row."""
         frame = self._frame
-        columns = [(name, kind, [row[at] for row in rows]) for at, (name, kind) in enumerate(types.items())]
+        columns = [(name, kind, cells[at :: len(types)]) for at, (name, kind) in enumerate(types.items())]
         if not frame.implementation.is_pandas_like():
             backend = frame.implementation
             added = [

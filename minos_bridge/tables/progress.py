@@ -126,27 +126,27 @@ class Progress:
     """A run's outcomes, in memory. Rows are known by their position, from 0."""
 
     def __init__(self) -> None:
-        self._outcomes: dict[int, tuple[bytes, Outcome]] = {}
+        self._outcomes: dict[int, Outcome] = {}
         self._requests: dict[bytes, int] = {}
 
     def save(self, number: int, digest: bytes, outcome: Outcome) -> None:
-        """Keep a row's digest and outcome."""
-        self._outcomes[number] = digest, outcome
+        """Keep a row's outcome. Only a file keeps its digest."""
+        self._outcomes[number] = outcome
 
     async def commit(self) -> None:
         """Make what was saved outlive the process, where there is a file."""
 
     def answer(self, number: int, questions: QuestionSet) -> tuple[bytes, Outcome] | None:
         """What was saved for a row that has an answer."""
-        return self._outcomes.get(number)
+        return self.failure(number)
 
     def failure(self, number: int) -> tuple[bytes, Outcome] | None:
         """What this run saved for a row that has no answer."""
-        return self._outcomes.get(number)
+        return None if (outcome := self._outcomes.get(number)) is None else (b"", outcome)
 
     def is_routed(self) -> bool:
         """Whether any saved answer says who gave it."""
-        return any(getattr(outcome.result, "path", None) for _, outcome in self._outcomes.values())
+        return any(getattr(outcome.result, "path", None) for outcome in self._outcomes.values())
 
     def add_request(self, key: bytes, number: int) -> bool:
         """Note that a row makes this request. False if another row already does."""

@@ -122,7 +122,9 @@ class Run:
         self.options = options
         self._to_ask = source.count if options.limit is None else min(options.limit, source.count)
         self._to_write = self._to_ask
-        self._digest = source.state_digest if options.by_state else source.digest
+        self._digest: Callable[[Row], bytes] = source.state_digest if options.by_state else source.digest
+        if not isinstance(progress, ProgressFile):  # nothing outlives the run
+            self._digest = lambda row: b""
         self._status = bytearray(source.count)
         self._meter = Meter(self._to_ask, options.prices)
         router = None if client is None else client.get_service(RoutingDecisionClient)

@@ -136,7 +136,7 @@ def test_a_run_resumes_only_under_the_same_source_or_declared_version(run):
 def test_the_source_is_every_module_of_the_users_that_it_imports(run):
     files = {
         "app/__init__.py": "",
-        "app/deep/model.py": "import json\nfrom . import near\ndef decide():\n    from ..far import X\n    import helper",
+        "app/deep/model.py": "import re\nfrom . import near\ndef decide():\n    from ..far import X\n    import helper",
         "app/deep/near.py": "from app.deep import model",
         "app/far.py": "X = 1",
         "helper.py": "",

@@ -1,34 +1,29 @@
 """Minos.NET's published figures for decider-2b's answers to 400 Banking77 messages."""
 
-import csv
 import json
 
 import numpy as np
 import pytest
 from pytest import approx
 
-from minos_bridge.evaluation import Answers, Run, build_report, fit_threshold, read_labels
-from minos_bridge.minos import Noul
-from minos_bridge.minos.json_form import questions_from_json
+from minos_bridge.cli import main
+from minos_bridge.evaluation import Answers, Run, build_report, fit_threshold
+from minos_bridge.evaluation.labelled import Reading
+from minos_bridge.evaluation.sources import read_runs
+from minos_bridge.minos import Noul, read_questions
 
 
 @pytest.fixture(scope="module")
 def run(data_dir):
-    questions = questions_from_json(json.loads((data_dir / "decider-2b/questions.json").read_bytes()))
-    rows = list(csv.DictReader((data_dir / "decider-2b/answers.csv").read_text("utf-8").splitlines()))
-    cells, answers = {name: [row[name] for row in rows] for name in rows[0]}, []
-    for key, question in questions.items():
-        if isinstance(question, Noul):
-            columns = {"probabilities": cells[f"answer.{key}.probability"]}
-        else:
-            picks = read_labels(key, question, cells[f"answer.{key}"])
-            columns = {"picks": picks, "certainty": cells[f"answer.{key}.confidence"]}
-        answers.append(Answers(key, question, labels=read_labels(key, question, cells[key]), **columns))
-    return Run("decider-2b", cells["id"], answers)
+    reading = Reading(questions=read_questions(data_dir / "decider-2b/questions.json"))
+    return read_runs([("decider-2b", data_dir / "decider-2b/answers.csv")], reading)[0]
 
 
-def test_the_choice(run):
-    intent = build_report(run).to_json()["runs"][0]["questions"]["intent"]
+@pytest.mark.parametrize("with_questions", [True, False])
+def test_the_choice(data_dir, tmp_path, with_questions):
+    questions = [f"--questions={data_dir}/decider-2b/questions.json"] * with_questions
+    assert main(["report", f"{data_dir}/decider-2b/answers.csv", *questions, f"--out={tmp_path}"]) == 0
+    intent = json.loads((tmp_path / "report.json").read_bytes())["runs"][0]["questions"]["intent"]
     assert (intent["answered"], intent["accuracy"], intent["baseRate"], intent["brier"]) == (400, 0.9225, 0.1, None)
     assert (intent["ece"], intent["eceEqualWidth"]) == approx((0.01989725, 0.02738175), abs=1e-12)
     assert intent["eceByChance"] == approx({"mean": 0.026, "p95": 0.040}, abs=0.0015)
