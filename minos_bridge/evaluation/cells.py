@@ -4,6 +4,7 @@ Only a question's answer columns are needed, and of those a Choice or a Score ma
 """
 
 import ast
+import re
 from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
 from math import nan
@@ -43,6 +44,10 @@ _ReadAnswer: TypeAlias = Callable[[Cells], NoulAnswer | Pick | None]
 _ERROR_KINDS = {kind.label for kind in DecisionErrorKind}
 _UNSURE = RouteReason.TARGET_FAILED, RouteReason.NO_TIME_LEFT
 _MODEL = ProbabilitySource.MODEL
+_GROUPED = re.compile(
+    r"(?P<whole>[1-9][0-9]{0,2}(?P<mark>[,.\s'])[0-9]{3}(?:(?P=mark)[0-9]{3})*)"
+    r"(?:(?!(?P=mark))[,.](?P<decimals>[0-9]+))?"
+)
 _LONGEST_PYTHON_VALUE = 2**18
 
 
@@ -97,8 +102,8 @@ class ResultReader:
             except (ValueError, TypeError) as error:
                 raise ValueError(f"the answer to {key!r} does not fit the question. {error}") from None
         if self._cached is not NO_COLUMN:
-            tokens_in, tokens_out, cost = [_number(get(column)) for column in self._usage]
-            result.usage = DecisionUsage(_count(tokens_in), _count(tokens_out), cost)
+            tokens_in, tokens_out, cost = map(get, self._usage)
+            result.usage = DecisionUsage(_count(tokens_in), _count(tokens_out), _number(cost))
             result.is_cached = folded(text(get(self._cached)) or "") in YES
         if self._routes:
             self._add_origins(result, cells)
@@ -234,11 +239,17 @@ def _number(cell: Any) -> float | None:
     except (ValueError, TypeError, OverflowError):
         if is_blank(cell):
             return None
+        if type(cell) is str and (grouped := _GROUPED.fullmatch(cell.strip())):
+            return float(f"{re.sub('[^0-9]', '', grouped['whole'])}.{grouped['decimals'] or 0}")
         raise ValueError(f"{str(cell)[:40]!r} is not a number.") from None
     return None if number != number else number
 
 
-def _count(number: float | None) -> int | None:
+def _count(cell: object) -> int | None:
+    """A whole number, in which a mark before three digits can only group thousands."""
+    if type(cell) is str and not cell.isdecimal() and (grouped := _GROUPED.fullmatch(cell.strip())):
+        cell = re.sub("[^0-9]", "", grouped["whole"])
+    number = _number(cell)
     return int(number) if number is not None and 0 <= number < 2**63 else None
 
 

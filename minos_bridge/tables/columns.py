@@ -208,9 +208,10 @@ class FoundColumns:
         self.answers = {key: stem for key, stem in reversed(claimed) if stem is not None}
         own = set(self.answers.values())
         first = next((at for at, name in enumerate(self._names) if answer_stem(name) in own), len(names))
-        later = set(self._names[first:]) - own
-        self.error, self.model = self._claim("error", later), self._claim("model", later)
-        self.call = self._claim("call", {name.removesuffix(".cached") for name in later if name.endswith(".cached")})
+        self.call = self._claim("call", {name[: -len(".cached")] for name in self._names if name.endswith(".cached")})
+        # A table with details has both of these, wherever they were moved. Another may have only the input's own.
+        free = set(self._names[0 if self.call else first :]) - own
+        self.error, self.model = self._claim("error", free), self._claim("model", free)
         # An earlier run's answers are not true labels, but a label may have a confidence beside it.
         earlier = {answer_stem(name) for name in self._names if not name.endswith(".confidence")}
         added = {*own, *earlier, self.error, self.model}

@@ -109,6 +109,16 @@ def answers(**columns):
     return pd.DataFrame({name.replace("__", "."): column for name, column in columns.items()})
 
 
+@pytest.mark.parametrize(
+    ("latency", "tokens"),
+    [("12990,5", "1200.0"), ("12,990.5", "1,200"), ("12.990,5", "1.200"), ("12 990,5", "1\xa0200")],
+)
+def test_a_spreadsheet_may_group_digits_and_move_columns(latency, tokens):
+    calls = {"call__latency_ms": [latency], "call__input_tokens": [tokens], "call__cached": ["FALSE"]}
+    figures = score(answers(model=["m"], **calls, urgent__probability=["0,125"]), URGENT).runs[0].calls
+    assert (figures.latency_median, figures.input_tokens, figures.models) == (approx(12.9905), 1200, {"m": 1})
+
+
 def test_rows_go_by_their_id_or_index_or_place():
     frame = answers(urgent=["yes", "no"], answer__urgent__probability=[0.9, 0.8], key=[5.0, 6.0])
     frame.to_csv("a.csv", index=False)
