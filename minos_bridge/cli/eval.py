@@ -90,10 +90,10 @@ def _each_provider(args: argparse.Namespace) -> list[argparse.Namespace]:
     providers = args.provider or [None]
     if args.input is None:
         raise ValueError("Give --input, the file of states and true labels.")
-    if len(providers) > 1 and (args.model is not None or args.base_url is not None):
+    if len(providers) > 1 and (args.model is not None or args.base_url is not None or args.chat):
         raise ValueError(
-            "With several providers, --model and --base-url would not say whose they are. "
-            "Declare each provider with its Model and BaseAddress in minos.json, and give its name."
+            "With several providers, --model, --base-url and --chat would not say whose they are. "
+            "Declare each provider with its Model, BaseAddress and Chat in minos.json, and give its name."
         )
     if args.fail_if_worse and len(providers) < 2 and args.baseline is None:
         raise ValueError("--fail-if-worse needs a second --provider, or a --baseline.")

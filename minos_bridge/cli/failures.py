@@ -5,6 +5,7 @@ import logging
 import os
 import sys
 from collections.abc import Callable
+from traceback import walk_tb
 
 from .terminal import say
 
@@ -16,6 +17,9 @@ INTERRUPTED = 130
 """Ctrl-C, as a shell reports it."""
 PIPE_CLOSED = 141
 """The reader of the output went away, as a shell reports it."""
+
+own_modules: set[str] = set()
+"""The user's modules that `--provider` imported. An exception that passed through one keeps its traceback."""
 
 
 def reported(command: Callable[[], int]) -> int:
@@ -38,9 +42,11 @@ def reported(command: Callable[[], int]) -> int:
         # Python flushes once more on exit, and would complain.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return PIPE_CLOSED
-    except (ValueError, ImportError) as error:
-        return _line(str(error), BAD_INPUT)
-    except OSError as error:
+    except (ValueError, ImportError, OSError) as error:
+        if any(frame.f_globals.get("__name__") in own_modules for frame, _ in walk_tb(error.__traceback__)):
+            raise
+        if isinstance(error, ValueError | ImportError):
+            return _line(str(error), BAD_INPUT)
         message = f"{error.filename}: {error.strerror}." if error.filename else str(error)
         wrong_path = isinstance(error, FileNotFoundError | IsADirectoryError | NotADirectoryError)
         return _line(message, BAD_INPUT if wrong_path else FAILED)

@@ -70,7 +70,7 @@ def has_table_options(args: argparse.Namespace) -> bool:
 
 
 def add_client_options(parser: argparse.ArgumentParser, *, several: bool = False) -> None:
-    """Add `--provider`, `--model`, `--base-url`, `--timeout`, `--max-retries` and `--config`."""
+    """Add `--provider`, `--model`, `--chat`, `--base-url`, `--timeout`, `--max-retries` and `--config`."""
     group = parser.add_argument_group("who answers")
     group.add_argument(
         "--provider",
@@ -82,6 +82,7 @@ def add_client_options(parser: argparse.ArgumentParser, *, several: bool = False
         * several,
     )
     group.add_argument("--model", metavar="ID", help="the model (default: the provider's)")
+    group.add_argument("--chat", action="store_true", default=None, help="ask the provider's chat model")
     group.add_argument("--base-url", metavar="URL", help="the provider's address")
     group.add_argument("--timeout", metavar="SECONDS", type=float, help="the limit on one attempt")
     group.add_argument("--max-retries", metavar="N", type=int, help="how often a transient failure is tried again")
@@ -90,7 +91,9 @@ def add_client_options(parser: argparse.ArgumentParser, *, several: bool = False
 
 def client_overrides(args: argparse.Namespace) -> dict[str, Any]:
     """The arguments of `connect` that the command line gives."""
-    options = {name: getattr(args, name) for name in ("model", "base_url", "timeout", "max_retries")}
+    if args.chat and (declared := declared_name(args, load_config(args))):  # it would replace that one's chat settings
+        raise ValueError(f"--chat is for a built-in provider. For {declared!r}, set Chat in the configuration.")
+    options = {name: getattr(args, name) for name in ("model", "chat", "base_url", "timeout", "max_retries")}
     return {name: option for name, option in options.items() if option is not None}
 
 

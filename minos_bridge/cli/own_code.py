@@ -21,6 +21,7 @@ from ..minos import DecisionClient
 from ..providers import PROVIDERS
 from ..providers.settings import RequestSettings
 from ..stages import DecisionClientBuilder
+from .failures import own_modules
 
 _INSTALLED = {"site-packages", "dist-packages"}
 
@@ -53,6 +54,7 @@ def connect_own(provider: str, options: dict[str, Any]) -> DecisionClient:
         found: Any = reduce(getattr, name.split("."), module)
     except AttributeError:
         raise ValueError(f"The module {module_name!r} ({module.__file__ or 'a folder'}) has no {name!r}.") from None
+    own_modules.add(module_name)
     is_ready = isinstance(found, DecisionClient | DecisionClientBuilder)
     if refused := [option for option in options if is_ready or option not in ("model", "timeout", "max_retries")]:
         raise ValueError(f"--{refused[0].replace('_', '-')} does not apply to {provider}. Set it in that code.")

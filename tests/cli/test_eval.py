@@ -8,6 +8,7 @@ import pytest
 
 from minos_bridge.minos import Noul
 from minos_bridge.stages import Thresholds
+from tests.support import chat
 from tests.support.bulk import answer, probability, read_table
 from tests.support.command import assert_one_line, clean_environment, command  # noqa: F401 (fixtures)
 from tests.support.evaluation import no_page  # noqa: F401 (a fixture)
@@ -33,11 +34,11 @@ def contrary(received):
 
 class Evaluation:
     def __init__(self, run, good, bad):
-        self._run, self.good, self.bad = run, good, bad
+        self.command, self.good, self.bad = run, good, bad
 
     def __call__(self, *options, providers=("good",), source="in.csv", questions=("--noul", "urgent=Urgent?")):
         chosen = [word for name in providers for word in ("--provider", name)]
-        return self._run("eval", *chosen, *questions, "--input", source, "--out", "out", *options)
+        return self.command("eval", *chosen, *questions, "--input", source, "--out", "out", *options)
 
     def asked(self):
         states = [sorted(got.json["state"] for got in stub.requests) for stub in (self.good, self.bad)]
@@ -144,6 +145,8 @@ def test_an_output_that_was_edited_is_not_overwritten(evaluate):
     [
         (["--model", "m"], ["good", "bad"], "Declare each provider"),
         (["--base-url", "http://127.0.0.1:1"], ["good", "bad"], "minos.json"),
+        (["--chat"], ["good", "bad"], "Declare each provider"),
+        (["--chat"], ["good"], "For 'good', set Chat in the configuration"),
         ([], ["good", "Good"], "Name each once"),
         ([], ["good", "god"], "god"),
         ([], ["good", "keyless"], "TYPESAFE_API_KEY"),
@@ -196,6 +199,17 @@ def test_labels_may_have_a_confidence_beside_them_and_two_providers_need_none(ev
     Path("in.csv").write_text("text\na\n")
     result = evaluate(providers=["good", "bad"])
     assert result.status == 0 and 'agree on 0.0% of "urgent"' in result.out
+
+
+def test_a_chat_model_is_evaluated_and_its_answers_are_not_taken_for_the_decision_models(evaluate):
+    write("a")
+    evaluate.good.default = lambda got: reply(chat.answer(got.json)) if "messages" in got.json else answer(got)
+    ollama = "--base-url", evaluate.good.url, "--model", "m"
+    for flags, source in (([], "model"), (["--chat"], "logprobs")):
+        assert evaluate(*ollama, *flags, providers=["ollama"]).status == 0
+        assert urgent()["models"][0]["source"] == source
+    asked = "--provider", "ollama", *ollama, "--noul", "urgent=Urgent?", "--input", "in.csv", "--out", "a.csv"
+    assert [evaluate.command("ask", *asked, *flags).status for flags in (["--chat"], ["--chat"], [])] == [0, 0, 2]
 
 
 def test_the_gates_set_the_status(evaluate):

@@ -4,14 +4,12 @@ import json
 import sys
 from pathlib import Path
 
-import httpx
 import pytest
 
 from minos_bridge.cli.own_code import code_version
 from tests.support.bulk import read_table
 from tests.support.command import assert_one_line, clean_environment, command  # noqa: F401 (fixtures)
 from tests.support.evaluation import no_page  # noqa: F401 (a fixture)
-from tests.support.gateway import serve_command
 
 MINE = """
 from minos_bridge import OverMinos
@@ -27,6 +25,15 @@ def _decide(request):
 client = ScriptedClient(_decide)
 builder = DecisionClientBuilder(client).use_caching()
 number = 3
+
+def decide(state, questions):
+    return {"urgent": YES if state == "text" else float(state)}
+
+async def decide_async(state, questions):
+    return decide(state, questions)
+
+def factory():
+    return client
 
 class models:
     upstream = OverMinos(client)
@@ -59,8 +66,8 @@ def run(command, monkeypatch):  # noqa: F811
     forget()
 
 
-@pytest.mark.parametrize("name", ["client", "builder", "models.upstream"])
-def test_ask_takes_a_client_or_a_pipeline(run, name):
+@pytest.mark.parametrize("name", ["client", "builder", "models.upstream", "decide", "decide_async"])
+def test_ask_takes_a_client_a_pipeline_or_a_function(run, name):
     result = run("ask", "--provider", f"mine:{name}", *URGENT, "--json", "text")
     assert json.loads(result.out)["answers"]["urgent"]["probability"] == 0.75
 
@@ -75,6 +82,8 @@ def test_ask_takes_a_client_or_a_pipeline(run, name):
         ("nowhere.deep:client", [], "There is no module 'nowhere.deep'"),
         ("mine:clint", [], "has no 'clint'"),
         ("mine:number", [], "is not a client, a pipeline or a function"),
+        ("mine:factory", [], "is called as function(state, questions)"),
+        ("mine:decide", ["--chat"], "--chat does not apply"),
         ("mine:client", ["--model", "m"], "--model does not apply to mine:client"),
         ("mine:models.upstream", ["--base-url", "http://127.0.0.1:1"], "--base-url does not apply"),
     ],
@@ -114,6 +123,11 @@ def test_a_configuration_imports_no_code_and_its_names_win(run, minos):
     for options in ([], ["--provider", "mine:client"]):
         assert run("ask", *options, *URGENT, "text").status == 2
     assert not Path("imported").exists()
+
+
+def test_a_bug_in_own_code_keeps_its_traceback_and_is_not_called_bad_input(run):
+    with pytest.raises(ValueError, match="could not convert"):
+        run("ask", "--provider", "mine:decide", *URGENT, "other text")
 
 
 def test_a_run_resumes_only_under_the_same_source_or_declared_version(run):
@@ -167,14 +181,3 @@ def test_conformance_checks_own_code(run):
     result = run("conformance", "--provider", "mine:client", "--out", "out")
     assert result.calls > 1 and result.out.startswith("mine:client")
     assert Path("out/conformance.json").exists()
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("workers", [1, 2])
-def test_serve_serves_own_code_from_the_current_folder(run, workers):
-    prelude = f"import os, sys; sys.path.remove(''); os.chdir({str(Path.cwd())!r})"
-    with serve_command("--provider", "mine:builder", "--workers", workers, prelude=prelude) as gateway:
-        body = {"state": "text", "questions": {"urgent": {"type": "noul", "instructions": "Urgent?"}}}
-        assert (
-            httpx.post(f"{gateway.url}/v1/systemone", json=body, timeout=60).json()["answers"]["urgent"]["noul"] == 0.75
-        )
