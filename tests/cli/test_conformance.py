@@ -64,7 +64,7 @@ def test_failures_are_one_line(command, tmp_path):
     assert_one_line(command("conformance", "--record", "a", "--replay", "b"), 2, "not allowed with")
     assert_one_line(command("conformance", "--replay", "nowhere.json"), 2, "No such file")
     assert_one_line(command("conformance", "--provider", "local", "--record", "a"), 2, "none to record")
-    assert_one_line(command("wires", "nowhere"), 2, "No such file")
+    assert_one_line(command("wires", "nowhere"), 2, "nowhere: ")
     assert not [*tmp_path.iterdir()]
     (tmp_path / "file").touch()
     unwritable = command("conformance", "--replay", FIXTURES / "conformance" / "gateway.json", "--out", "file")

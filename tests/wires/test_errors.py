@@ -8,6 +8,7 @@ from minos_bridge.minos import DecisionError, DecisionRequest, DecisionUsage, Qu
 from minos_bridge.wires import Secrets, SystemOneWire
 from minos_bridge.wires.errors import MAX_DETAIL_BYTES, MAX_RELAYED_BYTES
 from minos_bridge.wires.masking import MAX_MESSAGE_CHARS
+from tests.support.platforms import posix_only
 from tests.support.wire_cases import CASES, QUESTIONS, REQUEST, decode, valid_body
 
 KINDS = {
@@ -153,6 +154,7 @@ def test_a_long_retry_after_is_read_in_linear_time():
     assert decode("systemone", b"", 429, {"retry-after": "1" * 10**6 + "x"}).retry_after is None
 
 
+@posix_only("time.tzset")
 def test_a_date_is_read_as_utc_in_any_time_zone(monkeypatch):
     with monkeypatch.context() as patch:
         patch.setenv("TZ", "JST-9")
