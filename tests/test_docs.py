@@ -31,7 +31,7 @@ with asyncio.Runner() as runner:
 
 
 def name(path):
-    return str(path.relative_to(ROOT))
+    return path.relative_to(ROOT).as_posix()
 
 
 def blocks(page):

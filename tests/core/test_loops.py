@@ -465,6 +465,7 @@ loops.run(asyncio.sleep(0))
 
 
 @pytest.mark.slow
+@pytest.mark.skipif(sys.platform == "win32", reason="asyncio cannot make a loop there once the interpreter is ending")
 def test_a_finaliser_may_make_a_call_as_the_interpreter_ends():
     assert output_of(FINALISER) == ["ran"]
 

@@ -211,6 +211,7 @@ def test_the_exit_writes_a_line_whose_caller_stopped_waiting(log):
 
 
 @pytest.mark.slow
+@pytest.mark.skipif(sys.platform == "win32", reason="gevent is not supported on Windows: this hangs there")
 def test_recording_works_under_gevent(log):
     pytest.importorskip("gevent")
     source = """if True:
