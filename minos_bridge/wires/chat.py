@@ -8,6 +8,8 @@ import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import orjson
+
 from .._core.jsons import dumps
 from ..minos import DecisionError, DecisionImage, DecisionRequest, DecisionResponse, DecisionUsage, QuestionSet
 from .answers import invalid
@@ -143,8 +145,9 @@ class ChatWire(Wire):
                 for part in call.parts(request)
             ]
         messages = [{"role": "system", "content": SYSTEM}, {"role": "user", "content": content}]
-        body = {"model": model, "messages": messages} if model else {"messages": messages}
-        return dumps(body | merged(call.members, self.extra_body))
+        members = merged(call.members, self.extra_body) | ({"model": model} if model else {})
+        ending = b"," + dumps(members)[1:] if members else b"}"
+        return b"".join((b'{"messages":', orjson.dumps(messages), ending))  # orjson is the faster on a long state
 
     def read(
         self, members: dict[str, Any], request: DecisionRequest, request_id: str | None
