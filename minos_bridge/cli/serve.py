@@ -18,13 +18,12 @@ from typing import Any, NamedTuple
 from .._core.imports import needs_extra
 from ..config import Config
 from ..minos import DecisionClient, DecisionError
-from ..providers import connect
 from ..providers.network import is_loopback
 from ..server.access import split_keys
 from ..server.app import MAX_IN_FLIGHT, READ_TIMEOUT, Gateway, create_app
 from ..stages import RateLimitingDecisionClient, SpendLimitingDecisionClient, reachable_clients
 from .failures import FAILED
-from .options import add_client_options, client_overrides, declared_name, load_config
+from .options import add_client_options, build_client, client_overrides, declared_name, load_config
 from .terminal import say
 
 KEYS_VARIABLE = "MINOS_GATEWAY_KEYS"
@@ -189,7 +188,7 @@ def _app(plan: _Plan, *, warn: bool) -> Gateway:
     args, config = plan.args, plan.config
     with ExitStack() as unfinished:
         if plan.default is None:
-            client = unfinished.enter_context(connect(args.provider, **client_overrides(args)))
+            client = unfinished.enter_context(build_client(args))
             pipelines = config.connect_all(plan.pipelines)
         else:
             pipelines = config.connect_all([plan.default, *plan.pipelines], **client_overrides(args))

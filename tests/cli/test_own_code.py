@@ -4,12 +4,14 @@ import json
 import sys
 from pathlib import Path
 
+import httpx
 import pytest
 
 from minos_bridge.cli.own_code import code_version
 from tests.support.bulk import read_table
 from tests.support.command import assert_one_line, clean_environment, command  # noqa: F401 (fixtures)
 from tests.support.evaluation import no_page  # noqa: F401 (a fixture)
+from tests.support.gateway import serve_command
 
 MINE = """
 from minos_bridge import OverMinos
@@ -181,3 +183,14 @@ def test_conformance_checks_own_code(run):
     result = run("conformance", "--provider", "mine:client", "--out", "out")
     assert result.calls > 1 and result.out.startswith("mine:client")
     assert Path("out/conformance.json").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("workers", [1, 2])
+def test_serve_serves_own_code_from_the_current_folder(run, workers):
+    prelude = f"import os, sys; sys.path.remove(''); os.chdir({str(Path.cwd())!r})"
+    with serve_command("--provider", "mine:builder", "--workers", workers, prelude=prelude) as gateway:
+        body = {"state": "text", "questions": {"urgent": {"type": "noul", "instructions": "Urgent?"}}}
+        assert (
+            httpx.post(f"{gateway.url}/v1/systemone", json=body, timeout=60).json()["answers"]["urgent"]["noul"] == 0.75
+        )
