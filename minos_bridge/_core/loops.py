@@ -2,20 +2,26 @@
 
 Invariants:
 
-1. Each loop of this module runs on a daemon thread of its own for the life of the process, so tasks, timers and idle
-   connections are served between blocking calls. It is an operating system thread even under gevent, because asyncio
-   allows one running loop for each such thread.
+1. Each loop has a daemon thread of its own for the life of the process, so tasks, timers and idle connections are
+   served between blocking calls. It is an operating system thread even under gevent, because asyncio allows one
+   running loop for each such thread.
 2. A blocking call has a loop to itself, so its slow hook stalls no other call. Only beyond `MAX_LOOPS` calls at once,
    or with a task that an earlier call left running, is a loop shared. Then a call that has not begun goes to another
    loop than a stalled one, and a call that has begun logs where its loop is stalled.
-3. The calling thread only offers the call to a loop and waits. A signal handler may raise in it between any two
-   bytecodes, so it runs no asyncio callback, frees no task, and changes shared state only in single operations of
-   built-in types. (`concurrent.futures.Future` and `threading.Event` can be left locked by such an exception.)
-4. Whoever takes a call's coroutine from its one-item list owns it: a loop runs it, or the cancelling caller closes it.
-5. A forked child never runs, closes or finalises a loop or a resource of its parent's. It starts its own.
-6. While the interpreter exits there may be no thread to be had. A call then runs a new loop on the calling thread.
+3. The calling thread borrows the loop and runs it, since two thread switches would nearly double a call's CPU. Only
+   the holder of a loop's `_turn` runs it. Its own thread takes it back at once if there is work for it, and otherwise
+   within `_TICK_SECONDS`.
+4. No signal handler raises inside asyncio or a stage. The main thread borrows only if the default one for Ctrl-C is
+   its only handler, and defers that. A thread that cannot borrow offers the call to the loop's own thread and waits.
+5. A signal handler may raise between any two bytecodes of a waiting thread. So that thread runs no asyncio callback,
+   frees no task, and changes shared state only in single operations of built-in types. (`concurrent.futures.Future`
+   and `threading.Event` can be left locked by such an exception.)
+6. Whoever takes a call's coroutine from its one-item list owns it: a loop runs it, or the cancelling caller closes it.
+7. A forked child never runs, closes or finalises a loop or a resource of its parent's. It starts its own.
+8. While the interpreter exits there may be no thread to be had. A call then runs a new loop on the calling thread.
 """
 
+import _signal  # type: ignore[import-not-found]  # `signal` makes an enum of each handler, at ten times the cost
 import _thread
 import asyncio
 import atexit
@@ -24,6 +30,7 @@ import contextvars
 import logging
 import os
 import queue
+import signal
 import sys
 import threading
 import time
@@ -49,6 +56,8 @@ _LOGGER = logging.getLogger("Minos.Blocking")
 _STALLED_SECONDS = 0.2  # a loop that has not polled for this long is given no call
 _WARNING_SECONDS = 1.0  # and after this long, a call that it holds up says so
 _POLL_SECONDS = 0.001  # how long a loop that has callbacks to run may go without polling
+_TICK_SECONDS = 0.1  # how often a loop's thread looks at the loop while it is lent
+_SIGNALS = range(1, signal.NSIG)
 
 
 # Fork
@@ -151,15 +160,6 @@ def settle(future: Future[T], work: Callable[[], T], caught: type[BaseException]
             future.set_exception(error)
 
 
-def submit(pool: Executor, work: Callable[[], T]) -> Future[T]:
-    """Hand work to a thread pool. Pools stop when the main thread ends, so from then on the work is done here."""
-    try:
-        return pool.submit(work)
-    except RuntimeError:
-        settle(outcome := Future[T](), work)
-        return outcome
-
-
 class ThreadPool(Executor):
     """Reusable daemon threads, which last as long as the process.
 
@@ -214,28 +214,99 @@ class _Selector(_SystemSelector):
     """Notes when its loop last polled, which tells other threads whether the loop is stalled."""
 
     busy_since: float | None = None
+    is_lent = False
+    _polled_at = 0.0
 
-    def select(self, timeout: Any = None) -> Any:  # seconds, which the stubs for Windows call an int
+    def select(self, timeout: float | None = None) -> Any:
         # Each poll hands the GIL to another thread, and a call takes several turns that need none.
-        if timeout == 0 and self.busy_since is not None and time.perf_counter() - self.busy_since < _POLL_SECONDS:
+        if timeout == 0 and time.perf_counter() - self._polled_at < _POLL_SECONDS:
+            self.busy_since = self._polled_at
             return []
+        if self.is_lent and (timeout is None or timeout > _STALLED_SECONDS):
+            timeout = _STALLED_SECONDS  # a signal that another thread receives does not end this thread's poll
         self.busy_since = None
         events = super().select(timeout)
-        self.busy_since = time.perf_counter()
+        self.busy_since = self._polled_at = time.perf_counter()
         return events
 
 
 class _Loop(_SystemLoop):
     """An event loop for blocking calls or background work."""
 
+    thread: int | None = None
+    """The thread that runs the loop, or last did. None if the loop has no thread of its own."""
+
     def __init__(self) -> None:
         self.selector = _Selector()
-        super().__init__(self.selector)
         self.calls: set[BlockingCall[Any]] = set()
         self.process = os.getpid()
-        self.thread: int | None = None
         # Threads that a loop starts under gevent are greenlets, which run only if its selector is gevent's too.
         self.under_gevent = _gevent_is_active()
+        self._turn = _unpatched(_thread, "allocate_lock")()
+        self.borrower: BlockingCall[Any] | None = None
+        self._wake_ups = thread_queue()
+        self._tasks: weakref.WeakSet[asyncio.Task[Any]] = weakref.WeakSet()
+        super().__init__(self.selector)
+
+    def serve(self) -> None:
+        """Run the loop whenever it is not lent. This is the whole life of the loop's own thread."""
+        while True:
+            if self.borrower is None and self._turn.acquire(False):
+                self._run_while(lambda: self.borrower is None)
+            with contextlib.suppress(queue.Empty):
+                self._wake_ups.get(timeout=_TICK_SECONDS)
+            self._watch_borrower()
+
+    def _watch_borrower(self) -> None:
+        if (call := self.borrower) is not None and self.selector.is_lent and self.is_stalled():
+            call.on_stall(self)
+
+    def lend(self, call: "BlockingCall[Any]") -> bool:
+        """Begin the call on this thread, and run it until its end or Ctrl-C. False if the loop is stalled."""
+        has_tasks = True
+        try:
+            self.borrower = call
+            if not self._turn.acquire(False):
+                self.call_soon_threadsafe(self.stop)
+                if not self._turn.acquire(timeout=_STALLED_SECONDS):
+                    return False
+            self.selector.is_lent = True
+            self.call_soon(call.create_task, self)  # a turn later, so that closed connections are noticed first
+            self._run_while(lambda: not call.done and call.ctrl_c_at is None)
+            has_tasks = not all(task.done() for task in self._tasks)
+            return True
+        finally:
+            self.borrower = None
+            self.calls.discard(call)
+            if has_tasks or self.calls:
+                self._wake_ups.put(None)
+
+    def _run_while(self, condition: Callable[[], bool]) -> None:
+        """Run the loop, asking `condition` each time that it stops, and then give up the turn."""
+        try:
+            self.thread = _unpatched(_thread, "get_ident")()
+            while condition():
+                try:
+                    self.run_forever()
+                except (SystemExit, KeyboardInterrupt):
+                    # asyncio lets these two stop the loop, after it has given them to the task that raised them.
+                    if self.selector.busy_since is None:  # no task did: the thread is being stopped while it polls
+                        raise
+        finally:
+            self.selector.busy_since, self.selector.is_lent = None, False
+            self._turn.release()
+
+    def call_soon_threadsafe(self, callback: Callable[..., object], *args: Any, context: Any = None) -> asyncio.Handle:  # type: ignore[override]
+        """As asyncio's, and it wakes the loop's thread if nobody is running the loop."""
+        handle = super().call_soon_threadsafe(callback, *args, context=context)
+        if self.borrower is None and not self.is_running():
+            self._wake_ups.put(None)
+        return handle
+
+    def create_task(self, coro: Any, **options: Any) -> asyncio.Task[Any]:
+        """As asyncio's, and it notes the task. `asyncio.all_tasks` would go through those of every loop."""
+        self._tasks.add(task := super().create_task(coro, **options))
+        return task
 
     def busy_seconds(self) -> float:
         """How long the loop has been running callbacks without polling."""
@@ -288,10 +359,7 @@ def _start_loop(registry: list[_Loop]) -> _Loop:
         loop.thread = _unpatched(_thread, "get_ident")()
         registry.append(loop)
         loop.call_soon(started.put, loop)
-        while True:
-            # asyncio lets these two stop the loop, after it has given them to the task that raised them.
-            with contextlib.suppress(SystemExit, KeyboardInterrupt):
-                loop.run_forever()
+        return loop.serve()
 
     _start_raw_thread("minos-bridge-loop", serve)
     outcome: _Loop | Exception = started.get()
@@ -347,7 +415,7 @@ def run(coroutine: Coroutine[Any, Any, T]) -> T:
     """
     call = BlockingCall(coroutine)
     try:
-        call.start()
+        call.start_here_if_safe()
         while not call.done:
             call.wait()
     except BaseException:
@@ -357,7 +425,7 @@ def run(coroutine: Coroutine[Any, Any, T]) -> T:
 
 
 class BlockingCall(Generic[T]):
-    """A coroutine on one of the loops, for a thread that waits for it. That thread calls every method but `wake`.
+    """A coroutine on one of the loops, for a thread that waits for it.
 
     `run` shows the order. Building one starts nothing, so that `start` can be inside the `try` that cancels.
     """
@@ -366,6 +434,8 @@ class BlockingCall(Generic[T]):
     _result: T
     _error: BaseException | None = None
     _task: asyncio.Task[Any] | None = None
+    ctrl_c_at: float | None = None
+    _was_signalled_again = False
 
     def __init__(self, coroutine: Coroutine[Any, Any, T]) -> None:
         self.caller = threading.get_ident()
@@ -375,15 +445,65 @@ class BlockingCall(Generic[T]):
         self._wake_ups = Inbox()
 
     def start(self) -> None:
-        """Offer the call to a loop."""
+        """Offer the call to a loop's own thread."""
+        loop = self._join_a_loop()
+        loop.call_soon_threadsafe(self.create_task, loop)
+
+    def start_here_if_safe(self) -> None:
+        """Run the call on this thread, or else `start` it."""
+        # Trio sets these hooks too, and a library under our loop would take the thread for Trio's.
+        if asyncio._get_running_loop() or sys.get_asyncgen_hooks().firstiter or "gevent.monkey" in sys.modules:
+            self.start()
+        elif self.caller != threading.main_thread().ident or not (handlers := _signal_handlers()):
+            self._borrow()
+        elif handlers == [_signal.getsignal(signal.SIGINT)] == [signal.default_int_handler] and os.name == "posix":
+            try:
+                with contextlib.suppress(ValueError):  # a subinterpreter, which gets no signals
+                    _signal.signal(signal.SIGINT, self._on_ctrl_c)
+                self._borrow()
+            finally:
+                _restore_ctrl_c()
+            if self.ctrl_c_at is not None:
+                raise KeyboardInterrupt
+        else:
+            self.start()
+
+    def _join_a_loop(self) -> _Loop:
         while True:
             self._offered_to.append(loop := _choose_loop())
             loop.calls.add(self)
             if len(loop.calls) == 1 or len(_loops) >= MAX_LOOPS:
-                break
+                return loop
             loop.calls.discard(self)  # another thread chose it too; a lock here would cost each call a thread switch
             self._offered_to.pop()
-        loop.call_soon_threadsafe(self._create_task, loop)
+
+    def _borrow(self) -> None:
+        loop = self._join_a_loop()
+        if loop.thread is None or len(loop.calls) > 1:
+            loop.call_soon_threadsafe(self.create_task, loop)
+        elif not loop.lend(self):
+            self.start()
+
+    def _on_ctrl_c(self, *_: object) -> None:
+        """Stop the borrowed loop. If it has not stopped since an earlier signal, interrupt the hook that blocks it."""
+        if self.ctrl_c_at is None:
+            self.ctrl_c_at = time.perf_counter()
+            for loop in self._offered_to:
+                loop.call_soon_threadsafe(loop.stop)
+        elif self._is_ctrl_c_overdue() and getattr(asyncio._get_running_loop(), "calls", None) == {self}:
+            raise KeyboardInterrupt
+
+    def _is_ctrl_c_overdue(self) -> bool:
+        return self.ctrl_c_at is not None and time.perf_counter() - self.ctrl_c_at >= _STALLED_SECONDS
+
+    def on_stall(self, loop: _Loop) -> None:
+        """Do what the caller cannot, being stuck in the loop that it has borrowed. That loop's thread calls this."""
+        if self._is_ctrl_c_overdue() and not self._was_signalled_again:
+            self._was_signalled_again = True
+            if loop.borrower is self:
+                signal.pthread_kill(self.caller, signal.SIGINT)
+        elif asyncio.current_task(loop) is not self._task:
+            loop.warn_if_stalled()
 
     def wait(self, *, warn: bool = True) -> None:
         """Return when the call is done or calls `wake`, and at times sooner.
@@ -412,7 +532,7 @@ class BlockingCall(Generic[T]):
     def wake(self) -> None:
         """End the caller's `wait`. Only the coroutine calls this, on its loop."""
         loop = self._offered_to[-1]
-        if loop.thread is None:
+        if loop.thread is None or loop.borrower is self:
             loop.stop()
         self._wake_ups.put(None)
 
@@ -442,7 +562,8 @@ class BlockingCall(Generic[T]):
             for loop in loops:
                 loop.calls.discard(self)
 
-    def _create_task(self, loop: _Loop) -> None:
+    def create_task(self, loop: _Loop) -> None:
+        """Begin the call. Only a loop calls this."""
         loop.create_task(self._run(loop), context=self._context.copy())
 
     async def _run(self, loop: _Loop) -> None:
@@ -455,7 +576,8 @@ class BlockingCall(Generic[T]):
             self._result = await coroutine
         except BaseException as error:
             self._error = error
-        loop.calls.discard(self)
+        if loop.borrower is not self:  # a lent loop is free only once it is back
+            loop.calls.discard(self)
         self._task, self.done = None, True
         return self.wake()
 
@@ -468,6 +590,16 @@ class BlockingCall(Generic[T]):
         if self.done:
             loop.run_until_complete(_clean_up())
             loop.close()
+
+
+def _signal_handlers() -> list[object]:
+    """The handlers that run Python code, and so may raise in the main thread."""
+    return list(filter(callable, map(_signal.getsignal, _SIGNALS)))
+
+
+def _restore_ctrl_c() -> None:
+    if getattr(_signal.getsignal(signal.SIGINT), "__func__", None) is BlockingCall._on_ctrl_c:
+        _signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 # The loops at exit and after a fork
@@ -503,6 +635,7 @@ def _clean_up_at_exit() -> None:
 def _reset_after_fork() -> None:
     global _lock
     _lock = _thread.RLock()
+    _restore_ctrl_c()
     if inherited := _loops + _background:
         abandon(inherited)
         _loops.clear()

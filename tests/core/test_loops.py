@@ -2,11 +2,13 @@
 
 import asyncio
 import contextvars
+import ctypes
 import dis
 import gc
 import itertools
 import os
 import signal
+import socket
 import subprocess
 import sys
 import threading
@@ -20,7 +22,8 @@ from minos_bridge._core.closing import Closeable
 from minos_bridge._core.loops import PerLoop
 from minos_bridge.minos.batches import in_order_sync
 
-pytestmark = [pytest.mark.timeout(120), pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")]
+# The other method of timing out sets a signal handler, with which the main thread would never borrow a loop.
+pytestmark = [pytest.mark.timeout(120, method="thread"), pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")]
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs fork or signals")
 variable = contextvars.ContextVar("variable")
 
@@ -53,10 +56,44 @@ def no_loops(monkeypatch):
     monkeypatch.setattr(loops, "_warned_of", set())
 
 
-def test_blocking_calls_reuse_one_loop_on_another_thread(no_loops):
-    first, second = loops.run(where()), loops.run(where())
-    assert first == second
-    assert first[0] != threading.get_ident()
+@pytest.fixture(params=["borrowing", "waiting"])
+def either_way(request):
+    """The main thread runs the loop itself, unless the program has a signal handler of its own."""
+    before = signal.signal(signal.SIGTERM, signal.SIG_DFL if request.param == "borrowing" else lambda *_: None)
+    on_ctrl_c = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield request.param
+    signal.signal(signal.SIGTERM, before)
+    assert signal.signal(signal.SIGINT, on_ctrl_c) is signal.default_int_handler
+
+
+def test_blocking_calls_reuse_one_loop_and_run_it_themselves_where_that_is_safe(no_loops, either_way):
+    first = loops.run(where())
+    wait_until(first[1].is_running)  # its own thread has taken it back
+    assert first == loops.run(where()) == loops.run(where())
+    assert (first[0] == threading.get_ident()) == (either_way == "borrowing" and os.name == "posix")
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(loops.run, where()).result()[:2] == (pool.submit(threading.get_ident).result(), first[1])
+
+
+def test_a_thread_that_runs_another_kind_of_event_loop_does_not_borrow():
+    hooks = sys.get_asyncgen_hooks()
+    sys.set_asyncgen_hooks(firstiter=lambda _: None)
+    try:
+        assert loops.run(where())[0] != threading.get_ident()
+    finally:
+        sys.set_asyncgen_hooks(*hooks)
+
+
+def test_a_connection_that_was_closed_between_calls_is_known_to_be():
+    async def is_closed(reader):
+        return reader.at_eof()
+
+    ours, theirs = socket.socketpair()
+    reader, writer = loops.run(asyncio.open_connection(sock=ours))
+    theirs.close()
+    time.sleep(0.02)
+    assert loops.run(is_closed(reader))
+    reader._loop.call_soon_threadsafe(writer.close)
 
 
 async def test_a_blocking_call_works_inside_a_running_loop_and_inside_another():
@@ -69,7 +106,7 @@ async def test_a_blocking_call_works_inside_a_running_loop_and_inside_another():
 
 
 @pytest.mark.parametrize("error", [ZeroDivisionError(), SystemExit(3), KeyboardInterrupt(), asyncio.CancelledError()])
-def test_any_exception_reaches_the_caller_and_spares_the_loop(no_loops, error):
+def test_any_exception_reaches_the_caller_and_spares_the_loop(no_loops, either_way, error):
     async def in_a_task():
         await asyncio.create_task(raises(error))
 
@@ -80,7 +117,7 @@ def test_any_exception_reaches_the_caller_and_spares_the_loop(no_loops, error):
     assert loops.run(where()) == before
 
 
-def test_tasks_and_timers_go_on_after_the_call():
+def test_tasks_and_timers_go_on_after_the_call(either_way):
     returned, ended = threading.Event(), threading.Event()
 
     async def later():
@@ -93,6 +130,15 @@ def test_tasks_and_timers_go_on_after_the_call():
     _task = loops.run(start())
     returned.set()
     assert ended.wait(60)
+
+
+def test_a_timer_with_no_task_goes_off_after_the_call(either_way):
+    async def start():
+        asyncio.get_running_loop().call_later(0.01, rung.set)
+
+    rung = threading.Event()
+    loops.run(start())
+    assert rung.wait(60)
 
 
 def test_the_background_loop_is_one_loop_that_no_call_uses():
@@ -132,7 +178,7 @@ def test_calls_beyond_the_limit_share_loops(no_loops, monkeypatch):
 
 
 @pytest.mark.slow
-def test_a_call_leaves_a_loop_that_an_earlier_calls_task_has_stalled(no_loops):
+def test_a_call_leaves_a_loop_that_an_earlier_calls_task_has_stalled(no_loops, either_way):
     stalled, release = threading.Event(), threading.Event()
     loop = loops.run(where())[1]
     loop.call_soon_threadsafe(lambda: stalled.set() or release.wait())
@@ -145,7 +191,7 @@ def test_a_call_leaves_a_loop_that_an_earlier_calls_task_has_stalled(no_loops):
 
 
 @pytest.mark.slow
-def test_a_call_that_is_held_up_names_the_cause_once(no_loops, monkeypatch, caplog):
+def test_a_call_that_is_held_up_names_the_cause_once(no_loops, either_way, monkeypatch, caplog):
     monkeypatch.setattr(loops, "_WARNING_SECONDS", 0.1)
 
     def slow_redact():
@@ -168,11 +214,11 @@ def test_a_call_that_is_held_up_names_the_cause_once(no_loops, monkeypatch, capl
 
 
 @posix_only
-def test_ctrl_c_cancels_the_call_even_if_another_thread_receives_the_signal():
+def test_ctrl_c_cancels_the_call_even_if_another_thread_receives_the_signal(either_way):
     ended = threading.Event()
 
     async def hang():
-        asyncio.get_running_loop().call_soon(signal.raise_signal, signal.SIGINT)
+        threading.Timer(0.01, signal.raise_signal, [signal.SIGINT]).start()
         try:
             await asyncio.Event().wait()
         finally:
@@ -185,7 +231,7 @@ def test_ctrl_c_cancels_the_call_even_if_another_thread_receives_the_signal():
 
 @posix_only
 @pytest.mark.slow
-def test_ctrl_c_does_not_wait_for_a_slow_hook():
+def test_ctrl_c_does_not_wait_for_a_slow_hook(either_way):
     release = threading.Event()
 
     async def stuck():
@@ -198,14 +244,44 @@ def test_ctrl_c_does_not_wait_for_a_slow_hook():
     release.set()
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("error", [TimeoutError, SystemExit])
+def test_an_exception_that_is_sent_to_a_thread_cancels_its_call(error):
+    begun, ended = [], threading.Event()
+
+    async def hang():
+        asyncio.get_running_loop().call_later(0.01, begun.append, threading.get_ident())
+        try:
+            await asyncio.Event().wait()
+        finally:
+            ended.set()
+
+    with ThreadPoolExecutor(1) as pool:
+        call = pool.submit(loops.run, hang())
+        wait_until(lambda: begun and all(loop.selector.busy_since is None for loop in loops._loops if loop.calls))
+        ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(begun[0]), ctypes.py_object(error))
+        assert isinstance(call.exception(60), error)
+    assert ended.wait(60)
+
+
+@posix_only
+def test_a_signal_handler_that_a_hook_sets_stays(either_way):
+    async def hook():
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+    loops.run(hook())
+    assert (signal.signal(signal.SIGINT, signal.default_int_handler) is signal.SIG_IGN) == (either_way == "borrowing")
+
+
 def is_interrupted(work, instant):
-    """Raise KeyboardInterrupt at the nth place where Python may run a signal handler: a call or a built-in's return."""
+    """Press Ctrl-C at the nth place where Python may run a signal handler: a call or a built-in's return."""
     places = itertools.count()
 
     def interrupt(frame, event, argument):
         starts = event == "call" and frame.f_code.co_code[frame.f_lasti] == dis.opmap["RESUME"]  # not a `close`
         if (starts or event == "c_return") and next(places) == instant:
-            raise KeyboardInterrupt
+            signal.raise_signal(signal.SIGINT)
 
     gc.disable()  # Python ignores an exception in a finaliser
     try:
@@ -243,7 +319,7 @@ def leave_early(call):
     ],
     ids=["call", "batch", "async input", "batch left early"],
 )
-def test_ctrl_c_at_any_instant_leaves_no_work_and_spares_the_next_call(no_loops, work):
+def test_ctrl_c_at_any_instant_leaves_no_work_and_spares_the_next_call(no_loops, either_way, work):
     async def call(number):
         await asyncio.sleep(0.001 if number < 4 else 1000)
 
@@ -262,7 +338,7 @@ def test_ctrl_c_at_any_instant_leaves_no_work_and_spares_the_next_call(no_loops,
 
 
 @posix_only
-def test_a_close_that_ctrl_c_has_ended_is_finished_by_the_next():
+def test_a_close_that_ctrl_c_has_ended_is_finished_by_the_next(either_way):
     class Client(Closeable):
         releases = 0
 
@@ -372,6 +448,11 @@ def test_a_forked_child_shares_no_loop_thread_or_resource(no_loops):
     assert holds_in_a_child(has_its_own)
     assert loops.run(pools.use()) is parents
     loops.run(pools.aclose())
+
+
+@posix_only
+def test_a_child_that_is_forked_during_a_call_has_the_usual_ctrl_c(either_way):
+    assert loops.run(asyncio.to_thread(holds_in_a_child, lambda: signal.getsignal(2) is signal.default_int_handler))
 
 
 @posix_only
