@@ -180,15 +180,14 @@ class ThreadPool(Executor):
         future = Future[T]()
         job = partial(settle, future, partial(work, *args, **kwargs))
         if not sys.is_finalizing():
-            with self._lock:
+            # The threads that there are may all be busy for good, so a job that needs another does not wait for them.
+            with self._lock, contextlib.suppress(RuntimeError):
                 if self._unfinished >= self._threads < self._max_threads:
-                    with contextlib.suppress(RuntimeError):
-                        _start_raw_thread(self._name, self._work)
-                        self._threads += 1
-                if self._threads:
-                    self._unfinished += 1
-                    self._jobs.put(job)
-                    return future
+                    _start_raw_thread(self._name, self._work)
+                    self._threads += 1
+                self._unfinished += 1
+                self._jobs.put(job)
+                return future
         job()
         return future
 
@@ -320,13 +319,16 @@ class _Loop(_SystemLoop):
         """Log the code that has long kept the loop from polling, once for each such line."""
         seconds = self.busy_seconds()
         frame = sys._current_frames().get(self.thread or 0) if seconds >= _WARNING_SECONDS else None
-        if frame is not None and (place := (frame.f_code.co_filename, frame.f_lineno)) not in _warned_of:
+        stack = traceback.extract_stack(frame) if frame is not None else []
+        if any(entry.filename.startswith("<frozen importlib") for entry in stack):  # a first import ends by itself
+            return
+        if stack and (place := (stack[-1].filename, stack[-1].lineno)) not in _warned_of:
             _warned_of.add(place)
             _LOGGER.warning(
                 "Synchronous code has blocked an event loop for %.1f s, and other calls wait for it. "
                 "Make it async, or run it with asyncio.to_thread. It is at:\n%s",
                 seconds,
-                "".join(traceback.format_stack(frame)).rstrip(),
+                "".join(traceback.format_list(stack)).rstrip(),
             )
 
     def _read_from_self(self) -> None:
@@ -343,7 +345,7 @@ _default_pool = ThreadPool(MAX_POOL_THREADS, "minos-bridge-pool")
 _lock = _thread.RLock()  # held to start a loop; reentrant, as a signal handler may make a call
 _loops: list[_Loop] = []
 _background: list[_Loop] = []
-_warned_of: set[tuple[str, int]] = set()
+_warned_of: set[tuple[str, int | None]] = set()
 _exiting = False
 
 

@@ -14,6 +14,7 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
 
 import pytest
 
@@ -210,6 +211,22 @@ def test_a_call_that_is_held_up_names_the_cause_once(no_loops, either_way, monke
     assert "in slow_redact" in message
 
 
+@pytest.mark.slow
+def test_a_slow_import_is_not_warned_of(no_loops, monkeypatch, tmp_path, caplog):
+    monkeypatch.setattr(loops, "_WARNING_SECONDS", 0.1)
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "slow_to_import.py").write_text("import time; time.sleep(0.7)")
+
+    async def importer():
+        __import__("slow_to_import")
+
+    async def victim():
+        await asyncio.create_task(importer())
+
+    loops.run(victim())
+    assert caplog.messages == []
+
+
 # Ctrl-C
 
 
@@ -368,6 +385,14 @@ def test_a_thread_pool_keeps_to_its_size_and_skips_cancelled_work():
     assert len({future.result(60) for future in busy}) <= 2
     assert isinstance(pool.submit(divmod, 1, 0).exception(60), ZeroDivisionError)
     assert ran == []
+
+
+def test_work_does_not_wait_for_a_busy_thread_when_no_other_can_be_started(monkeypatch):
+    pool, release = loops.ThreadPool(2, "test"), threading.Event()
+    pool.submit(release.wait)
+    monkeypatch.setattr(loops, "_start_raw_thread", Mock(side_effect=RuntimeError))
+    assert pool.submit(int).result(10) == 0
+    release.set()
 
 
 def test_calls_work_when_no_thread_can_be_started(no_loops, monkeypatch):
