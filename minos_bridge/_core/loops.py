@@ -36,6 +36,7 @@ import threading
 import time
 import traceback
 import weakref
+from collections import deque
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine
 from concurrent.futures import Executor, Future
 from functools import partial
@@ -172,30 +173,41 @@ class ThreadPool(Executor):
         reset_now_and_after_fork(self)
 
     def _reset(self) -> None:
-        self._lock, self._jobs = _thread.RLock(), thread_queue()
-        self._threads = self._unfinished = 0
+        # Tokens and no lock, at which the threads of many loops would queue, each waiting for the GIL in its turn.
+        self._unstarted = [None] * self._max_threads
+        self._idle = deque[None](maxlen=self._max_threads)
+        self._jobs = thread_queue()
 
     def submit(self, work: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
         """Run `work` on one of the threads, or on this one if the interpreter's exit allows no other."""
         future = Future[T]()
         job = partial(settle, future, partial(work, *args, **kwargs))
-        if not sys.is_finalizing():
-            # The threads that there are may all be busy for good, so a job that needs another does not wait for them.
-            with self._lock, contextlib.suppress(RuntimeError):
-                if self._unfinished >= self._threads < self._max_threads:
-                    _start_raw_thread(self._name, self._work)
-                    self._threads += 1
-                self._unfinished += 1
-                self._jobs.put(job)
-                return future
-        job()
+        if self._find_a_thread():
+            self._jobs.put(job)
+        else:
+            job()
         return future
+
+    def _find_a_thread(self) -> bool:
+        """Claim an idle thread or start one, unless all have been started. False if one is needed and cannot be had."""
+        if sys.is_finalizing():
+            return False
+        try:
+            self._idle.pop()
+        except IndexError:
+            try:
+                with contextlib.suppress(IndexError):
+                    self._unstarted.pop()
+                    _start_raw_thread(self._name, self._work)
+            except RuntimeError:
+                self._unstarted.append(None)
+                return False
+        return True
 
     def _work(self) -> None:
         while True:
             self._jobs.get()()
-            with self._lock:
-                self._unfinished -= 1
+            self._idle.append(None)
 
 
 # Loops
