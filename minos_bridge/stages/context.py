@@ -5,7 +5,7 @@ It travels in context variables, which unlike a request pass through adapters an
 
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Self, TypeAlias, TypeVar
 
 from ..minos import DecisionError
 
@@ -23,13 +23,12 @@ class OuterRetry:
     It is `active` only until the block ends, so a task that was started in it and lives on gets its retries back.
     """
 
-    __slots__ = ("_token", "active", "policy")
-
     def __init__(self, policy: "DecisionRetryOptions | None") -> None:
         self.policy = policy
 
-    def __enter__(self) -> None:
+    def __enter__(self) -> Self:
         self.active, self._token = True, outer_retry.set(self)
+        return self
 
     def __exit__(self, *exception: object) -> None:
         self.active = False
@@ -63,9 +62,14 @@ def single_attempt() -> OuterRetry:
     return OuterRetry(None)
 
 
-def unless_busy(has_alternative: Callable[[], bool]) -> setting:
-    """In this block a throttled client does not queue the call while `has_alternative()`: it returns `RateLimited`."""
-    return setting(alternatives, (has_alternative, *alternatives.get()))
+def unless_busy(check: Callable[[], bool]) -> setting:
+    """In this block a throttled client does not queue the call while `check()` is true: it returns `RateLimited`."""
+    return setting(alternatives, (check, *alternatives.get()))
+
+
+def has_alternative() -> bool:
+    """Whether a stage further out could have the current call answered elsewhere, so that it should not queue."""
+    return any(check() for check in alternatives.get())
 
 
 def before_each_retry(gate: Gate) -> setting:
@@ -76,3 +80,8 @@ def before_each_retry(gate: Gate) -> setting:
 def on_behalf_of(name: str | None) -> setting:
     """Calls in this block are this caller's: they take turns with other callers' in queues, and are cached apart."""
     return setting(caller, name)
+
+
+def current_caller() -> str | None:
+    """The name that `on_behalf_of` gave for the current call."""
+    return caller.get()

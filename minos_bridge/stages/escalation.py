@@ -94,7 +94,7 @@ class EscalatingDecisionClient(RoutingDecisionClient):
         self.check_open()
         if self._unasked_keys:
             self._check_keys(request.questions)
-        request = self._within_budget(request)
+        request = self.within_budget(request)
         first = await self.call(self.inner, request)
         if isinstance(first, DecisionError):
             return first

@@ -2,10 +2,12 @@
 
 One request's walk along the chain is a `_Walk`. Its invariants:
 
-- Each client is taken from the chain once, in order, by the walk's own task or by the task that overtakes it.
-- The first answer wins, and every other call of the walk is then cancelled. The exception is an overtaken call whose
-  time is worth learning: it has a task of its own, and runs on until it ends or the stage is closed.
-- Clients that were passed over, as throttled or down, get their turn only after all the others have failed.
+1. Each client is taken from the chain once, in order, by the walk's own task or by the task that overtakes it.
+2. The first answer wins, and every other call of the walk is then cancelled. The exception is an overtaken call whose
+   time is worth learning: it has a task of its own, and runs on until its attempt ends or the stage is closed.
+3. After an error that `should_fall_back` rejects, no further client is asked, and the calls that overtook that one are
+   cancelled. Unless a call that was asked earlier still answers, that error is the result.
+4. Clients that were passed over, as throttled or down, get a turn only after all the others have failed.
 """
 
 import asyncio
@@ -13,6 +15,7 @@ import contextlib
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 from .._core.checks import check_flag, wrong_type
@@ -28,11 +31,11 @@ from ..minos import (
 from ..minos.calls import DeadlineExceeded, Result
 from . import events
 from .base import check_seconds, minos_client
-from .context import single_attempt, unless_busy
+from .context import before_each_retry, single_attempt, unless_busy
 from .costs import PRIMARY
 from .health import Health
 from .routing import PathBuilder, Race, RoutingDecisionClient, for_another_provider, logged_kind
-from .waiting import Busy
+from .waiting import Busy, NotSent
 
 _FINAL = frozenset(DecisionErrorKind[name] for name in ("VALIDATION", "INVALID_QUESTIONS", "DISPOSED", "REFUSED"))
 
@@ -121,13 +124,13 @@ class FallbackDecisionClient(RoutingDecisionClient):
     async def evaluate(self, request: DecisionRequest) -> Result:
         """The first answer, or the error of the last client called. The inner client's own answer gets no path."""
         self.check_open()
-        walk = _Walk(self, self._within_budget(request))
-        response = await walk.go_on()
-        if response is not None and len(walk.outcomes) == 1:
+        walk = _Walk(self, self.within_budget(request))
+        response = await walk.ask_the_rest()
+        if response is not None and len(walk.turns) == 1:
             return response
         if response is None:
             response = await walk.return_to_those_passed_over()
-        return DecisionError.disposed() if self.closed and len(walk.outcomes) > 1 else walk.result(response)
+        return DecisionError.disposed() if self.closed and len(walk.turns) > 1 else walk.result(response)
 
     def _moves_on(self, error: DecisionError) -> bool:
         return error.kind is not DecisionErrorKind.DISPOSED and self.should_fall_back(error)
@@ -143,8 +146,8 @@ _TOO_SLOW = DecisionError(DecisionErrorKind.TIMEOUT, "The client is slower than 
 _THROTTLED = DecisionError(DecisionErrorKind.RATE_LIMITED, "The client is at its provider's limit.")
 
 
-class _Outcome:
-    """One client's turn. A call is `OVERTAKEN` for as long as it has no `result`; a skip has the error behind it."""
+class _Turn:
+    """What became of one client in a walk. A call is `OVERTAKEN` until it has a `result`; a skip has its cause."""
 
     __slots__ = ("link", "result", "status")
 
@@ -157,79 +160,77 @@ class _Outcome:
     def was_called(self) -> bool:
         return self.status is CallStatus.OVERTAKEN
 
+    @property
+    def error(self) -> DecisionError | None:
+        return self.result if isinstance(self.result, DecisionError) else None
+
 
 class _Walk:
-    __slots__ = ("cut", "failure", "next", "outcomes", "request", "stage", "stopped")
+    """One request's way along the chain."""
+
+    next = 0
+    """The position of the first client that has not had its turn."""
+    final: _Turn | None = None
+    """The turn whose error ended the walk."""
+    unlogged: _Turn | None = None
+    """The latest failure. It is logged when another client is asked, or else as the end of the chain."""
+    cut: float | None = None
+    """When the latest call is ended, to keep time for the steps after it."""
 
     def __init__(self, stage: FallbackDecisionClient, request: DecisionRequest) -> None:
         self.stage = stage
         self.request = request
-        self.outcomes: list[_Outcome] = []
-        self.next = 0
-        self.stopped = False
-        self.cut: float | None = None
-        self.failure: tuple[str, DecisionError] | None = None  # logged when another client is asked
+        self.turns: list[_Turn] = []
 
-    async def go_on(self) -> DecisionResponse | None:
+    async def ask_the_rest(self) -> DecisionResponse | None:
         """Ask the clients that have not had their turn, until one answers."""
         stage = self.stage
-        while self.next < len(stage._chain) and not self.stopped and not stage.closed:
+        while self.next < len(stage._chain) and self.final is None and not stage.closed:
             link = stage._chain[self.next]
             self.next += 1
-            if link.position and not self._has_time_for(link):
-                continue
             error = link.health.error
-            if error is not None and not link.health.take_probe(time.monotonic()) and stage._moves_on(error):
+            if link.position and not self._has_time_for(link):
+                events.FALLBACK_STEP_SKIPPED_FOR_TIME.log(step=link.name)
+                self.turns.append(_Turn(link, CallStatus.NOT_CALLED_NO_TIME_LEFT))
+            elif error is not None and not link.health.take_probe(time.monotonic()) and stage._moves_on(error):
                 events.FALLBACK_STEP_SKIPPED.log(step=link.name, error_kind=error.kind.label)
-                self.outcomes.append(_Outcome(link, CallStatus.SKIPPED, error))
+                self.turns.append(_Turn(link, CallStatus.SKIPPED, error))
             elif (response := await self._ask(link)) is not None:
                 return response
         return None
 
     async def return_to_those_passed_over(self) -> DecisionResponse | None:
         """Wait for the clients that were throttled. Then try one that is down, unless a probe just has."""
-        throttled = [
-            o.link
-            for o in self.outcomes
-            if isinstance(o.result, DecisionError) and isinstance(o.result.exception, Busy)
-        ]
-        down = [o.link for o in self.outcomes if o.status is CallStatus.SKIPPED]
-        probed = any(o.was_called and o.link.health.error is not None for o in self.outcomes)
-        for link in throttled + ([] if probed else down[:1]):
-            if self.stopped or self.stage.closed:
-                break
-            if (response := await self._ask(link)) is not None:
+        links = [turn.link for turn in self.turns if turn.was_called and turn.error and _is_busy(turn.error)]
+        if not any(turn.was_called and turn.link.health.error is not None for turn in self.turns):
+            links += [turn.link for turn in self.turns if turn.status is CallStatus.SKIPPED][:1]
+        for link in links:
+            if self.final is None and not self.stage.closed and (response := await self._ask(link)) is not None:
                 return response
         return None
 
     def result(self, response: DecisionResponse | None) -> Result:
         """The response with its path, or the error that ends the call."""
-        called = [outcome for outcome in self.outcomes if outcome.was_called]
+        called = [turn for turn in self.turns if turn.was_called]
         if response is None:
-            last = (called or self.outcomes)[-1]
-            if not isinstance(last.result, DecisionError):
-                return DecisionError.disposed()
-            if len(self.outcomes) > 1:
-                steps = self.outcomes[-1].link.position
+            last = self.final or (called or self.turns)[-1]
+            if last.error is not None and len(self.turns) > 1:
+                kind, position = logged_kind(last.error), self.turns[-1].link.position
                 events.FALLBACK_EXHAUSTED.log(
-                    steps_tried=len(called), error_kind=logged_kind(last.result), step=last.link.name, position=steps
+                    steps_tried=len(called), error_kind=kind, step=last.link.name, position=position
                 )
-            return last.result
+            return last.error or DecisionError.disposed()
         path = PathBuilder()
-        for outcome in self.outcomes:
-            link, result = outcome.link, outcome.result
-            if result is response:
-                path.add_response(
-                    link.name, response, RouteReason.FELL_BACK if link.position else RouteReason.CONFIDENT
-                )
-                if link.position:
-                    events.FELL_BACK.log(step=link.name, steps_tried=len(called), position=link.position)
-            elif not isinstance(result, DecisionError):
-                path.add_call(link.name, outcome.status)
-            elif outcome.was_called:
-                path.add_error(link.name, result)
+        for turn in self.turns:
+            name, position = turn.link.name, turn.link.position
+            if turn.result is response:
+                path.add_response(name, response, RouteReason.FELL_BACK if position else RouteReason.CONFIDENT)
+                if position:
+                    events.FELL_BACK.log(step=name, steps_tried=len(called), position=position)
+            elif turn.was_called and turn.error is not None:
+                path.add_error(name, turn.error)
             else:
-                path.add_call(link.name, outcome.status, result.kind)
+                path.add_call(name, turn.status, turn.error and turn.error.kind)
         return path.attach(response)
 
     def _has_time_for(self, link: _Link) -> bool:
@@ -237,50 +238,46 @@ class _Walk:
             return True
         now = time.monotonic()
         # A busy loop ends a call after its cut was due, which must not cost a step the time kept for it.
-        if now < deadline and min(now, self.cut or now) <= deadline - link.expected_latency:
-            return True
-        events.FALLBACK_STEP_SKIPPED_FOR_TIME.log(step=link.name)
-        self.outcomes.append(_Outcome(link, CallStatus.NOT_CALLED_NO_TIME_LEFT))
-        return False
+        return now < deadline and min(now, self.cut or now) <= deadline - link.expected_latency
 
     async def _ask(self, link: _Link) -> DecisionResponse | None:
-        """The answer of this client or of one that overtook it."""
+        """The answer of this client, or of one that overtook it."""
         stage, health, started = self.stage, link.health, time.monotonic()
-        if self.failure is not None:
-            events.FALLBACK_STEP_FAILED.log(step=self.failure[0], error_kind=logged_kind(self.failure[1]))
-            self.failure = None
-        self.outcomes.append(outcome := _Outcome(link, CallStatus.OVERTAKEN))
+        if self.unlogged is not None:
+            _log_failure(self.unlogged)
+            self.unlogged = None
+        self.turns.append(turn := _Turn(link, CallStatus.OVERTAKEN))
         is_last = self.next == len(stage._chain)
-        call: Awaitable[Result] = self._call(link, started, is_last)
         if is_last or not stage.overtake:
-            return self._settle(outcome, await call)
-        task = None
-        if health.usual is None or health.error is not None:
-            call = asyncio.shield(task := asyncio.ensure_future(call))
-        race = Race(lambda: self._overtake(link))
+            return self._settle(turn, await self._call(link, started, is_last))
+        own_task, call = None, self._call(link, started, is_last)
+        if health.usual is None or health.error is not None:  # its time is worth learning
+            with before_each_retry(self._unless_answered):
+                own_task = asyncio.ensure_future(call)
+        race = Race(partial(self._overtake, link))
         try:
-            result = await race.run(call, self._overtake_after(link, started))
+            first: Awaitable[Result] = call if own_task is None else asyncio.shield(own_task)
+            result = await race.run(first, self._overtake_after(link, started))
             if result is None:
                 health.failed(_TOO_SLOW, self.request, started, time.monotonic())
-                if task is not None:
-                    stage._running_on.add(task)
-                    task.add_done_callback(stage._running_on.discard)
-                    task = None
-            elif (response := self._settle(outcome, result)) is not None:
+                if own_task is not None:
+                    stage._running_on.add(own_task)
+                    own_task.add_done_callback(stage._running_on.discard)
+                    own_task = None
+            elif (response := self._settle(turn, result)) is not None or self.final is turn:
                 return response
-            if race.second is None or (result is not None and self.stopped):
-                return None
-            overtaking: DecisionResponse | None = await race.second
+            overtaking: DecisionResponse | None = None if race.second is None else await race.second
             return overtaking
         finally:
             race.cancel()
-            if task is not None:
-                task.cancel()
+            if own_task is not None:
+                own_task.cancel()
 
     async def _call(self, link: _Link, started: float, is_last: bool) -> Result:
+        """One client's result, which its health is told of."""
         request = for_another_provider(self.request, self.request.questions) if link.position else self.request
         self.cut = None
-        if request.deadline is not None and link.reserve and not is_last and request.deadline - link.reserve > started:
+        if link.reserve and not is_last and request.deadline is not None and request.deadline - link.reserve > started:
             self.cut = request.deadline - link.reserve
         if is_last:
             result = await self.stage.call(link.client, request)
@@ -296,12 +293,13 @@ class _Walk:
             link.health.answered(started, time.monotonic())
         return result
 
-    def _settle(self, outcome: _Outcome, result: Result) -> DecisionResponse | None:
-        outcome.result = result
+    def _settle(self, turn: _Turn, result: Result) -> DecisionResponse | None:
+        turn.result = result
         if not isinstance(result, DecisionError):
             return result
-        self.failure = outcome.link.name, result
-        self.stopped = self.stopped or not self.stage._moves_on(result)
+        self.unlogged = turn
+        if not self.stage._moves_on(result):
+            self.final = turn
         return None
 
     def _overtake_after(self, link: _Link, now: float) -> float:
@@ -316,10 +314,25 @@ class _Walk:
         if not self.stage._moves_on(_TOO_SLOW):
             return None
         events.FALLBACK_STEP_OVERTAKEN.log(step=link.name)
-        return await self.go_on()
+        return await self.ask_the_rest()
+
+    async def _unless_answered(self) -> DecisionError | None:
+        """Once the caller has its answer, a retry would only send the state again."""
+        return _TOO_SLOW if any(isinstance(turn.result, DecisionResponse) for turn in self.turns) else None
 
     def _has_healthy_step(self) -> bool:
         return any(link.health.error is None for link in self.stage._chain[self.next :])
 
     def _has_alternative(self) -> bool:
         return self._has_healthy_step() and self.stage._moves_on(_THROTTLED)
+
+
+def _is_busy(error: DecisionError) -> bool:
+    return isinstance(error.exception, Busy)
+
+
+def _log_failure(turn: _Turn) -> None:
+    assert turn.error is not None
+    was_sent = not isinstance(turn.error.exception, NotSent)
+    event = events.FALLBACK_STEP_FAILED if was_sent else events.FALLBACK_STEP_SKIPPED
+    event.log(step=turn.link.name, error_kind=logged_kind(turn.error))

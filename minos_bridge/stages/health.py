@@ -8,7 +8,7 @@ from math import inf
 from ..minos import DecisionError, DecisionErrorKind, DecisionRequest
 from ..minos.calls import DeadlineExceeded
 from . import events
-from .waiting import NotSent
+from .waiting import Busy, NotSent
 
 _FAILURES_TO_SKIP = 5
 _FIRST_PROBE_SECONDS, _LONGEST_PROBE_SECONDS = 1.0, 5.0
@@ -71,7 +71,11 @@ class Health:
             self.error = error
 
     def _is_to_blame(self, error: DecisionError, request: DecisionRequest, took: float) -> bool:
+        if isinstance(error.exception, Busy):
+            return not error.exception.is_answering
         if isinstance(error.exception, NotSent):
+            return False
+        if error.kind is DecisionErrorKind.NETWORK and error.retry_after == 0:  # an idle connection had been closed
             return False
         if isinstance(error.exception, DeadlineExceeded):  # one caller's haste must not take the client from others
             return self.usual is None or took > 2 * self.usual

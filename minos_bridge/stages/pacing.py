@@ -1,17 +1,21 @@
 """Learns a provider's limit from its refusals (HTTP 429), and keeps to it.
 
-A provider does not say whether its limit is a token bucket, a window or a cap on calls in flight. So two limits are
-learned side by side, and each refusal is put down to one of them:
+A provider does not say whether its limit is a token bucket, a window or a cap on calls in flight. So a cap and a rate
+are learned side by side. A refusal cuts one of them to a little below what was measured, and from there it rises,
+slowly and then ever faster, until it meets the next refusal or is dropped.
 
-- To the cap, if the call went out with more calls in flight than answered calls usually have.
-- Else to the rate, which is set from how many calls the provider accepted between this refusal and earlier ones.
-  Refusals in a row mean a spent window, so sending also pauses, for `Retry-After` or else for a growing time.
+- The cap is cut if the call went out with more calls in flight than answered calls usually have.
+- Otherwise the rate is cut, to that at which calls were accepted between this refusal and earlier ones. Refusals in a
+  row mean a spent window, so sending also pauses, for `Retry-After` or else for a growing time.
 
-After a cut, a limit starts a little below what was measured, and rises slowly and then ever faster until it meets
-the next refusal or is dropped. Refusals that slowing down does not stop are noise, and are tolerated.
+Invariants:
 
-Everything here changes under the queue's lock. Calls that were sent before a cut and are refused after it only
-correct that cut.
+1. Everything here changes under the queue's lock.
+2. A cut takes every call in flight for accepted. A refusal of one of those corrects that cut, and makes no other.
+3. No call is held back before the first refusal, or while the provider is not answering. Such calls were not paced, so
+   their refusals make one cut between them.
+4. Time in which nobody wanted to send is left out of a measured rate.
+5. Refusals that slowing down does not stop are noise, and make no cut.
 """
 
 import time
@@ -43,24 +47,111 @@ class Attempt(Ticket):
     sent_at = 0.0
 
 
-class _Mark(NamedTuple):
-    """A moment, and how many calls the provider had accepted by then."""
-
-    time: float
-    accepted: int
-
-
 class _Limit:
     """A learned limit, which grows with the time and the calls since it was cut."""
 
-    def __init__(self, measured: float, now: float, sent: int, speed: int = 1) -> None:
+    def __init__(self, measured: float, now: float, sent: int, speed: float = 1) -> None:
         self.measured = measured
         self._since, self._sent, self._speed = now, sent, speed
 
     def factor(self, now: float, sent: int) -> float:
+        """How many times the measured value it allows. A step is a call or a second, and at most 25 fit in a second."""
         elapsed = max(now - self._since, 0.0)
         steps = min(self._speed * min(25 * elapsed, sent - self._sent + elapsed), 1000)
         return _START_SHARE * exp(0.003 * steps + 0.00005 * steps * steps)
+
+
+class _Mark(NamedTuple):
+    """A moment, with the calls that the provider had accepted and the seconds that sending had been idle by then."""
+
+    time: float
+    accepted: int
+    idle: float = 0.0
+
+
+class _Rate:
+    """Spaces calls, and measures the rate that the provider accepts from one run of refusals to a later one."""
+
+    limit: _Limit
+
+    def __init__(self, start: _Mark) -> None:
+        self.next_send = -inf
+        self.cut_after = 0  # the number of the last call that was sent before the latest cut
+        self.marks = deque([start], maxlen=32)  # when sending began, and when it went on after each earlier run
+        self._resumed = start  # when it goes on after the latest run
+        self._run_began = self._longest_run = self._rate_before_run = self._probe_gap = self._idle = 0.0
+        self._speed = 1.0
+        self._last_retry_after: float | None = None
+        self._send_times = deque[float](maxlen=_SPAN_CALLS + 1)
+
+    def send(self, now: float, sent: int, backlog: int) -> None:
+        """Note a call that goes now, and set when the next may."""
+        if now - self.next_send > _SPAN_SECONDS:
+            self._idle += now - self.next_send
+        if sent == self.cut_after and self._resumed.time - self._run_began > _BACKLOG_SECONDS:
+            # A long window opens whole, and the calls that waited for it have little time left.
+            self.limit.measured = max(self.limit.measured, backlog / _BACKLOG_SECONDS)
+        self._send_times.append(now)
+        gap, self._probe_gap = max(1 / self.allowed(now, sent), self._probe_gap), 0.0
+        self.next_send = max(self.next_send, now - _CATCH_UP_SECONDS) + gap
+
+    def allowed(self, now: float, sent: int) -> float:
+        return self.limit.measured * self.limit.factor(now, sent)
+
+    def cut(self, attempt: Attempt, retry_after: float | None, now: float, sent: int, accepted: int) -> bool:
+        """Slow down for a refusal. Says whether it begins a run of them."""
+        accepted_since = attempt.number - 1 - self.cut_after
+        in_a_row = self.cut_after > 0 and not accepted_since
+        if not in_a_row:
+            self._run_began, self._rate_before_run = now, 0.0
+            self._longest_run *= 0.9
+            if self.cut_after:
+                self.marks.append(self._resumed)
+            if accepted_since > _SPAN_CALLS < len(self._send_times):
+                sending = _SPAN_CALLS / (self._send_times[-1] - self._send_times[0] + 1e-6)
+                self._rate_before_run = min(self.allowed(now, sent), sending)
+        pause = self._pause(retry_after, now - self._run_began, in_a_row)
+        self._longest_run = max(self._longest_run, now + pause - self._run_began)
+        self._resumed, self.cut_after = _Mark(now + pause, accepted, self._idle), sent
+        self._speed = 1 / max(1, now - attempt.sent_at)  # growth must not outrun refusals that are slow to come
+        self.correct(0)
+        self.next_send = now + max(pause, min(1 / self.limit.measured, _LONGEST_PAUSE))
+        # While the window seems spent, one call goes ahead, and the rest wait as long as its refusal would take.
+        self._probe_gap = min(1.5 * (now - attempt.sent_at), 1.0) if in_a_row else 0.0
+        return not in_a_row
+
+    def _pause(self, retry_after: float | None, refusing: float, in_a_row: bool) -> float:
+        # "1" may be a millisecond rounded up, and a short time that never changes says as little. Those hold up the
+        # other calls only once refusals have gone on for a second.
+        is_vague = retry_after == 1 or (retry_after == self._last_retry_after and retry_after in (2, 3, 4, 5))
+        self._last_retry_after = retry_after
+        if retry_after and (not is_vague or refusing > 1):
+            return retry_after
+        return min(0.25 * refusing + _SHORTEST_PAUSE, _LONGEST_PAUSE) if in_a_row else 0.0
+
+    def correct(self, accepted: int) -> None:
+        """Set the limit again, with so many more calls accepted before the latest cut."""
+        start, end = self.marks[0], self._resumed._replace(accepted=self._resumed.accepted + accepted)
+        self._resumed = end
+        if len(self.marks) == 1:  # nothing to measure between yet, so guess from the rate before the refusal
+            before = (end.accepted - start.accepted) / max(self._run_began - start.time, _SPAN_SECONDS)
+            rate, is_guess = max(before, _LEAST_FIRST_GUESS), True
+        else:
+            # After long growth the average is too low: it includes the time spent speeding up. A pause says otherwise.
+            lately = 0.95 * self._rate_before_run / (1 + 2 * (end.time - self._run_began))
+            rate, start = self.measure()
+            rate, is_guess = max(rate, lately), end.accepted - start.accepted < _SPAN_CALLS
+        self.limit = _Limit(rate, end.time, self.cut_after, self._speed * (_FIRST_GUESS_SPEED if is_guess else 1))
+
+    def measure(self) -> tuple[float, _Mark]:
+        """The calls a second that were accepted over the latest long enough span, and where that span began."""
+        # A long run shows a long window, within which calls come in bunches.
+        end, least = self._resumed, max(_SPAN_SECONDS, 3 * self._longest_run)
+        for start in reversed(self.marks):
+            seconds, calls = end.time - start.time - (end.idle - start.idle), end.accepted - start.accepted
+            if seconds >= least and calls >= _SPAN_CALLS:
+                break
+        return max(calls, 1) / max(seconds, _SPAN_SECONDS), start
 
 
 class _Noise:
@@ -101,19 +192,13 @@ class Pacer(WaitQueue):
         super()._reset()
         self._sent = self._refused = 0
         self._flying: dict[Attempt, None] = {}
-        self._answered_at = -inf
+        self._answered_at = self._cut_at = -inf
         self._recent = deque([_Mark(-inf, 0)] * 2, maxlen=2)  # a second apart
-        self._rate: _Limit | None = None
+        self._rate: _Rate | None = None
         self._cap: _Limit | None = None
         self._noise = _Noise()
-        self._next_send = -inf
-        self._probe_gap = 0.0
-        self._send_times = deque[float](maxlen=_SPAN_CALLS + 1)
-        self._last_cut = self._rate_cut = self._flying_at_cut = self._answers_since_cut = 0
+        self._cut_after = self._flying_at_cut = self._answers_since_cut = 0
         self._usual_level = 0.0
-        self._resumptions = deque[_Mark](maxlen=32)  # the end of each earlier run of refusals
-        self._resumption = _Mark(-inf, 0)
-        self._refusing_since = self._rate_when_refused = self._long_pause = 0.0
 
     @property
     def is_answering(self) -> bool:
@@ -123,21 +208,26 @@ class Pacer(WaitQueue):
     @property
     def rate(self) -> float:
         """The calls a second that are being sent at most."""
-        return inf if (rate := self._rate) is None else rate.measured * rate.factor(time.monotonic(), self._sent)
+        with self.lock:
+            return inf if self._rate is None else self._rate.allowed(time.monotonic(), self._sent)
 
     def seconds_to_next_send(self) -> float | None:
         """How long the pause or the spacing lasts, if there is one."""
-        return left if (left := self._next_send - time.monotonic()) > 0 else None
+        left = 0.0 if (rate := self._rate) is None else rate.next_send - time.monotonic()
+        return left if left > 0 else None
 
-    def has_earlier_in_flight(self, attempt: Attempt) -> bool:
-        """Whether a call that was sent before this one has yet to be answered or refused."""
+    def may_be_throttling(self, attempt: Attempt) -> bool:
+        """Whether the provider is answering, or may yet answer a call that was sent before this one."""
         with self.lock:
-            return any(other.number < attempt.number for other in self._flying)
+            return self.is_answering or next(iter(self._flying), attempt).number < attempt.number
 
     def admit(self, ticket: Attempt, now: float) -> float:  # type: ignore[override]
         """Send the call, unless a learned limit says to wait."""
-        if (self._rate is not None or self._cap is not None) and (delay := self._delay(now)):
-            return delay
+        if self._rate is not None or self._cap is not None:
+            if now - self._answered_at >= _MEMORY_SECONDS:
+                self._send_unpaced()
+            elif delay := self._delay(now):
+                return delay
         if now >= self._recent[1].time + _SPAN_SECONDS:
             self._recent.append(_Mark(now, self._sent - self._refused))
         self._sent += 1
@@ -145,25 +235,25 @@ class Pacer(WaitQueue):
         ticket.number, ticket.level, ticket.sent_at = self._sent, len(self._flying), now
         return 0.0
 
+    def _send_unpaced(self) -> None:
+        if self._cut_at - self._answered_at < _MEMORY_SECONDS:  # learned before the silence, and so out of date
+            self._rate = self._cap = None
+        else:
+            self._cut_after = self._sent + 1
+            self._correct_last_cut(1)
+
     def _delay(self, now: float) -> float:
-        if now - self._answered_at >= _MEMORY_SECONDS:
-            return 0.0  # a provider that answers nothing is not waited for
         if (cap := self._cap) is not None:
             if (factor := cap.factor(now, self._sent)) > _DROP_AT:
                 self._cap = None
             elif self.in_flight >= max(cap.measured, int(cap.measured * factor)):
                 return inf
         if (rate := self._rate) is not None:
-            if now < self._next_send:
-                return self._next_send - now
-            if (factor := rate.factor(now, self._sent)) > _DROP_AT:
+            if now < rate.next_send:
+                return rate.next_send - now
+            rate.send(now, self._sent, self.waiting + len(self._sleepers))
+            if rate.limit.factor(now, self._sent) > _DROP_AT:
                 self._rate = None
-            if self._sent == self._rate_cut and self._resumption.time - self._refusing_since > _BACKLOG_SECONDS:
-                # A long window opens whole, and the calls that waited for it have little time left.
-                rate.measured = max(rate.measured, (self.waiting + len(self._sleepers)) / _BACKLOG_SECONDS)
-            self._send_times.append(now)
-            gap, self._probe_gap = max(1 / (rate.measured * factor), self._probe_gap), 0.0
-            self._next_send = max(self._next_send, now - _CATCH_UP_SECONDS) + gap
         return 0.0
 
     def release(self, ticket: Attempt, *, answered: bool = False) -> None:  # type: ignore[override]
@@ -173,7 +263,7 @@ class Pacer(WaitQueue):
             if answered:
                 self._answered_at = time.monotonic()
                 self._noise.share *= 0.98
-                if ticket.number > self._last_cut:
+                if ticket.number > self._cut_after:
                     self._answers_since_cut += 1
                     self._usual_level += (ticket.level - self._usual_level) / min(self._answers_since_cut, 20)
             super().release()
@@ -188,88 +278,45 @@ class Pacer(WaitQueue):
                 if other is attempt:
                     break
                 other.level -= 1
-            if attempt.number <= self._last_cut:
-                self._correct_last_cut()
+            if attempt.number <= self._cut_after:
+                self._correct_last_cut(-1)
             elif not self._noise.is_tolerated(now):
                 self._cut(attempt, retry_after, now)
+            attempt.place = attempt.place or (0, attempt.number)  # it came before all who wait
             self.release(attempt)
             return self._rate is not None or self._cap is not None
 
     def _cut(self, attempt: Attempt, retry_after: float | None, now: float) -> None:
         cap, is_first = self._cap, self._rate is None and self._cap is None
-        was_probing = cap is not None and attempt.level > cap.measured and self._answers_since_cut > 0
+        was_above_cap = cap is not None and attempt.level > cap.measured and self._answers_since_cut > 0
         self._flying_at_cut = len(self._flying) - 1
-        if was_probing or (self._answers_since_cut >= 3 and attempt.level > self._usual_level + 0.99):
+        if was_above_cap or (self._answers_since_cut >= 3 and attempt.level > self._usual_level + 0.99):
             is_confirmed = cap is not None and attempt.level - 1 <= 1.1 * cap.measured
             self._cap = _Limit(attempt.level - 1, now, self._sent, 1 if is_confirmed else _FIRST_GUESS_SPEED)
         else:
-            self._cap = (
-                _Limit(self._flying_at_cut, now, self._sent, _FIRST_GUESS_SPEED)
-                if is_first and self._flying_at_cut
-                else None
-            )
+            self._cap = None
+            if is_first and self._flying_at_cut:  # nothing yet says which kind of limit it is
+                self._cap = _Limit(self._flying_at_cut, now, self._sent, _FIRST_GUESS_SPEED)
             self._cut_rate(attempt, retry_after, now)
-        self._last_cut, self._answers_since_cut = self._sent, 0
+        self._cut_at, self._cut_after, self._answers_since_cut = now, self._sent, 0
         events.THROTTLED.log(
-            calls_per_second=None if self._rate is None else round(self._rate.measured, 3),
+            calls_per_second=None if self._rate is None else round(self._rate.limit.measured, 3),
             in_flight=None if self._cap is None else self._cap.measured,
         )
 
-    def _correct_last_cut(self) -> None:
-        """The last cut took every call then in flight for accepted, and one more of them has been refused."""
-        self._flying_at_cut -= 1
+    def _cut_rate(self, attempt: Attempt, retry_after: float | None, now: float) -> None:
+        if self._rate is None:
+            self._rate = _Rate(self._recent[0 if now - self._recent[0].time < 3 * _SPAN_SECONDS else 1])
+        if self._rate.cut(attempt, retry_after, now, self._sent, self._sent - self._refused):
+            accepted, start = self._rate.measure()
+            # The first span may hold a bucket's whole burst, which is no rate to fall from.
+            if start is not self._rate.marks[0] and self._noise.is_shown_by(accepted, start.time, now):
+                self._rate = self._cap = None
+
+    def _correct_last_cut(self, accepted: int) -> None:
+        self._flying_at_cut += accepted
         if self._cap is not None:
             self._cap.measured = max(1, min(self._cap.measured, self._flying_at_cut))
-        if self._rate is not None and self._rate_cut == self._last_cut:
-            self._resumption = self._resumption._replace(accepted=self._resumption.accepted - 1)
-            self._rate = self._new_rate()
-
-    def _cut_rate(self, attempt: Attempt, retry_after: float | None, now: float) -> None:
-        is_first, accepted_since = self._rate is None, attempt.number - 1 - self._rate_cut
-        in_a_row = not is_first and not accepted_since
-        if not in_a_row:
-            self._refusing_since, self._rate_when_refused = now, 0.0
-        if is_first:
-            self._resumptions.clear()
-            self._resumptions.append(self._recent[0 if now - self._recent[0].time < 3 * _SPAN_SECONDS else 1])
-        elif not in_a_row:
-            self._resumptions.append(self._resumption)
-            if accepted_since > _SPAN_CALLS and self._send_times:  # none is spaced until the provider answers
-                sending = _SPAN_CALLS / (self._send_times[-1] - self._send_times[0] + 1e-6)
-                self._rate_when_refused = min(self.rate, sending)
-        refusing = now - self._refusing_since
-        # Retry-After counts in whole seconds, so "1" may mean a millisecond. It holds up others only if refusals go on.
-        if retry_after and (retry_after != 1 or refusing > 1):
-            pause = retry_after
-        else:
-            pause = min(0.25 * refusing + _SHORTEST_PAUSE, _LONGEST_PAUSE) if in_a_row else 0.0
-        self._long_pause = max(refusing + pause, 0.0 if is_first else self._long_pause * (1.0 if in_a_row else 0.9))
-        self._resumption, self._rate_cut = _Mark(now + pause, self._sent - self._refused), self._sent
-        self._rate = self._new_rate()
-        self._next_send = now + max(pause, min(1 / self._rate.measured, _LONGEST_PAUSE))
-        # While the window seems spent, one call goes ahead, and the rest wait as long as its refusal would take.
-        self._probe_gap = min(1.5 * (now - attempt.sent_at), 1.0) if in_a_row else 0.0
-        accepted, since = self._accepted_rate()
-        # The first span may hold a bucket's whole burst, which is no rate to fall from.
-        if not in_a_row and since > self._resumptions[0].time and self._noise.is_shown_by(accepted, since, now):
-            self._rate = self._cap = None
-
-    def _accepted_rate(self) -> tuple[float, float]:
-        """The calls a second that were accepted over the latest long enough span, and when that span began."""
-        # A long pause shows a long window, within which calls come in bunches.
-        end, least = self._resumption, max(_SPAN_SECONDS, 3 * self._long_pause)
-        for start in reversed(self._resumptions):
-            seconds, calls = end.time - start.time, end.accepted - start.accepted
-            if seconds >= least and calls >= _SPAN_CALLS:
-                break
-        return max(calls, 1) / max(seconds, _SPAN_SECONDS), start.time
-
-    def _new_rate(self) -> _Limit:
-        end = self._resumption
-        if len(self._resumptions) == 1:  # nothing to measure between yet, so guess from the rate before the refusal
-            start = self._resumptions[0]
-            guess = (end.accepted - start.accepted) / max(self._refusing_since - start.time, _SPAN_SECONDS)
-            return _Limit(max(guess, _LEAST_FIRST_GUESS), end.time, self._rate_cut, _FIRST_GUESS_SPEED)
-        # After a long run the average is too low: it includes the time spent speeding up. A pause says otherwise.
-        lately = 0.95 * self._rate_when_refused / (1 + 2 * (end.time - self._refusing_since))
-        return _Limit(max(self._accepted_rate()[0], lately), end.time, self._rate_cut)
+        if self._rate is not None and self._rate.cut_after >= self._cut_after - max(accepted, 0):
+            self._rate.cut_after = self._cut_after
+            self._rate.correct(accepted)

@@ -1,20 +1,30 @@
-"""Tries a failed call again, and queues calls while the provider throttles them."""
+"""Tries a failed call again, and queues calls while the provider throttles them.
+
+Invariants:
+
+1. Of nested retry stages, the outermost makes the retries, by its policy, and the innermost paces.
+2. A 429 from a provider that is answering other calls uses up no retry. The pacing stage repeats that call until its
+   deadline or `MAX_QUEUE_WAIT`. From a provider that answers nothing, a 429 is a failure like any other.
+3. A paced attempt holds a slot of the pacer from its admission to its result, and none while it waits.
+4. A call that a stage refused, or that left a queue for another client, is never repeated.
+"""
 
 import math
 import random
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, TypeVar
 
 from .._core.checks import check_flag, check_integer, wrong_type
-from ..minos import DecisionClient, DecisionError, DecisionErrorKind, DecisionRequest, ModelInfo
+from ..minos import DecisionClient, DecisionError, DecisionErrorKind, DecisionRequest, DecisionResponse, ModelInfo
 from ..minos.calls import Result
 from . import events
 from .base import DelegatingDecisionClient, check_seconds
-from .context import OuterRetry, alternatives, outer_retry, retry_gates
+from .context import OuterRetry, has_alternative, outer_retry, retry_gates
 from .pacing import Attempt, Pacer
-from .waiting import MAX_QUEUE_WAIT, Busy, NotSent, end_of_wait, not_sent
+from .waiting import MAX_QUEUE_WAIT, Busy, BusyNotSent, NotSent, end_of_wait, not_sent
 
 S = TypeVar("S")
 
@@ -22,6 +32,7 @@ MAX_RETRIES = 10
 """The most retries that a policy may ask for."""
 
 _POLL_SECONDS = 0.02
+_DEFAULT_LONGEST_DELAY = 30.0
 _jitter = random.SystemRandom()  # forked or seeded workers must not all wait alike
 
 
@@ -36,7 +47,7 @@ class DecisionRetryOptions:
 
     max_retries: int = 2
     initial_backoff: float = 0.5
-    max_retry_delay: float = 30.0
+    max_retry_delay: float = _DEFAULT_LONGEST_DELAY
     jitter: bool = True
     should_retry: Callable[[DecisionError], bool] = is_transient
 
@@ -115,36 +126,33 @@ class RetryingDecisionClient(DelegatingDecisionClient):
     async def evaluate(self, request: DecisionRequest) -> Result:
         """The first answer, or the last attempt's error."""
         self.check_open()
-        with _Call(self, request.deadline) as call:
+        with _Call(self.options, request.deadline) as call:
             pacer, first_attempt = self.pacer, request.retry_attempt
-            paced = self._is_innermost and call.policy.max_retries > 0
+            is_paced = self._is_innermost and call.policy.max_retries > 0
             while True:
-                if not paced:
-                    result = await self.call(self.inner, request)
-                elif not pacer.try_acquire(call) and (refusal := await call.queue()) is not None:
+                if is_paced and not pacer.try_acquire(call) and (refusal := await self._queue(call)) is not None:
                     return refusal
-                else:
-                    try:
-                        result = await self.call(self.inner, request)
-                    except BaseException:
-                        pacer.release(call)
-                        raise
-                    call.report(result)
+                result = None
+                try:
+                    result = await self.call(self.inner, request)
+                finally:
+                    if is_paced:
+                        self._end_attempt(call, result)
                 if not isinstance(result, DecisionError):
                     return result
-                if (final := await call.wait_to_repeat(result)) is not None:
+                if (final := await self._wait_to_repeat(call, result)) is not None:
                     return final
                 request = request.replace(retry_attempt=first_attempt + call.repeats)
 
     async def list_models(self) -> tuple[ModelInfo, ...]:
         """The inner client's models, retried by the same policy."""
-        with _Call(self, None) as call:
+        with _Call(self.options, None) as call:
             while True:
                 try:
                     return await super().list_models()
                 except DecisionError as error:
                     failure = error
-                if (final := await call.wait_to_repeat(failure)) is not None:
+                if (final := await self._wait_to_repeat(call, failure)) is not None:
                     raise final
 
     def get_service(self, service_type: type[S], key: object = None) -> S | None:
@@ -153,52 +161,13 @@ class RetryingDecisionClient(DelegatingDecisionClient):
             return self.options
         return super().get_service(service_type, key)
 
-    async def _release(self) -> None:
-        self.pacer.close()
-        await super()._release()
-
-
-_DEFAULT_POLICY = DecisionRetryOptions()
-
-
-class _Call(Attempt):
-    """One call's attempts and waits. Inside its `with` block, retry stages further in try once."""
-
-    retries = 0
-    repeats = 0  # retries, and the attempts after a refusal that used up none
-    _give_up_at: float | None = None
-    _is_refused = _is_slowed = False
-
-    def __init__(self, stage: RetryingDecisionClient, deadline: float | None) -> None:
-        self._stage = stage
-        self._deadline = deadline
-        outer = outer_retry.get()
-        self._own = OuterRetry(stage.options) if outer is None or not outer.active else None
-        self.policy = stage.options if outer is None or self._own is not None else outer.policy or stage.options
-
-    def __enter__(self) -> "_Call":
-        if self._own is not None:
-            self._own.__enter__()
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        if self._own is not None:
-            self._own.__exit__()
-
-    @property
-    def give_up_at(self) -> float:
-        """When this call stops waiting for the provider's limit, counted from its first wait."""
-        if self._give_up_at is None:
-            self._give_up_at = end_of_wait(self._deadline)
-        return self._give_up_at
-
-    async def queue(self) -> DecisionError | None:
+    async def _queue(self, call: "_Call") -> DecisionError | None:
         """None once the pacer has admitted the call, or else the error that ends it."""
-        pacer, began = self._stage.pacer, time.monotonic()
+        pacer, began = self.pacer, time.monotonic()
         pause = pacer.seconds_to_next_send()
-        if _has_alternative():
-            return not_sent("The provider is at its limit, and another client can answer.", pause, Busy())
-        if began + (pause or 0.0) < self.give_up_at and await pacer.acquire(self.give_up_at, self):
+        if has_alternative():
+            return not_sent("The provider is at its limit, and another client can answer.", pause, BusyNotSent())
+        if began + (pause or 0.0) < call.give_up_at and await pacer.acquire(call.give_up_at, call):
             events.QUEUED.log(duration_ms=round((time.monotonic() - began) * 1000, 3))
             return None
         if pacer.closed:
@@ -207,68 +176,83 @@ class _Call(Attempt):
         message = "The call was not sent: the provider's limit left no turn for it in the time that it may wait."
         return not_sent(message, pacer.seconds_to_next_send())
 
-    def report(self, result: Result) -> None:
-        """End the pacer's attempt."""
-        pacer = self._stage.pacer
-        if not isinstance(result, DecisionError):
-            return pacer.release(self, answered=True)
-        self._is_refused = (
-            result.kind is DecisionErrorKind.RATE_LIMITED
-            and not isinstance(result.exception, NotSent)
-            and (result.retry_after or 0.0) <= self._longest_wait()
-        )
-        if self._is_refused:
-            self._is_slowed = pacer.refused(self, result.retry_after)
+    def _end_attempt(self, call: "_Call", result: Result | None) -> None:
+        call.was_refused = isinstance(result, DecisionError) and self._is_refusal(result, call.policy)
+        if call.was_refused:
+            assert isinstance(result, DecisionError)
+            call.is_slowed = self.pacer.refused(call, result.retry_after)
         else:
-            pacer.release(self)
-        return None
+            self.pacer.release(call, answered=isinstance(result, DecisionResponse))
 
-    def _longest_wait(self) -> float:
+    def _is_refusal(self, error: DecisionError, policy: DecisionRetryOptions) -> bool:
+        """Whether this is the provider's 429, with a wait that is not too long."""
+        if error.kind is not DecisionErrorKind.RATE_LIMITED or isinstance(error.exception, NotSent):
+            return False
         # A window of a minute is worth waiting for, unless the user has asked for shorter waits than the default.
-        longest = self.policy.max_retry_delay
-        return (
-            MAX_QUEUE_WAIT
-            if longest >= _DEFAULT_POLICY.max_retry_delay and self._stage.pacer.is_answering
-            else min(longest, MAX_QUEUE_WAIT)
-        )
+        is_patient = policy.max_retry_delay >= _DEFAULT_LONGEST_DELAY and self.pacer.is_answering
+        return (error.retry_after or 0.0) <= min(math.inf if is_patient else policy.max_retry_delay, MAX_QUEUE_WAIT)
 
-    async def wait_to_repeat(self, error: DecisionError) -> DecisionError | None:
+    async def _wait_to_repeat(self, call: "_Call", error: DecisionError) -> DecisionError | None:
         """None once it is time for the next attempt, or else the error that ends the call."""
-        stage, refused, self._is_refused = self._stage, self._is_refused, False
-        if isinstance(error.exception, NotSent):
+        if isinstance(error.exception, NotSent | Busy):
             return error
-        refused = refused and self.policy.should_retry(error)
-        if refused and _has_alternative():
-            return error.replace(exception=Busy())
-        wait = None if self._own is None else self.policy.wait_before(self.retries + 1, error)
-        if refused and wait is None:  # the first answers of a slow provider may yet show that it only throttles
-            while not stage.pacer.is_answering and stage.pacer.has_earlier_in_flight(self) and not stage.closed:
-                if time.monotonic() >= self.give_up_at:
-                    break
-                await stage.pacer.sleep(min(time.monotonic() + _POLL_SECONDS, self.give_up_at))
-        if refused and stage.pacer.is_answering:
-            wait = error.retry_after or (0.0 if self._is_slowed else self.policy.backoff(1))
-            if time.monotonic() + wait >= self.give_up_at:
+        failed_at, pacer = time.monotonic(), self.pacer
+        is_refused = call.was_refused and call.policy.should_retry(error)
+        if is_refused and has_alternative():
+            return error.replace(exception=Busy(is_answering=pacer.may_be_throttling(call)))
+        wait = call.policy.wait_before(call.retries + 1, error) if call.is_outermost else None
+        if is_refused:
+            # Earlier calls will show whether the provider only throttles. A retry with no wait could not be paced yet.
+            until = call.give_up_at if wait is None else min(failed_at + call.policy.initial_backoff, call.give_up_at)
+            while (
+                not (pacer.is_answering or self.closed) and pacer.may_be_throttling(call) and time.monotonic() < until
+            ):
+                await pacer.sleep(min(time.monotonic() + _POLL_SECONDS, until))
+        if is_refused and pacer.is_answering:
+            wait = error.retry_after or (0.0 if call.is_slowed else call.policy.backoff(1))
+            if failed_at + wait >= call.give_up_at:
                 return error
-        elif wait is None or (self._deadline is not None and wait >= self._deadline - time.monotonic()):
+        elif wait is None or (call.deadline is not None and failed_at + wait >= call.deadline):
             return error
         else:
-            self.retries += 1
-        self.repeats += 1
+            call.retries += 1
+        call.repeats += 1
         events.ATTEMPT_RETRYING.log(
-            attempt=self.repeats,
+            attempt=call.repeats,
             error_kind=error.kind.label,
             status_code=error.status_code,
             retry_after=error.retry_after,
         )
-        await stage.pacer.sleep(time.monotonic() + wait)
-        if stage.closed or stage.inner.closed:
+        await pacer.sleep(failed_at + wait)
+        if self.closed or self.inner.closed:
             return DecisionError.disposed()
         for gate in retry_gates.get():
             if await gate() is not None:
                 return error
         return None
 
+    async def _release(self) -> None:
+        self.pacer.close()
+        await super()._release()
 
-def _has_alternative() -> bool:
-    return any(has_alternative() for has_alternative in alternatives.get())
+
+class _Call(OuterRetry, Attempt):
+    """One call's attempts. Inside its `with` block, retry stages further in try once."""
+
+    policy: DecisionRetryOptions
+    retries = 0
+    repeats = 0  # retries, and the attempts after a refusal that used up none
+    was_refused = is_slowed = False
+
+    def __init__(self, options: DecisionRetryOptions, deadline: float | None) -> None:
+        self.deadline = deadline
+        outer = outer_retry.get()
+        if outer is None or not outer.active:
+            self.is_outermost, self.policy = True, options
+        else:
+            self.is_outermost, self.policy = False, outer.policy or options
+
+    @cached_property
+    def give_up_at(self) -> float:
+        """When this call stops waiting for the provider's limit, counted from its first wait."""
+        return end_of_wait(self.deadline)

@@ -3,8 +3,8 @@
 asyncio's own primitives belong to one loop, and a pipeline is used from many. The invariants of `WaitQueue`:
 
 - All its state, and its subclasses', changes under `lock`, which is never held across an `await`.
-- Slots are handed out in order by whoever frees one or by a timer, never by the waiters themselves. Each loop that
-  has waiters has a timer of its own, so a loop that is paused or blocked holds up nobody else.
+- Slots are handed out in order, by whoever frees one or by a timer. Each loop that has waiters has a timer of its own,
+  so a loop that has stopped holds only the slots of its own waiters.
 - A waiter that leaves, by cancellation or at its deadline, gives back the slot that it was handed meanwhile.
 - A forked child starts with no waiters and no slots taken.
 """
@@ -34,8 +34,16 @@ class NotSent(Exception):
     """The `exception` of an error for a call that a stage refused, and that no provider saw."""
 
 
-class Busy(NotSent):
-    """The `exception` of an error for a call that gave up its place because another client could answer it."""
+class Busy(Exception):
+    """The `exception` of an error for a call that did not wait for a limit, because another client could answer it."""
+
+    def __init__(self, is_answering: bool = True) -> None:
+        self.is_answering = is_answering
+        """False if the provider refuses every call, which counts against its health."""
+
+
+class BusyNotSent(Busy, NotSent):
+    """`Busy`, for a call that would have had to queue."""
 
 
 def not_sent(message: str, retry_after: float | None = None, cause: NotSent | None = None) -> DecisionError:

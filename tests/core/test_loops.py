@@ -587,6 +587,7 @@ if when == "before the import":
 from minos_bridge import connect
 from minos_bridge._core import loops
 from minos_bridge.minos import DecisionRequest, Noul, read_in_thread
+loops._WARNING_SECONDS = 60  # on a loaded machine, one of 64 threads can wait a second for the GIL
 questions, client = {"q": Noul("?")}, connect("systemone", base_url=url)
 if when == "after a call":
     client.ask_sync("a", questions)

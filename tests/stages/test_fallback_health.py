@@ -1,4 +1,5 @@
 import asyncio
+import contextvars
 import statistics
 import time
 
@@ -82,6 +83,7 @@ async def test_a_client_that_is_down_is_tried_when_the_spare_cannot_take_the_req
     [
         (DecisionError("unsupported", ""), {}),
         (DecisionError("validation", ""), {}),
+        (DecisionError("network", "An idle connection was closed.", retry_after=0), {}),
         (DecisionError("http", "", status_code=413), {}),
         (DecisionError("http", "", status_code=404), {"model": "misspelt"}),
     ],
@@ -153,6 +155,42 @@ async def test_a_spare_that_fails_does_not_end_the_overtaken_call(error):
     with virtual_clock():
         response, seconds = await timed(client)
     assert (seconds, calls(response)[1]) == (7, ("fallback", "failed", error.kind))
+
+
+@pytest.mark.parametrize("kind", ["refused", "validation"])
+async def test_a_final_error_of_an_overtaken_call_is_the_result(kind):
+    client, _, spare = chain(after(6, DecisionError(kind, "")), after(3))
+    with virtual_clock():
+        error, seconds = await timed(client)
+        await asyncio.sleep(0.001)
+    assert (error.kind, seconds, spare.cancelled) == (kind, 6, 1)
+
+
+async def test_an_overtaken_call_that_runs_on_is_not_retried():
+    client, primary, _ = chain(after(7, BUSY))
+    with virtual_clock():
+        await client.evaluate(request())
+        await asyncio.sleep(60)
+    assert len(primary.requests) == 1
+
+
+async def test_calls_that_overlap_are_each_overtaken_on_time_and_in_their_own_context():
+    name, seen = contextvars.ContextVar("name"), []
+
+    async def spare(sent):
+        seen.append(name.get())
+        return SURE
+
+    async def call(start, within):
+        name.set(start)
+        await asyncio.sleep(start)
+        return (await timed(client, within=within))[1]
+
+    client, _, _ = chain(after(999), spare)
+    with virtual_clock():
+        async with client:
+            assert await asyncio.gather(call(0, None), call(1, 4), call(2, None), call(6, 1)) == [5, 2, 5, 0.5]
+    assert seen == [1, 0, 6, 2]
 
 
 async def test_a_hung_spare_is_overtaken_in_its_turn():

@@ -79,6 +79,68 @@ async def test_a_slow_provider_that_refuses_before_its_first_answer_loses_no_cal
     assert all(isinstance(result, DecisionResponse) for result in results)
 
 
+class Hinting(ThrottlingClient):
+    """Refuses after `delay` seconds, with this `Retry-After`."""
+
+    def __init__(self, limit, hint=None, delay=0.0, **options):
+        super().__init__(limit, **options)
+        self.hint, self.delay = hint, delay
+
+    async def evaluate(self, request):
+        if isinstance(result := await super().evaluate(request), DecisionError):
+            await asyncio.sleep(self.delay)
+            return slow_down(self.hint)
+        return result
+
+
+@pytest.mark.parametrize(("hint", "delay"), [(0, 0), (0.02, 0), (None, 0.12), (0.02, 0.12)])
+async def test_short_hints_and_slow_refusals_before_the_first_answer_teach_no_false_limit(hint, delay):
+    provider = Hinting(Bucket(37, 3), hint, delay, latency=0.12, spread=0.4, travel=0.008)
+    with virtual_clock() as clock:
+        assert await keep_busy(RetryingDecisionClient(provider), 20) == []
+    assert provider.rate_between(clock.start, clock.start + 20) >= 0.8 * provider.allowed_rate
+    assert provider.refused <= (0.2 if delay else 0.15) * len(provider.sent)  # more are sent while a refusal travels
+
+
+async def test_a_retry_after_that_never_changes_holds_up_only_the_refused_call():
+    provider = Hinting(Window(90, 3), 2)
+    with virtual_clock() as clock:
+        assert await keep_busy(RetryingDecisionClient(provider), 30, in_flight=32) == []
+    assert provider.rate_between(clock.start, clock.start + 30) >= 0.8 * provider.allowed_rate
+
+
+@pytest.mark.parametrize("limit", [lambda: Cap(6), lambda: Bucket(4, 8)], ids=["cap", "bucket"])
+async def test_refusals_that_take_as_long_as_slow_answers_lose_no_call(limit):
+    provider = Hinting(limit(), delay=5, latency=5, spread=0.4)
+    with virtual_clock():
+        assert await keep_busy(RetryingDecisionClient(provider), 200, in_flight=32) == []
+    assert provider.refused <= 0.4 * len(provider.sent)
+
+
+@pytest.mark.parametrize("hint", [None, 0, 0.05])
+@pytest.mark.parametrize(("count", "idle"), [(12, 10), (60, 60), (12, 300), (60, 300)])
+async def test_idle_time_between_bursts_is_not_taken_for_a_low_limit(count, idle, hint):
+    client = RetryingDecisionClient(Hinting(Bucket(20, 5), hint, latency=0.12, spread=0.4))
+    with virtual_clock() as clock:
+        for _ in range(5):
+            began = clock.now
+            results = await asyncio.gather(*(client.evaluate(ask()) for _ in range(count)))
+            assert all(isinstance(result, DecisionResponse) for result in results)
+            assert clock.now - began < 2 * count / 20 + 0.5
+            await asyncio.sleep(idle)
+
+
+async def test_a_call_that_was_refused_without_having_queued_goes_before_those_who_came_later():
+    provider = Hinting(Cap(1), 0.5, latency=0.2)
+    client = RetryingDecisionClient(provider)
+    with virtual_clock():
+        await client.evaluate(ask())
+        early = asyncio.gather(client.evaluate(ask("early")), client.evaluate(ask("early")))
+        await asyncio.sleep(0.1)
+        await asyncio.gather(early, *(client.evaluate(ask("late")) for _ in range(9)))
+    assert "early" not in [sent.state for _, sent in provider.sent[5:]]
+
+
 async def test_waiting_calls_go_in_order():
     provider = ThrottlingClient(Bucket(2, 1))
     client = RetryingDecisionClient(provider)
@@ -176,6 +238,18 @@ async def test_nobody_queues_while_a_healthy_step_could_answer():
     assert calls(responses[-1]) == [("primary", "skipped", "rateLimited"), ("fallback", "answered", None)]
     assert len(provider.accepted) > 100
     assert provider.refused < 0.25 * len(provider.sent)
+
+
+async def test_a_primary_that_refuses_every_call_is_skipped_and_a_throttled_one_is_not(caplog):
+    exhausted, throttled = ThrottlingClient(Noise(1)), ThrottlingClient(Bucket(20, 5))
+    for provider, is_healthy in ((throttled, True), (exhausted, False)):
+        client = FallbackDecisionClient(RetryingDecisionClient(provider), ThrottlingClient(Noise(0)))
+        with virtual_clock():
+            assert await keep_busy(client, 2, in_flight=16) == []
+        assert ("ClientDown" not in caplog.text, client.healthy["primary"]) == (is_healthy, is_healthy)
+    assert len(exhausted.sent) <= 80
+    # Only a request that was sent has failed, and is worth a warning.
+    assert caplog.text.count("FallbackStepFailed") == throttled.refused + exhausted.refused
 
 
 @pytest.mark.parametrize("options", [{}, {"should_fall_back": lambda error: error.kind != "rateLimited"}])
