@@ -6,14 +6,15 @@ NumPy and pandas objects are recognised through `sys.modules`, so neither librar
 import dataclasses
 import json
 import sys
-from collections import deque
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime
 from decimal import Decimal
 from enum import Enum
+from functools import lru_cache, partial
 from math import isfinite
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, NoReturn
 
 from pydantic_core import PydanticSerializationError, from_json, to_jsonable_python
 
@@ -82,7 +83,7 @@ class _Converter:
         if item is None or kind is bool:
             return item
         if kind is float:
-            return None if nan_is_null and item != item else self.finite(item)
+            return None if nan_is_null and item != item else _finite(item, self.name)
         if kind is int:
             if not is_readable_integer(item):
                 raise ValueError(f"{self.name} holds an integer of more than {MAX_DIGITS} digits.")
@@ -90,11 +91,10 @@ class _Converter:
         if kind is list or kind is FrozenList:
             return FrozenList(self.children(enumerate(item), room, nan_is_null))
         if kind is dict or kind is FrozenDict:
-            return self.members([*item], item.values(), room, nan_is_null)
-        nan_is_null = nan_is_null or _is_pandas(item)
-        if (names := _column_names(item)) is not None:
-            return self.members(names, item, room, nan_is_null)
-        return self.convert(self.simplified(item), room, nan_is_null)
+            names = _distinct([_key_text(key, self.name) for key in item], self.name)
+            children = self.children(zip(names, item.values(), strict=True), room, nan_is_null)
+            return FrozenDict(zip(names, children, strict=True))
+        return self.convert(simplify(item, self.name), room, nan_is_null or _is_pandas(kind))
 
     def children(self, pairs: Iterable[tuple[object, Any]], room: int, nan_is_null: bool) -> list[Any]:
         if not room:
@@ -108,151 +108,184 @@ class _Converter:
                 raise
         return converted
 
-    def members(self, keys: Iterable[Any], values: Iterable[Any], room: int, nan_is_null: bool) -> FrozenDict[Any]:
-        names = [check_text(key, self.name) if isinstance(key, str) else self.key_text(key) for key in keys]
-        children = self.children(zip(names, values, strict=True), room, nan_is_null)
-        members = FrozenDict(zip(names, children, strict=True))
-        if len(members) != len(names):
-            raise ValueError(f"{self.name} has two keys that JSON spells alike, such as 1 and '1', or a repeated one.")
-        return members
 
-    def key_text(self, key: object) -> str:
-        scalar = freeze(key, self.name)
-        if isinstance(scalar, dict | list):
-            raise TypeError(f"{self.name} has a key of type {type_name(key)}, which JSON cannot hold.")
-        return scalar if isinstance(scalar, str) else json.dumps(scalar)
-
-    def finite(self, number: float) -> float:
-        if isfinite(number):
-            return number
-        raise ValueError(f"{self.name} holds {'NaN' if number != number else 'infinity'}, which JSON cannot hold.")
-
-    def simplified(self, item: Any) -> Any:
-        """The object one step nearer to a plain value. What it contains is converted afterwards."""
-        if isinstance(item, Enum):
-            return item.value
-        if isinstance(item, str):
-            return check_text(item, self.name)
-        if (numpy := sys.modules.get("numpy")) and isinstance(item, numpy.ndarray | numpy.generic):
-            return self.from_numpy(item, numpy)
-        if isinstance(item, Integral):
-            return int(item)
-        if isinstance(item, Real):
-            return float(item)
-        if isinstance(item, Decimal) and not item.is_finite():
-            return float("nan" if item.is_nan() else "inf")
-        if _is_missing_date(item):
-            return None
-        if _is_pandas(item) and (pandas := sys.modules["pandas"]):
-            if item is pandas.NA:
-                return None
-            if isinstance(item, pandas.Period | pandas.Interval):
-                return str(item)
-        if hasattr(type(item), "model_dump"):
-            return self.from_model(item)
-        if dataclasses.is_dataclass(type(item)):
-            return {field.name: getattr(item, field.name) for field in dataclasses.fields(item)}
-        if isinstance(item, bytes | bytearray | memoryview | set | frozenset) or hasattr(type(item), "__next__"):
-            raise TypeError(f"{self.name} holds a value of type {type_name(item)}, which has no one JSON form.")
-        if isinstance(item, Mapping):
-            return dict(item.items())
-        if isinstance(item, Sequence):
-            return list(item)
-        try:
-            return to_jsonable_python(item)  # a date, a UUID, a decimal or the like
-        except PydanticSerializationError:
-            raise self.not_json(item) from None
-
-    def not_json(self, item: object) -> TypeError:
-        return TypeError(f"{self.name} holds a value of type {type_name(item)}, which is not a JSON value.")
-
-    def from_numpy(self, item: Any, numpy: Any) -> Any:
-        kind = item.dtype.kind
-        if isinstance(item, numpy.ndarray):
-            if kind not in "mMV":
-                return item.tolist()
-            # `tolist` would drop the units of times and the names of records.
-            return list(item) if item.ndim else item[()]
-        if kind in "biuf":
-            return {"b": bool, "f": float}.get(kind, int)(item)
-        if kind in "mM":
-            return None if numpy.isnat(item) else self.from_numpy_time(item, *numpy.datetime_data(item.dtype))
-        if isinstance(item, complex):
-            return complex(item)
-        raise self.not_json(item)
-
-    def from_numpy_time(self, item: Any, unit: str, step: int) -> Any:
-        """Python's own date or duration where that holds the value exactly, else ISO 8601 text."""
-        if unit == "generic":
-            raise ValueError(f"{self.name} holds a numpy.timedelta64 that has no unit.")
-        count = int(item.astype("int64")) * step
-        if unit in _PLACES_OF_UNIT and count % 10 ** (_PLACES_OF_UNIT[unit] - 6) == 0:
-            item = item.astype(f"{item.dtype.kind}8[us]")
-        if unit not in ("Y", "M") and not isinstance(native := item.item(), int):
-            return native
-        if item.dtype.kind == "M":
-            return str(item)
-        sign = "-" * (count < 0)
-        if unit in ("Y", "M"):
-            return f"{sign}P{abs(count)}{unit}"
-        if unit in _PLACES_OF_UNIT:
-            return f"{sign}PT{Decimal(abs(count)).scaleb(-_PLACES_OF_UNIT[unit]).normalize():f}S"
-        raise ValueError(f"{self.name} holds a numpy.timedelta64 of more than a billion days.")
-
-    def from_model(self, model: Any) -> Any:
-        # In JSON mode pydantic turns some NaNs into null, so they are looked for in the Python dump.
-        pending, has_tuple = [model.model_dump()], False
-        while pending:
-            item = pending.pop()
-            if isinstance(item, float):
-                self.finite(item)
-            elif isinstance(item, str):
-                check_text(item, self.name)
-            elif isinstance(item, dict):
-                if None in item:
-                    raise ValueError(f"{self.name} holds a model with None as a key, which pydantic writes as 'None'.")
-                pending += [*item, *item.values()]
-            elif isinstance(item, list | tuple | set | frozenset | deque):
-                pending += item
-                has_tuple = has_tuple or isinstance(item, tuple)
-            elif _is_missing_date(item):
-                raise ValueError(f"{self.name} holds a model with a missing date (NaT) in it. Use None there.")
-        try:
-            dumped = model.model_dump(mode="json")
-        except PydanticSerializationError:  # a type that pydantic does not know, such as NumPy's
-            dumped = model.model_dump(mode="json", fallback=lambda item: freeze(item, self.name))
-        return _with_tuple_names(model, dumped) if has_tuple else dumped
+def _key_text(key: object, name: str) -> str:
+    if isinstance(key, str):
+        return check_text(key, name)
+    scalar = freeze(key, name)
+    if isinstance(scalar, dict | list):
+        raise TypeError(f"{name} has a key of type {type_name(key)}, which JSON cannot hold.")
+    return scalar if isinstance(scalar, str) else json.dumps(scalar)
 
 
-def _is_pandas(item: object) -> bool:
+def _distinct(keys: list[str], name: str) -> list[str]:
+    if len(set(keys)) != len(keys):
+        [(repeated, _)] = Counter(keys).most_common(1)
+        raise ValueError(f"{name} has two keys that JSON spells alike, or a repeated column: {repeated[:40]!r}.")
+    return keys
+
+
+def _finite(number: float, name: str) -> float:
+    if isfinite(number):
+        return number
+    if number == number:
+        raise ValueError(f"{name} holds infinity, which JSON cannot hold.")
+    raise ValueError(f"{name} holds NaN, which JSON cannot hold. Use None for a missing value.")
+
+
+def _is_pandas(kind: type) -> bool:
     """True also for a row from `itertuples`, whose class pandas makes."""
-    return type(item).__module__.partition(".")[0] == "pandas"
+    return kind.__module__.partition(".")[0] == "pandas"
 
 
-def _is_missing_date(item: object) -> bool:
-    return isinstance(item, datetime) and item != item  # pandas.NaT
+def simplify(item: Any, name: str) -> Any:
+    """An object that is not a plain JSON value, one step nearer to being one. What it contains is left as it is."""
+    kind: type = type(item)
+    return _simplifier(kind)(item, name)
 
 
-def _column_names(item: Any) -> Iterable[Any] | None:
-    """The names of a row's values, if it has them: a named tuple, a database row, a Series or a NumPy record."""
-    if isinstance(item, Sequence) and not isinstance(item, Enum | Mapping | str):
-        return item.keys() if hasattr(item, "keys") and not hasattr(item, "_fields") else getattr(item, "_fields", None)
-    if (pandas := sys.modules.get("pandas")) and isinstance(item, pandas.Series):
-        return [*item.index]
-    if (numpy := sys.modules.get("numpy")) and isinstance(item, numpy.void):
-        return item.dtype.names  # type: ignore[no-any-return]
+@lru_cache(256)
+def _simplifier(kind: type) -> Callable[[Any, str], Any]:
+    """The function that simplifies objects of this class. The first test that the class passes decides."""
+    if issubclass(kind, Enum):
+        return lambda item, _: item.value
+    if issubclass(kind, str):
+        return check_text
+    if issubclass(kind, Sequence) and not issubclass(kind, Mapping):
+        if hasattr(kind, "_fields"):  # a named tuple, or a row of SQLAlchemy's
+            return lambda item, name: _row(item._fields, item, name)
+        if hasattr(kind, "keys"):  # a sqlite3.Row
+            return lambda item, name: _row(item.keys(), item, name)
+    if (numpy := sys.modules.get("numpy")) and issubclass(kind, numpy.ndarray | numpy.generic):
+        return partial(_from_numpy, numpy)
+    if (pandas := sys.modules.get("pandas")) and (found := _pandas_simplifier(pandas, kind)):
+        return found
+    if issubclass(kind, Real):
+        number = int if issubclass(kind, Integral) else float
+        return lambda item, _: number(item)
+    if issubclass(kind, Decimal):
+        return lambda item, _: str(item) if item.is_finite() else float("nan" if item.is_nan() else "inf")
+    if hasattr(kind, "model_dump"):
+        return _from_model
+    if dataclasses.is_dataclass(kind):
+        fields = [field.name for field in dataclasses.fields(kind)]
+        return lambda item, _: {field: getattr(item, field) for field in fields}
+    if issubclass(kind, bytes | bytearray | memoryview | set | frozenset) or hasattr(kind, "__next__"):
+        return _refuse
+    if issubclass(kind, Mapping):
+        return lambda item, _: dict(item.items())
+    if issubclass(kind, Sequence):
+        return lambda item, _: list(item)
+    return _from_scalar
+
+
+def _pandas_simplifier(pandas: Any, kind: type) -> Callable[[Any, str], Any] | None:
+    if kind in (type(pandas.NA), type(pandas.NaT)):
+        return lambda item, _: None
+    if issubclass(kind, pandas.Series):
+        return lambda item, name: _row(item.index, item, name)
+    if issubclass(kind, pandas.Index | pandas.api.extensions.ExtensionArray):
+        return lambda item, _: list(item)
+    if issubclass(kind, pandas.Period | pandas.Interval):
+        return lambda item, _: str(item)
     return None
+
+
+def _row(columns: Iterable[Any], values: Iterable[Any], name: str) -> dict[str, Any]:
+    return dict(zip(_distinct([_key_text(column, name) for column in columns], name), values, strict=True))
+
+
+def _refuse(item: object, name: str) -> NoReturn:
+    raise TypeError(f"{name} holds a value of type {type_name(item)}, which is not a JSON value.") from None
+
+
+def _from_scalar(item: object, name: str) -> Any:
+    """A date, a UUID, a path or the like, as pydantic writes it."""
+    try:
+        return to_jsonable_python(item)
+    except PydanticSerializationError:
+        _refuse(item, name)
+
+
+def _from_numpy(numpy: Any, item: Any, name: str) -> Any:
+    kind = item.dtype.kind
+    if isinstance(item, numpy.ndarray):
+        if kind not in "mMV":
+            return item.tolist()
+        # `tolist` would drop the units of times and the names of records.
+        return list(item) if item.ndim else item[()]
+    if kind in "biuf":
+        return {"b": bool, "f": float}.get(kind, int)(item)
+    if kind in "mM":
+        return None if numpy.isnat(item) else _from_numpy_time(item, name, *numpy.datetime_data(item.dtype))
+    if item.dtype.names is not None:
+        return _row(item.dtype.names, item, name)
+    return complex(item) if isinstance(item, complex) else _refuse(item, name)
+
+
+def _from_numpy_time(item: Any, name: str, unit: str, step: int) -> Any:
+    """Python's own date or duration where that holds the value exactly, else ISO 8601 text."""
+    if unit == "generic":
+        raise ValueError(f"{name} holds a numpy.timedelta64 that has no unit.")
+    count = int(item.astype("int64")) * step
+    if unit in _PLACES_OF_UNIT and count % 10 ** (_PLACES_OF_UNIT[unit] - 6) == 0:
+        item = item.astype(f"{item.dtype.kind}8[us]")
+    if unit not in ("Y", "M") and not isinstance(native := item.item(), int):
+        return native
+    if item.dtype.kind == "M":
+        return str(item)
+    sign = "-" * (count < 0)
+    if unit in ("Y", "M"):
+        return f"{sign}P{abs(count)}{unit}"
+    if unit in _PLACES_OF_UNIT:
+        return f"{sign}PT{Decimal(abs(count)).scaleb(-_PLACES_OF_UNIT[unit]).normalize():f}S"
+    raise ValueError(f"{name} holds a numpy.timedelta64 of more than a billion days.")
+
+
+def _from_model(model: Any, name: str) -> Any:
+    # In JSON mode pydantic turns some NaNs into null, so they are looked for in the Python dump.
+    found, has_tuple = [model.model_dump()], False
+    for item in found:
+        if isinstance(item, str):
+            if not item.isascii():
+                check_text(item, name)
+        elif isinstance(item, float):
+            _finite(item, name)
+        elif isinstance(item, dict):
+            if None in item:
+                raise ValueError(f"{name} holds a model with None as a key, which pydantic writes as 'None'.")
+            found += item
+            found += item.values()
+        elif isinstance(item, (list, tuple, set, frozenset, deque)):
+            found += item
+            has_tuple = has_tuple or isinstance(item, tuple)
+        elif isinstance(item, datetime) and item != item:
+            raise ValueError(f"{name} holds a model with a missing date (NaT) in it. Use None there.")
+    try:
+        dumped = model.model_dump(mode="json")
+    except PydanticSerializationError:  # a type that pydantic does not know, such as NumPy's
+        dumped = model.model_dump(mode="json", fallback=lambda item: freeze(item, name))
+    return _with_tuple_names(model, dumped) if has_tuple else dumped
 
 
 def _with_tuple_names(source: Any, dumped: Any) -> Any:
     """A model's dump with its named tuples as objects. pydantic writes them as bare arrays."""
-    if [*getattr(type(source), "model_fields", ())] == ["root"] and not (isinstance(dumped, dict) and "root" in dumped):
-        source = source.root  # a RootModel is written as what it holds
-    if isinstance(dumped, list) and isinstance(source, list | tuple | deque) and len(source) == len(dumped):
-        items = [*map(_with_tuple_names, source, dumped)]
-        return dict(zip(source._fields, items, strict=True)) if hasattr(source, "_fields") else items
-    if not isinstance(dumped, dict):
+    if not isinstance(dumped, list | dict):
         return dumped
+    fields = getattr(type(source), "model_fields", {})
+    if [*fields] == ["root"] and not (isinstance(dumped, dict) and "root" in dumped):
+        return _with_tuple_names(source.root, dumped)  # a RootModel is written as what it holds
+    if isinstance(dumped, list):
+        if not isinstance(source, list | tuple | deque) or len(source) != len(dumped):
+            return dumped
+        items = [*map(_with_tuple_names, source, dumped)]
+        # A serializer of the user's may have put other values in these places.
+        in_place = all(old == new for old, new in zip(source, items, strict=True) if type(old) in (str, int, float))
+        return dict(zip(source._fields, items, strict=True)) if in_place and hasattr(source, "_fields") else items
     if isinstance(source, Mapping) and len(source) == len(dumped):
         return dict(zip(dumped, map(_with_tuple_names, source.values(), dumped.values()), strict=True))
-    return {name: _with_tuple_names(getattr(source, name, None), member) for name, member in dumped.items()}
+    aliased = {info.serialization_alias: field for field, info in fields.items() if field not in dumped}
+    return {
+        key: _with_tuple_names(getattr(source, aliased.get(key) or str(key), None), item)
+        for key, item in dumped.items()
+    }

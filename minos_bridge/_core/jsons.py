@@ -13,7 +13,7 @@ from typing import Any, Self
 import orjson
 from pydantic_core import from_json, to_json
 
-from .conversion import MAX_DEPTH, freeze, is_readable_integer
+from .conversion import MAX_DEPTH, freeze, is_readable_integer, simplify
 from .frozen import FrozenDict, FrozenList
 
 __all__ = ["MAX_DEPTH", "EncodedJson", "dumps", "freeze", "is_json", "loads", "raw_items", "raw_members"]
@@ -22,7 +22,8 @@ _PIECE = 2**16
 _SLICE = 512
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _SCALARS = frozenset({str, int, float, bool, type(None)})
-_PLAIN = _SCALARS | {dict, list}
+_PLAIN = _SCALARS | {dict, list, tuple}
+_PASS_TO_DEFAULT = orjson.OPT_PASSTHROUGH_DATACLASS | orjson.OPT_PASSTHROUGH_DATETIME | orjson.OPT_PASSTHROUGH_SUBCLASS
 
 
 def loads(data: bytes | str) -> Any:
@@ -30,15 +31,15 @@ def loads(data: bytes | str) -> Any:
     return from_json(data, allow_inf_nan=False, cache_strings="keys")
 
 
-def _with_signed_exponents(write: Callable[[object], bytes]) -> Callable[[object], bytes]:
+def _with_signed_exponents(write: Callable[..., bytes]) -> Callable[..., bytes]:
     """The writer, made to spell 1e16 as `1e+16`. Older releases leave the sign out, which would change fingerprints."""
     if write(1e16) == b"1e+16":
         return write
     might_have = re.compile(rb"e\d\d\d?(?:[,\]}]|\Z)").search
     strings_and_exponents = re.compile(rb'("(?:[^"\\]++|\\.)*+")|e(?=\d)')
 
-    def corrected(value: object) -> bytes:
-        data = write(value)
+    def corrected(value: object, **options: Any) -> bytes:
+        data = write(value, **options)
         return strings_and_exponents.sub(lambda found: found[1] or b"e+", data) if might_have(data) else data
 
     return corrected
@@ -115,26 +116,38 @@ def is_json(item: object, room: int = MAX_DEPTH, also: Callable[[object], bool] 
     return type(item) in _SCALARS or (also is not None and also(item))
 
 
-def _write_state(value: object) -> bytes:
-    """As `dumps`, in a third of the time, which counts for a large state. Keys that are not text are refused.
-
-    orjson reserves eight times a string's length, and 4 kB at the least. So long text goes in pieces, and only a
-    copy of the result is kept.
-    """
-    if type(value) is not str or len(value) <= _PIECE:
-        return bytes(memoryview(_orjson_dumps(value)))
+def _write_text(text: str) -> bytes:
+    """orjson reserves eight times a string's length, so long text goes in pieces. Only a copy of its buffer is kept."""
+    if len(text) <= _PIECE:
+        return bytes(memoryview(orjson.dumps(text)))
     written = io.BytesIO()
     written.write(b'"')
-    for start in range(0, len(value), _PIECE):
-        written.write(memoryview(orjson.dumps(value[start : start + _PIECE]))[1:-1])
+    for start in range(0, len(text), _PIECE):
+        written.write(memoryview(orjson.dumps(text[start : start + _PIECE]))[1:-1])
     written.write(b'"')
     return written.getvalue()
 
 
-def _needs_no_conversion(value: object, check_floats: bool) -> bool:
-    """Whether `freeze` would give back an equal value, for one that has no cycle and only text keys.
+def _write_value(value: object, name: str) -> bytes | None:
+    """The bytes of `dumps(freeze(value, name))` without a Python walk, or None if `freeze` may refuse the value.
 
-    This spares a large state a walk in Python: `gc.get_referents` lists a whole level's children in one call.
+    orjson writes the value as it is, and hands each object that is not plain to `simplify`, as `freeze` does.
+    """
+    simplified: dict[int, object] = {}
+
+    def default(item: object) -> object:
+        simpler = simplified[id(item)] = simplify(item, name)
+        return simpler
+
+    data = bytes(memoryview(_orjson_dumps(value, default=default, option=_PASS_TO_DEFAULT)))
+    # orjson writes NaN and infinity as null. `rfind` scans a long text in a quarter of the time of `in`.
+    return data if _is_within_limits(value, name, simplified, check_floats=data.rfind(b"null") >= 0) else None
+
+
+def _is_within_limits(value: object, name: str, simplified: dict[int, object], check_floats: bool) -> bool:
+    """Whether a value that has no cycle is not too deep, and has only finite floats.
+
+    `gc.get_referents` lists the children of a whole level in one call.
     """
     pending: list[tuple[list[Any], int]] = [([value], 0)]
     while pending:
@@ -142,10 +155,12 @@ def _needs_no_conversion(value: object, check_floats: bool) -> bool:
         if len(level) > 8 * _SLICE:  # a slice and its children stay in the processor's cache between the passes
             pending += [(level[start : start + _SLICE], depth) for start in range(0, len(level), _SLICE)]
             continue
-        kinds = set(map(type, level))
-        if not kinds <= _PLAIN:
-            return False
-        if check_floats and float in kinds and not isfinite(sum([child for child in level if type(child) is float])):
+        while not (kinds := set(map(type, level))) <= _PLAIN:
+            # orjson writes enum members and UUIDs without asking, so they are not among the simplified objects.
+            level = [
+                item if type(item) in _PLAIN else simplified.get(id(item)) or simplify(item, name) for item in level
+            ]
+        if check_floats and float in kinds and not isfinite(sum([item for item in level if type(item) is float])):
             return False
         if not kinds <= _SCALARS:
             if depth == MAX_DEPTH:
@@ -165,16 +180,14 @@ class EncodedJson:
     def __init__(self, value: object, name: str = "The value") -> None:
         self._hash = None
         self._text = value if type(value) is str else None
-        if type(value) in _PLAIN:
-            try:
-                self.data = _write_state(value)
-            except orjson.JSONEncodeError:
-                pass  # `freeze` converts it, or says why not without quoting it
-            else:
-                # orjson writes NaN and infinity as null.
-                if self._text is not None or _needs_no_conversion(value, check_floats=b"null" in self.data):
-                    return
-        self.data = dumps(freeze(value, name))
+        try:
+            data = _write_value(value, name) if self._text is None else _write_text(self._text)
+        except (TypeError, ValueError) as error:
+            if not isinstance(error.__cause__, TypeError | ValueError | OverflowError | None):
+                raise error.__cause__ from None  # orjson wraps whatever `default` raises, even Ctrl-C
+            data = None
+        # `freeze` also takes keys that are not text, long integers and pandas' NaN, and says where a refused value is.
+        self.data = data or dumps(freeze(value, name))
 
     @classmethod
     def parse(cls, data: bytes, name: str = "The value") -> Self:
@@ -182,10 +195,10 @@ class EncodedJson:
         parsed = loads(data)
         if type(parsed) is str:
             return cls(parsed, name)
-        if not _needs_no_conversion(parsed, check_floats=True):
+        if not _is_within_limits(parsed, name, {}, check_floats=True):
             freeze(parsed, name)  # which names what is too deep or too large
-        self = cls(None)
-        self.data = data.strip()
+        self = cls("")
+        self._text, self.data = None, data.strip()
         return self
 
     @property

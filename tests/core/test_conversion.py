@@ -35,6 +35,16 @@ class Order(pydantic.BaseModel):
     more: Any = None
 
 
+class Route(pydantic.BaseModel):
+    model_config = pydantic.ConfigDict(serialize_by_alias=True)
+    start: Point = pydantic.Field(alias="from")
+    back: Point
+
+    @pydantic.field_serializer("back")
+    def reverse(self, point):
+        return point[::-1]
+
+
 @dataclasses.dataclass
 class Note:
     body: Any
@@ -74,6 +84,8 @@ def row(query):
             Order(where=Point(1, 2), more={"a": [Note(Point(3, 4))]}),
             '{"where":{"x":1,"keys":2},"more":{"a":[{"body":{"x":3,"keys":4}}]}}',
         ),
+        (Route(**{"from": (1, 2)}, back=(3, 4)), '{"from":{"x":1,"keys":2},"back":[4,3]}'),
+        ([FRAME["n"].array, pd.Categorical(["a", None]), FRAME.columns[:1]], '[[null,1],["a",null],["note"]]'),
         (pydantic.RootModel[list[Point]]([Point(1, 2)]), '[{"x":1,"keys":2}]'),
         (Order(more=[np.True_, np.timedelta64(5, "h")]), '{"where":null,"more":[true,"PT5H"]}'),
     ],
@@ -93,8 +105,9 @@ def test_names_units_and_missing_values_are_kept(value, expected):
         (Point(math.nan, 1), ValueError, r"NaN.* at \['x'\]\.$"),
         (pd.Series({"a": math.inf}), ValueError, "infinity"),
         (np.array([5]).view("m8"), ValueError, "no unit"),
-        (row("select 1 as id, 2 as id"), ValueError, "repeated"),
+        (row("select 1 as id, 2 as id"), ValueError, "repeated column: 'id'"),
         (pd.Series([1, 2], ["a", "a"]), ValueError, "repeated"),
+        (FRAME.iloc[0].to_dict(), ValueError, "NaN.* Use None for a missing value"),
         (Order(more=pd.NaT), ValueError, "missing date"),
         (Order(more=np.array([math.nan])), ValueError, "NaN"),
     ],

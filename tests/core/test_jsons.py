@@ -7,10 +7,11 @@ import math
 import pickle
 import types
 import uuid
-from collections import OrderedDict
+from collections import OrderedDict, namedtuple
 from typing import Any
 
 import numpy
+import orjson
 import pydantic
 import pytest
 from hypothesis import given
@@ -70,6 +71,61 @@ def test_a_value_is_written_or_refused_as_the_standard_library_would(value):
         assert EncodedJson(value).data == dumps(freeze(value, "value"))
 
 
+Pair = namedtuple("Pair", "left right")
+
+
+def member(value):
+    return enum.Enum("Kind", {"ONLY": value}).ONLY
+
+
+objects = st.recursive(
+    scalars
+    | st.text(max_size=3)
+    | st.datetimes(timezones=st.none() | st.just(datetime.UTC))
+    | st.timedeltas()
+    | st.uuids()
+    | st.decimals()
+    | st.floats().map(numpy.float64),
+    lambda items: st.one_of(
+        st.lists(items, max_size=3),
+        st.tuples(items, items),
+        st.builds(Pair, items, items),
+        st.builds(Note, items),
+        st.builds(member, items),
+        st.builds(OrderedDict, a=items),
+    ),
+    max_leaves=6,
+)
+
+
+def written(write, value):
+    try:
+        return write(value)
+    except (TypeError, ValueError) as error:
+        return str(error)
+
+
+@pytest.mark.slow
+@given(objects)
+def test_a_state_has_the_bytes_or_the_error_of_its_frozen_copy(value):
+    assert written(lambda item: EncodedJson(item, "It").data, value) == written(
+        lambda item: dumps(freeze(item, "It")), value
+    )
+
+
+def test_an_interrupt_while_a_state_is_written_is_not_lost():
+    interrupts = [KeyboardInterrupt()]
+
+    class Slow(OrderedDict):
+        def items(self):
+            if interrupts:
+                raise interrupts.pop()
+            return []
+
+    with pytest.raises(KeyboardInterrupt):
+        EncodedJson([Slow()])
+
+
 @pytest.mark.parametrize(
     ("value", "expected"),
     [
@@ -86,7 +142,17 @@ def test_what_users_keep_in_a_state_is_written(value, expected):
     assert EncodedJson(value).data.decode() == expected
 
 
-@pytest.mark.parametrize("wrap", [lambda v: [v], lambda v: {"a": {"b": v}}, Note, lambda v: [Ticket(more={"a": v})]])
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda v: [v],
+        lambda v: (Pair(1, v),),
+        member,
+        lambda v: {"a": {"b": v}},
+        Note,
+        lambda v: [Ticket(more={"a": v})],
+    ],
+)
 @pytest.mark.parametrize(
     ("bad", "named"),
     [(math.nan, "NaN"), (-math.inf, "infinity"), ("a\ud800", "surrogate"), ({"\udfff": 1}, "surrogate")],
@@ -102,7 +168,7 @@ def test_a_nan_that_pydantic_would_rewrite_is_refused(value):
         EncodedJson(value)
 
 
-@pytest.mark.parametrize("bad", [b"bytes", {1, 2}, iter([1]), object(), {(1, 2): 3}])
+@pytest.mark.parametrize("bad", [b"bytes", {1, 2}, iter([1]), object(), orjson.Fragment(b"{"), {(1, 2): 3}])
 def test_a_value_with_no_json_form_is_a_type_error(bad):
     with pytest.raises(TypeError, match=r"^The state"):
         EncodedJson({"secret": bad}, "The state")
@@ -112,6 +178,17 @@ def test_a_value_with_no_json_form_is_a_type_error(bad):
 def test_keys_that_json_spells_alike_are_refused(value):
     with pytest.raises(ValueError, match="two keys"):
         EncodedJson(value)
+
+
+@pytest.mark.parametrize("wrap", [lambda v: (v,), lambda v: {"a": v}, lambda v: OrderedDict(a=v), Note])
+@pytest.mark.parametrize("innermost", [[], {}, (), [0]])
+def test_every_kind_of_container_counts_towards_the_limit(wrap, innermost):
+    value = innermost
+    for _ in range(MAX_DEPTH - 1):
+        value = wrap(value)
+    assert EncodedJson.parse(EncodedJson(value).data).data == dumps(freeze(value, "value"))
+    with pytest.raises(ValueError, match=f"more than {MAX_DEPTH} levels"):
+        EncodedJson(wrap(value))
 
 
 @pytest.mark.slow
