@@ -21,6 +21,8 @@ _COMMENTS = re.compile(rf"{_STRING}|//[^\r\n]*|/\*(?:.*?\*/|(?P<unclosed>.*))", 
 _LAST_COMMAS = re.compile(rf"{_STRING}|,(?=\s*+[}}\]])", re.DOTALL)
 _NULLS = ("", "~", "null", "Null", "NULL")
 _JSON_SCALAR = re.compile(r"true|True|TRUE|false|False|FALSE|-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?")
+_COLON = re.compile(r"\s*:")
+_HASH_IN_TEXT = re.compile(r" #\w")
 _PLAIN_TAGS = {None, "!", *(f"tag:yaml.org,2002:{name}" for name in ("str", "seq", "map"))}
 
 
@@ -105,7 +107,7 @@ def with_json_scalars(value: Any, room: int = MAX_DEPTH) -> Any:
 def _parse_yaml(text: str) -> Any:
     import yaml
 
-    builder = _YamlBuilder(yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader)))
+    builder = _YamlBuilder(text)
     try:
         documents = builder.documents()
     except yaml.MarkedYAMLError as error:
@@ -119,6 +121,10 @@ def _parse_yaml(text: str) -> Any:
     return documents[0]
 
 
+def _is_unquoted_text(event: Any) -> bool:
+    return bool(getattr(event, "value", "")) and not event.style
+
+
 class _Anchored(NamedTuple):
     value: Any
     values: int
@@ -128,11 +134,12 @@ class _Anchored(NamedTuple):
 class _YamlBuilder:
     """Builds values from the parser's events, counting as it goes, so that no limit is passed before it is seen."""
 
-    def __init__(self, events: Iterator[Any]) -> None:
+    def __init__(self, text: str) -> None:
         import yaml
 
         self.yaml = yaml
-        self.events = events
+        self.events: Iterator[Any] = yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+        self.lines = text.splitlines()
         self.anchors: dict[str, _Anchored] = {}
         self.values = self.characters = 0
 
@@ -151,8 +158,11 @@ class _YamlBuilder:
             raise ValueError(f"Line {line}: YAML tags are not read. Put text that starts with ! in quotes.")
         self.count(1, len(value := getattr(event, "value", "")))
         if isinstance(event, self.yaml.ScalarEvent):
-            is_plain = not event.style and event.tag is None
-            value = Unquoted(value) if is_plain and (value in _NULLS or _JSON_SCALAR.fullmatch(value)) else value
+            if not event.style and event.tag is None and (value in _NULLS or _JSON_SCALAR.fullmatch(value)):
+                value = Unquoted(value)
+            elif _is_unquoted_text(event) and " " in value and self.is_followed_by(event, _HASH_IN_TEXT):
+                problem = "YAML ends the text at ' #'. Put the text in quotes, or a space after a comment's #"
+                raise ValueError(f"Line {line}: {problem}.")
         elif not room:
             raise ValueError(f"Line {line} is nested more than {MAX_DEPTH} levels deep.")
         elif isinstance(event, self.yaml.SequenceStartEvent):
@@ -163,15 +173,23 @@ class _YamlBuilder:
             self.anchors[event.anchor] = _Anchored(value, self.values - values, self.characters - characters)
         return value
 
+    def is_followed_by(self, event: Any, pattern: re.Pattern[str]) -> bool:
+        end = event.end_mark
+        return end.line < len(self.lines) and pattern.match(self.lines[end.line], end.column) is not None
+
     def children(self) -> Iterator[Any]:
         while not isinstance(event := next(self.events), self.yaml.CollectionEndEvent):
             yield event
 
     def mapping(self, room: int) -> dict[str, Any]:
         members: dict[str, Any] = {}
-        own = set()
+        own, value_event = set(), None
         for event in self.children():
-            line, key, value = event.start_mark.line + 1, self.build(event, room), self.build(next(self.events), room)
+            line, key = event.start_mark.line + 1, self.build(event, room)
+            if _is_unquoted_text(value_event) and _is_unquoted_text(event) and not self.is_followed_by(event, _COLON):
+                problem = "inside { }, YAML ends the text at a comma. Put the text in quotes, or a colon after each key"
+                raise ValueError(f"Line {line}: {problem}.")
+            value = self.build(value_event := next(self.events), room)
             if not isinstance(key, str):
                 raise ValueError(f"Line {line}: a key must be text. Put text that starts with {{ or [ in quotes.")
             if key == "<<" and not getattr(event, "style", None):

@@ -22,9 +22,14 @@ def read_questions(path: str | PathLike[str]) -> QuestionSet:
     """
     document = read_yaml(path) if fspath(path).lower().endswith((".yaml", ".yml")) else read_document(path)
     try:
-        by_key = check_json_object(_questions_member(document), "The questions")
+        by_key = _questions_member(document)
+        if isinstance(by_key, list):
+            raise ValueError('The questions must be an object, not an array. Put each under a key, such as "urgent".')
         questions = QuestionSet(
-            {key: to_question(key, check_json_object(members, f"Question {key!r}")) for key, members in by_key.items()}
+            {
+                key: to_question(key, _mapping(members, f"Question {key!r}"))
+                for key, members in _mapping(by_key, "The questions").items()
+            }
         )
     except (TypeError, ValueError) as error:
         raise ValueError(f"{path}: {error}") from None
@@ -33,20 +38,24 @@ def read_questions(path: str | PathLike[str]) -> QuestionSet:
     return questions
 
 
+def _mapping(value: Any, name: str) -> Mapping[str, Any]:
+    return check_json_object(value.json_value if isinstance(value, Unquoted) else value, name)
+
+
 def _questions_member(document: Any) -> Any:
-    if _is_question(document):
-        raise ValueError('The file holds one question with no key. Put it under a key, such as "urgent".')
+    """The document's `questions` member if it is a saved request or a task file; else the document."""
     if not isinstance(document, dict):
         return document
     name = next((name for name in document if name.lower() == "questions" and not _is_question(document[name])), None)
     if name is None:
+        if _is_question(document):
+            raise ValueError('The file holds one question with no key. Put it under a key, such as "urgent".')
         return document
     for other, member in document.items():
-        if (
-            other != name
-            and not isinstance(member, Template)
-            and (_is_question(member) or other.lower() == "questions")
-        ):
+        if other == name or other.lower() == "state" or isinstance(member, Template):
+            continue
+        # A question whose indentation slipped has wording. A member such as `output: {type: boolean}` has none.
+        if other.lower() == "questions" or (_is_question(member) and len(member) > 1):
             raise ValueError(f"{other!r} stands beside {name!r} and would not be asked. Move it inside.")
     return document[name]
 
@@ -66,21 +75,18 @@ def to_question(key: str, question: Any) -> Question:
         question = question.model_dump(exclude_none=True)
     if not isinstance(question, Mapping):
         raise wrong_type(question, f"Question {key!r}", "a Noul, a Choice, a Score or a dict")
-    try:
-        members = distinct(((_word(name), member) for name, member in question.items()), "member")
-    except ValueError as error:
-        raise ValueError(f"Question {key!r}: {error}") from None
     # A wire skips members that it does not know. Here, one is a slip that would change the question in silence.
-    if unknown := [name for name in members if name not in _MEMBERS]:
+    if unknown := [name for name in map(_word, question) if name not in _MEMBERS]:
         raise ValueError(f"Question {key!r} has {unknown[0]!r}; its members are {', '.join(_MEMBERS)}.")
     try:
-        return question_from_json(_standard_form(members))
+        return question_from_json(_standard_form(question))
     except ValueError as error:
         raise ValueError(f"Question {key!r}: {error}") from None
 
 
-def _standard_form(members: dict[str, Any]) -> dict[str, Any]:
+def _standard_form(question: Mapping[str, Any]) -> dict[str, Any]:
     """The format's own words in lower case, and YAML's unquoted values as text wherever text is expected."""
+    members = distinct(((_word(name), member) for name, member in question.items()), "member")
     if isinstance(members.get("type"), str):
         members["type"] = _word(members["type"])
     members["instructions"] = _content(members.get("instructions"))

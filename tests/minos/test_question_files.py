@@ -79,6 +79,25 @@ def test_a_saved_request_gives_its_questions(read):
     assert read(json.dumps(saved), "q.json") == QUESTIONS
 
 
+@pytest.mark.parametrize("member", ["type: choice", "state: {type: score, text: Hi}", "output: {type: boolean}"])
+def test_a_task_files_other_members_may_have_a_type(read, member):
+    assert [*read(f"{member}\nquestions: {{q: {{type: noul, instructions: A}}}}")] == ["q"]
+
+
+def test_comments_and_commas_that_cut_no_text_are_read(read):
+    text = """
+        a:
+          type: choice #a word
+          instructions: Which one?  #set apart
+          criteria: {x: 'cards, refunds', y, z: bugs, w: } # a comment
+        b: {type: choice, instructions: "Is #5 late?", criteria: {x, y}}
+    """
+    assert dict(read(text)) == {
+        "a": Choice("Which one?", {"x": "cards, refunds", "y": None, "z": "bugs", "w": None}),
+        "b": Choice("Is #5 late?", ["x", "y"]),
+    }
+
+
 def test_a_question_may_have_the_key_questions_or_type(read):
     assert [*read("questions: {type: noul, instructions: A}\ntype: {type: noul, instructions: B}")] == [
         "questions",
@@ -147,11 +166,16 @@ def test_anchors_and_merges(read):
         ("q: {instructions: {{ name }}}", "a key must be text"),
         ("q: {<<: 1}", "takes a mapping"),
         ("[" * 900, "nested more than 128"),
-        ("- {key: q, type: noul}", "must be an object, not an array"),
-        ("state: s\nquestions: [{name: q}]", "must be an object, not an array"),
+        ("- {key: q, type: noul}", "must be an object, not an array. Put each under a key"),
+        ("state: s\nquestions: [{name: q}]", "must be an object, not an array. Put each under a key"),
+        ("questions:\n", "The questions must be an object, not null"),
+        ("q:\n  type: noul\n  instructions: Är ticket #5 late?", "Line 3: YAML ends the text at ' #'"),
+        ("q:\r\n  instructions: Should it\r\n    go to #general?", "Line 2: YAML ends the text at ' #'"),
+        ("q: {type: choice, criteria: {a: cards, refunds, b: bugs}}", "Line 1: .* ends the text at a comma"),
+        ("q: {type: noul, instructions: Late, or lost}", "Line 1: .* ends the text at a comma"),
         ("q: Is it late?", "Question 'q' must be an object, not text"),
         ("type: noul\ninstructions: Late?", "one question with no key"),
-        ("questions: {a: {type: noul}}\nb: {type: noul}", "'b' stands beside 'questions'"),
+        ("questions: {a: {type: noul}}\nb: {type: noul, instructions: B}", "'b' stands beside 'questions'"),
         ("q: {type: choice, criteria: 'a, b'}", "an object or an array of names, not text"),
         ("q: {type: choice, criteria: [[a]]}", "An option's name must be text, not an array"),
         ("q:\n  type: score\n  criteria:\n  - low\n  -\n", "not null"),
