@@ -1,7 +1,7 @@
 """What can be asked: a `TypedQuestions` class, a pydantic model or a mapping; and how a response fills a class."""
 
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import FrozenInstanceError
 from types import NoneType
@@ -32,7 +32,7 @@ from .fields import Field, Plan, Wording, bare, field_failure, json_value, membe
 from .schemas import describe_type
 
 _FIELD_TYPES = (TypedNoul, TypedChoice, TypedScore, TypedSelection)
-_COLLECTIONS = (list, set, frozenset)
+_COLLECTIONS: dict[object, type] = {list: list, Sequence: list, tuple: tuple, set: set, frozenset: frozenset}
 _plans: WeakKeyDictionary[type, Plan] = WeakKeyDictionary()
 
 
@@ -128,7 +128,7 @@ def bind(response: DecisionResponse, cls: type[Typed]) -> Typed:
 def _model_value(value: object, info: Any) -> object:
     """The value in the type that a strict model demands: a set for a set, or the member that stands for yes or no."""
     if type(value) is list:
-        return get_origin(bare(info.annotation))(value)
+        return _COLLECTIONS[get_origin(bare(info.annotation))](value)
     if type(value) is bool and info.annotation is not bool:
         return next((member for member in members_of(info.annotation) or () if json_value(member) is value), value)
     return value
@@ -218,13 +218,15 @@ def _model_fields(model: Any) -> Iterator[Field | QuestionFailure]:
 
 def _model_field(name: str, info: Any) -> Field | QuestionFailure:
     hint = bare(info.annotation)
-    is_collection = get_origin(hint) in _COLLECTIONS
+    is_collection = get_origin(hint) in _COLLECTIONS and (get_origin(hint) is not tuple or ... in get_args(hint))
     options = bare(get_args(hint)[0]) if is_collection and get_args(hint) else hint
     described = describe_type(Annotated[info.annotation, *info.metadata] if info.metadata else info.annotation)
     meanings, members = described.options, members_of(options)
     has_meanings = any(meaning for value, meaning in meanings.items() if value is not None)
     docstring = enum_docstring(type(members[0])) if members else None
-    instructions = info.description or info.title or docstring or snake_case(name).replace("_", " ")
+    instructions = (
+        info.description or info.title or described.description or docstring or snake_case(name).replace("_", " ")
+    )
     if hint is bool or (has_meanings and not described.is_array and [*map(type, meanings)] == [bool, bool]):
         return Field(name, TypedNoul, Wording(instructions, None, meanings.get(True), meanings.get(False)), [], {})
     is_listed = described.is_closed and {*map(type, meanings)} - {NoneType} in ({str}, {int})

@@ -25,6 +25,8 @@ class Described(NamedTuple):
     """Whether they are the items of an array."""
     limits_count: bool = False
     """Whether that array has a least or a greatest length."""
+    description: str | None = None
+    """What the type says of all its options together."""
 
 
 def describe_type(hint: Any) -> Described:
@@ -43,13 +45,17 @@ def describe_type(hint: Any) -> Described:
         schema = TypeAdapter(hint).json_schema(schema_generator=generator)
     except (PydanticUserError, PydanticSerializationError):  # a type or an enum's value that has no JSON form
         return Described({})
-    parts = [*_parts(schema, schema.get("$defs", {}), None)]
+    definitions = schema.get("$defs", {})
+    parts = [*_parts(schema, definitions, None)]
+    everything = _values(schema, definitions) - {None}
+
+    def has_every_option(part: dict[str, Any]) -> bool:
+        return len(everything) > 1 and _values(part, definitions) >= everything
+
     options: dict[Any, str | None] = {}
     for part, description in parts:
-        values = [None] if part.get("type") == "null" else [part["const"]] if "const" in part else part.get("enum", [])
-        for value in values:
-            if not isinstance(value, dict | list):
-                options[value] = description if len(values) == 1 else None
+        options.update(dict.fromkeys(_listed(part), None if description and has_every_option(part) else description))
+    overall = next((part["description"] for part, _ in parts if "description" in part and has_every_option(part)), None)
     arrays = sum(part.get("type") == "array" for part, _ in parts)
     is_closed = arrays < 2 and all(part.get("type") == "null" or part.keys() & _LISTING_KEYWORDS for part, _ in parts)
     levels = [value for value in options if value is not None]
@@ -58,7 +64,20 @@ def describe_type(hint: Any) -> Described:
         bounds = min(levels), max(levels)
         declared = any((part.get("minimum"), part.get("maximum")) == bounds for part, _ in parts)
         is_scale = bounds[1] - bounds[0] + 1 == len(levels) and (declared or bounds[0] == 0)
-    return Described(options, is_closed, is_scale, arrays > 0, "minItems" in schema or "maxItems" in schema)
+    return Described(options, is_closed, is_scale, arrays > 0, "minItems" in schema or "maxItems" in schema, overall)
+
+
+def _listed(schema: dict[str, Any]) -> list[Any]:
+    """The options that the schema itself lists."""
+    values = (
+        [None] if schema.get("type") == "null" else [schema["const"]] if "const" in schema else schema.get("enum", [])
+    )
+    return [value for value in values if not isinstance(value, dict | list)]
+
+
+def _values(schema: dict[str, Any], definitions: dict[str, Any]) -> set[Any]:
+    """The options of the schema and of each one in it."""
+    return {value for part, _ in _parts(schema, definitions, None) for value in _listed(part)}
 
 
 def _parts(

@@ -1,5 +1,6 @@
 """What a pydantic model says of its options is sent; and optional choices and lists."""
 
+from collections.abc import Sequence
 from enum import Enum, IntEnum, StrEnum
 from typing import Annotated, Literal
 
@@ -115,9 +116,32 @@ def test_an_enums_docstring_is_the_question_of_a_field_that_has_none():
     assert questions_of(create_model("Ticket", team=(Team, ...)))["team"].instructions == "Which team?"
 
 
-@pytest.mark.parametrize("collection", [list, set, frozenset])
-def test_a_list_is_one_yes_no_question_for_each_option(collection):
-    model = model_of(collection[Lane])
+@pytest.mark.parametrize(
+    "hint",
+    [
+        Choices({"a": "A.", "b": "B."}, description="Which?"),
+        Rubric({0: "A.", 1: "B."}, description="Which?"),
+        Annotated[Literal["a", "b"], Field(description="Which?")] | None,
+    ],
+)
+def test_a_types_description_is_the_question_of_a_field_that_has_none(hint):
+    asked = questions_of(create_model("Ticket", q=(hint, ...)))["q"]
+    assert asked == questions_of(model_of(hint))["q"].replace(instructions="Which?")
+    assert "Which?" not in repr(questions_of(model_of(hint))["q"])
+
+
+def test_a_description_of_some_of_the_options_goes_with_each_of_them():
+    hint = said("a", "The first.") | Annotated[Literal["b", "c"], Field(description="A later one.")]
+    options = {"a": "The first.", "b": "A later one.", "c": "A later one."}
+    assert questions_of(create_model("Ticket", q=(hint, ...)))["q"] == Choice("q", options)
+
+
+@pytest.mark.parametrize(
+    ("hint", "collection"),
+    [(list[Lane], list), (Sequence[Lane], list), (tuple[Lane, ...], tuple), (set[Lane], set), (frozenset[Lane], set)],
+)
+def test_a_list_is_one_yes_no_question_for_each_option(hint, collection):
+    model = model_of(hint)
     assert dict(questions_of(model)) == {
         "q.critical": Noul('Well?\nDoes the option "critical" (Trade has stopped.) apply?'),
         "q.minor": Noul('Well?\nDoes the option "minor" (There is a way round it.) apply?'),
@@ -159,7 +183,7 @@ class Gap(UseAsRubric, IntEnum):
         (list[Lane | None], "only a choice"),
         (list[Lane] | None, "can fill"),
         (list[list[Lane]], "can fill"),
-        (tuple[Lane, ...], "can fill"),
+        (tuple[Lane, Lane], "can fill"),
         (Lane | str, "can fill"),
         (Annotated[bool, BoolCriteria(true="a", false="b")] | None, "can fill"),
         (Annotated[list[Lane], Field(max_length=1)], "cannot be limited"),
