@@ -1,15 +1,13 @@
-"""The base of every immutable value: a frozen, slotted dataclass that is checked when it is built."""
+"""The base of every immutable value: a dataclass with read-only fields, which is checked when it is built."""
 
 import dataclasses
 import reprlib
 from collections.abc import Callable
+from functools import partial
 from operator import attrgetter
 from typing import Any, ClassVar, NoReturn, Self, TypeVar
 
 T = TypeVar("T", bound="Value")
-
-set_field = object.__setattr__
-"""How a value's `__init__` fills a field, since plain assignment is refused."""
 
 _short = reprlib.Repr()
 _short.maxstring = 60
@@ -20,39 +18,35 @@ _short.maxtuple = 4
 class Value:
     """Compares by value, hashes, pickles, has a short repr, and cannot be changed.
 
-    A subclass takes the `value` decorator, checks its arguments in `__init__` and stores them with `set_field`.
+    A subclass takes the `value` decorator, checks its arguments in `__init__`, and stores the field `x` as `self._x`.
     """
 
     __slots__ = ()
     _slots: ClassVar[tuple[str, ...]]
-    _arguments: ClassVar[dict[str, str]]
+    _arguments: ClassVar[dict[str, str]]  # the field that holds each argument of the constructor
     _compared: ClassVar[Callable[[Any], Any]]
 
     def replace(self, **changes: Any) -> Self:
         """A copy with some constructor arguments changed. It is checked as any new value is."""
-        for argument, slot in self._arguments.items():
+        for argument, field in self._arguments.items():
             if argument not in changes:
-                changes[argument] = getattr(self, slot)
+                changes[argument] = getattr(self, field)
         return type(self)(**changes)
 
     def __replace__(self, **changes: Any) -> Self:
         return self.replace(**changes)
 
-    def _key(self) -> object:
+    def _comparable(self) -> object:
+        """What equality and the hash are based on."""
         return type(self)._compared(self)
 
     def __eq__(self, other: object) -> bool:
         if type(other) is not type(self):
             return NotImplemented
-        return self is other or self._key() == other._key()
+        return self is other or self._comparable() == other._comparable()
 
     def __hash__(self) -> int:
-        return hash(self._key())
-
-    def __setattr__(self, name: str, value: object = None) -> NoReturn:
-        raise dataclasses.FrozenInstanceError(f"{type(self).__name__} is immutable; use replace({name}=...).")
-
-    __delattr__ = __setattr__
+        return hash(self._comparable())
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _restore, (type(self), *(getattr(self, slot) for slot in self._slots))
@@ -72,8 +66,17 @@ class Value:
 def _restore(cls: type[Value], *items: object) -> Any:
     self = object.__new__(cls)
     for slot, item in zip(cls._slots, items, strict=True):
-        set_field(self, slot, item)
+        setattr(self, slot, item)
     return self
+
+
+def set_field(self: Value, name: str, item: object) -> None:
+    """Fill a field by its name, in `__init__`."""
+    setattr(self, f"_{name}", item)
+
+
+def _refuse_change(name: str, self: Value, item: object = None) -> NoReturn:
+    raise dataclasses.FrozenInstanceError(f"{type(self).__name__} is immutable; use replace({name}=...).")
 
 
 def derived() -> Any:
@@ -97,13 +100,21 @@ def stands_for(argument: str) -> Any:
 
 
 def value(cls: type[T]) -> type[T]:
-    """Make a `Value` subclass a slotted dataclass."""
-    cls = dataclasses.dataclass(init=False, repr=False, eq=False, slots=True, match_args=False)(cls)
-    fields = dataclasses.fields(cls)  # type: ignore[arg-type]
-    cls._slots = tuple(field.name for field in fields)
-    cls._compared = attrgetter(*(field.name for field in fields if field.compare))
-    cls._arguments = {field.metadata.get("argument", field.name): field.name for field in fields if field.init}
+    """Make a `Value` subclass a dataclass in which each field `x` is a read-only property over the slot `_x`.
+
+    A frozen dataclass would fill its fields through `object.__setattr__`, which shows in a call of many questions.
+    """
+    fields = dataclasses.fields(dataclasses.dataclass(init=False, repr=False, eq=False)(cls))  # type: ignore[arg-type]
+    members = {name: member for name, member in vars(cls).items() if name not in ("__dict__", "__weakref__")}
+    members["_slots"] = tuple(f"_{field.name}" for field in fields)
+    members["__slots__"] = tuple(slot for slot in members["_slots"] if not hasattr(cls, slot))
+    members["_compared"] = attrgetter(*(f"_{field.name}" for field in fields if field.compare))
+    members["_arguments"] = {field.metadata.get("argument", field.name): field.name for field in fields if field.init}
+    members["__match_args__"] = tuple(members["_arguments"])
     for field in fields:
-        field.name = field.metadata.get("argument", field.name)  # `dataclasses.replace` passes fields by this name
-    cls.__match_args__ = tuple(cls._arguments)  # type: ignore[attr-defined, misc]
-    return cls
+        name, argument = field.name, field.metadata.get("argument", field.name)
+        refuse = partial(_refuse_change, argument)
+        members[name] = property(attrgetter(f"_{name}"), doc="A read-only field.")
+        members[argument] = members[argument].setter(refuse).deleter(refuse)
+        field.name = argument  # `dataclasses.replace` passes fields by this name
+    return type(cls.__name__, cls.__bases__, members)  # slots can be given only to a new class

@@ -1,5 +1,6 @@
 """Answers, each way."""
 
+from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -9,7 +10,6 @@ from .._core.frozen import FrozenDict, FrozenList
 from .._core.text import pascal_case
 from ..upstream.precision import mean_level
 from . import keys
-from .keys import ABSENT, ASSUMED_CONFIDENCE, CHOSEN_LEVEL, CONFIDENCE, PROBABILITY_SOURCE
 
 TWO_PLACES = upstream.DecisionPrecision.TWO_DECIMAL_PLACES
 """What `OverMinos` declares, since Minos providers round to two places."""
@@ -17,8 +17,9 @@ TWO_PLACES = upstream.DecisionPrecision.TWO_DECIMAL_PLACES
 PRECISION_NAMES = {precision: pascal_case(precision.name) for precision in upstream.DecisionPrecision}
 _PRECISIONS = {name: precision for precision, name in PRECISION_NAMES.items()}
 _MODEL = minos.ProbabilitySource.MODEL
-_SOURCE_NAMES = {source: source.value for source in minos.ProbabilitySource}
-_SOURCES = {name: source for source, name in _SOURCE_NAMES.items()}
+_SOURCES = {source.value: source for source in minos.ProbabilitySource}
+_SOURCE_NAMES = {source: name for name, source in _SOURCES.items()}
+_NOUL_PROPERTIES = {source: FrozenDict({keys.PROBABILITY_SOURCE: name}) for name, source in _SOURCES.items()}
 
 
 def precision_named(name: object) -> upstream.DecisionPrecision | None:
@@ -26,53 +27,94 @@ def precision_named(name: object) -> upstream.DecisionPrecision | None:
     return _PRECISIONS.get(name) if isinstance(name, str) else None
 
 
-def answer_to_upstream(answer: minos.Answer, question: Any) -> upstream.DecisionAnswer:
-    """The answer to the upstream question. One that upstream's checks refuse is a `DecisionProtocolException`."""
-    written: dict[str, Any] = {}
-    if type(answer) is not minos.NoulAnswer:
-        if type(answer) is minos.ScoreAnswer:
-            written[CHOSEN_LEVEL] = answer.level
-        if not answer.confidence_assumed:
-            written[CONFIDENCE] = answer.confidence
-        elif answer.confidence != _usual_assumption(answer):
-            written[ASSUMED_CONFIDENCE] = answer.confidence
-    written[PROBABILITY_SOURCE] = _SOURCE_NAMES[answer.source]
-    if not answer.extensions:
-        return _build(answer, question, TWO_PLACES, False, written)
+class _ConvertedAnswers(tuple[upstream.DecisionAnswer, ...]):
+    """Upstream answers with the Minos answers that converting them back would give, by the first law.
 
-    rest = dict(answer.extensions)
-    absent = rest.pop(ABSENT, None)
-    if answer.source is _MODEL and keys.listed(absent, PROBABILITY_SOURCE):
-        del written[PROBABILITY_SOURCE]
-    null_score = False
-    if type(answer) is minos.ScoreAnswer:
-        values = answer.probabilities
-        if keys.listed(absent, CHOSEN_LEVEL) and answer.level == values.index(max(values)):
-            del written[CHOSEN_LEVEL]
-        null_score = rest.pop(keys.NULL_SCORE, None) is True and answer.expected == mean_level(values)
-    precision = precision_named(rest.pop(keys.PRECISION, None))
-    written = keys.into_properties(rest, written)
-    if precision is not None:
+    The tuple and its answers are immutable, so middleware that changes anything makes a tuple without `originals`.
+    """
+
+    originals: Mapping[str, minos.Answer] | None = None
+
+
+def answers_to_upstream(
+    answers: Mapping[str, minos.Answer], questions: Sequence[upstream.DecisionQuestion]
+) -> Sequence[upstream.DecisionAnswer]:
+    """The answers to the upstream questions. One that upstream's checks refuse is a `DecisionProtocolException`."""
+    converted, has_extensions = [], False
+    for question, answer in zip(questions, answers.values(), strict=True):
         try:
-            return _build(answer, question, precision, null_score, written)
-        except upstream.DecisionProtocolException:
-            pass  # the values were edited, and no longer have that precision
-    return _build(answer, question, TWO_PLACES, null_score, written)
+            if answer.extensions:
+                converted.append(_with_extensions(question, answer))
+                has_extensions = True
+            else:
+                converted.append(_to_upstream(question, answer, _properties(answer)))
+        except upstream.DecisionProtocolException as error:
+            raise upstream.DecisionProtocolException(f"Question {question.id!r}: {error}", error) from error
+    result = _ConvertedAnswers(converted)
+    result.originals = None if has_extensions else answers  # a stash that no longer fits must not come back
+    return result
 
 
-def _usual_assumption(answer: minos.ChoiceAnswer | minos.ScoreAnswer) -> float:
-    """The confidence that the answer's constructor assumes when it is value none."""
+def answers_to_minos(answers: Sequence[upstream.DecisionAnswer]) -> Mapping[str, minos.Answer]:
+    """The Minos answers by key. A malformed `minos.` key is a `ValueError`."""
+    if type(answers) is _ConvertedAnswers and answers.originals is not None:
+        return answers.originals
+    converted = {}
+    for answer in answers:
+        try:
+            converted[answer.question_id] = _to_minos(answer)
+        except keys.MalformedKey as error:
+            raise ValueError(f"Question {answer.question_id!r}: {error}") from None
+    return converted
+
+
+def _properties(answer: minos.Answer) -> Mapping[str, Any]:
+    """The `minos.` keys for the fields that upstream lacks."""
+    if type(answer) is minos.NoulAnswer:
+        return _NOUL_PROPERTIES[answer.source]
+    properties: dict[str, Any] = {keys.CHOSEN_LEVEL: answer.level} if type(answer) is minos.ScoreAnswer else {}
+    if not answer.confidence_assumed:
+        properties[keys.CONFIDENCE] = answer.confidence
+    elif answer.confidence != _default_confidence(answer):
+        properties[keys.ASSUMED_CONFIDENCE] = answer.confidence
+    properties[keys.PROBABILITY_SOURCE] = _SOURCE_NAMES[answer.source]
+    return FrozenDict(properties)
+
+
+def _default_confidence(answer: minos.ChoiceAnswer | minos.ScoreAnswer) -> float:
+    """The confidence that the answer's constructor assumes when it gets none."""
     return answer.probabilities[answer.choice] if isinstance(answer, minos.ChoiceAnswer) else max(answer.probabilities)
 
 
-def _build(
-    answer: minos.Answer,
+def _with_extensions(question: upstream.DecisionQuestion, answer: minos.Answer) -> upstream.DecisionAnswer:
+    """The upstream answer, with each stash restored if it still fits."""
+    properties, extensions = dict(_properties(answer)), dict(answer.extensions)
+    absent = extensions.pop(keys.ABSENT, None)
+    if keys.listed(absent, keys.PROBABILITY_SOURCE) and answer.source is _MODEL:
+        del properties[keys.PROBABILITY_SOURCE]
+    null_score = False
+    if type(answer) is minos.ScoreAnswer:
+        values = answer.probabilities
+        if keys.listed(absent, keys.CHOSEN_LEVEL) and answer.level == values.index(max(values)):
+            del properties[keys.CHOSEN_LEVEL]
+        null_score = extensions.pop(keys.NULL_SCORE, None) is True and answer.expected == mean_level(values)
+    precision = precision_named(extensions.pop(keys.PRECISION, None))
+    restored = FrozenDict(keys.into_properties(extensions, properties)) or None
+    if precision is not None:
+        try:
+            return _to_upstream(question, answer, restored, precision, null_score)
+        except upstream.DecisionProtocolException:
+            pass  # the values were edited, and no longer have that precision
+    return _to_upstream(question, answer, restored, TWO_PLACES, null_score)
+
+
+def _to_upstream(
     question: Any,
-    precision: upstream.DecisionPrecision,
-    null_score: bool,
-    written: dict[str, Any],
+    answer: minos.Answer,
+    properties: Mapping[str, Any] | None,
+    precision: upstream.DecisionPrecision = TWO_PLACES,
+    null_score: bool = False,
 ) -> upstream.DecisionAnswer:
-    properties = FrozenDict(written) if written else None
     if type(answer) is minos.NoulAnswer:
         return upstream.BinaryDecisionAnswer(question.id, answer.probability, precision, None, properties)
     if type(answer) is minos.ChoiceAnswer:
@@ -84,41 +126,37 @@ def _build(
     return upstream.ScoreDecisionAnswer(question.id, score, by_id, precision, None, properties)
 
 
-def answer_to_minos(answer: upstream.DecisionAnswer) -> minos.Answer:
-    """The Minos answer. A malformed `minos.` key is a `MalformedKey`."""
-    rest = dict(answer.additional_properties) if answer.additional_properties else {}
-    source = keys.take(rest, PROBABILITY_SOURCE, _source) if rest else None
+def _to_minos(answer: Any) -> minos.Answer:
+    properties = dict(answer.additional_properties or ())
+    source = keys.take(properties, keys.PROBABILITY_SOURCE, _source)
     if type(answer) is upstream.BinaryDecisionAnswer:
-        extensions = keys.into_extensions(rest, _stash(answer.precision, source is None, False, False))
+        extensions = keys.into_extensions(properties, _stash(answer.precision, source is None))
         return minos.NoulAnswer(answer.true_probability, source=source or _MODEL, extensions=extensions)
 
-    level = confidence = assumed = None
-    if rest:
-        if type(answer) is upstream.ScoreDecisionAnswer:
-            level = keys.take(rest, CHOSEN_LEVEL, check_integer)
-            if level is not None and not 0 <= level < len(answer.distribution):
-                raise keys.MalformedKey(CHOSEN_LEVEL)
-        confidence = keys.take(rest, CONFIDENCE, check_probability)
-        assumed = keys.take(rest, ASSUMED_CONFIDENCE, check_probability) if rest else None
+    reported = keys.take(properties, keys.CONFIDENCE, check_probability)
+    assumed = keys.take(properties, keys.ASSUMED_CONFIDENCE, check_probability)
     if type(answer) is upstream.ChoiceDecisionAnswer:
         return minos.ChoiceAnswer(
             answer.selected_candidate_id,
             answer.distribution,
-            assumed if confidence is None else confidence,
-            confidence_assumed=confidence is None,
+            assumed if reported is None else reported,
+            confidence_assumed=reported is None,
             source=source or _MODEL,
-            extensions=keys.into_extensions(rest, _stash(answer.precision, source is None, False, False)),
+            extensions=keys.into_extensions(properties, _stash(answer.precision, source is None)),
         )
-    assert type(answer) is upstream.ScoreDecisionAnswer
+
+    level = keys.take(properties, keys.CHOSEN_LEVEL, check_integer)
+    if level is not None and not 0 <= level < len(answer.distribution):
+        raise keys.MalformedKey(keys.CHOSEN_LEVEL)
     stash = _stash(answer.precision, source is None, level is None, answer.score is None)
     return minos.ScoreAnswer(
         answer.expected_score if answer.score is None else answer.score,
         (*answer.distribution.values(),),
-        assumed if confidence is None else confidence,
+        assumed if reported is None else reported,
         level=level,
-        confidence_assumed=confidence is None,
+        confidence_assumed=reported is None,
         source=source or _MODEL,
-        extensions=keys.into_extensions(rest, stash),
+        extensions=keys.into_extensions(properties, stash),
     )
 
 
@@ -130,13 +168,14 @@ def _source(value: Any, name: str) -> minos.ProbabilitySource:
 
 @cache
 def _stash(
-    precision: upstream.DecisionPrecision, no_source: bool, no_level: bool, null_score: bool
+    precision: upstream.DecisionPrecision, no_source: bool, no_level: bool = False, null_score: bool = False
 ) -> FrozenDict[Any] | None:
+    """What `_to_upstream` would not rebuild from the Minos answer alone."""
     stash: dict[str, Any] = {}
     if precision is not TWO_PLACES:
         stash[keys.PRECISION] = PRECISION_NAMES[precision]
     if null_score:
         stash[keys.NULL_SCORE] = True
     if no_source or no_level:
-        stash[ABSENT] = FrozenList([CHOSEN_LEVEL] * no_level + [PROBABILITY_SOURCE] * no_source)
-    return FrozenDict(stash) if stash else None
+        stash[keys.ABSENT] = FrozenList([keys.CHOSEN_LEVEL] * no_level + [keys.PROBABILITY_SOURCE] * no_source)
+    return FrozenDict(stash) or None

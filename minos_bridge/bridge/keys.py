@@ -70,24 +70,27 @@ def take(members: dict[str, Any], key: str, read: Callable[[Any, str], T]) -> T 
         raise MalformedKey(key) from None
 
 
-def into_extensions(rest: dict[str, Any], stash: Mapping[str, Any] | None) -> Mapping[str, Any] | None:
-    """Minos extensions: the user's own, what is left of the upstream properties, and the stash."""
-    if not rest:
+def into_extensions(properties: dict[str, Any], stash: Mapping[str, Any] | None) -> Mapping[str, Any] | None:
+    """Minos extensions: the stash, and the properties that are left once the caller has taken the keys that it knows.
+
+    Those are the user's own extensions, under `minos.extensions`, and a provider's own properties.
+    """
+    if not properties:
         return stash
-    extensions = {**(take(rest, EXTENSIONS, check_properties) or EMPTY), **(stash or EMPTY)}
-    if rest:
-        extensions[PROPERTIES] = FrozenDict(rest)
+    extensions = {**(take(properties, EXTENSIONS, check_properties) or EMPTY), **(stash or EMPTY)}
+    if properties:
+        extensions[PROPERTIES] = FrozenDict(properties)
     return FrozenDict(extensions)
 
 
-def into_properties(rest: dict[str, Any], written: dict[str, Any]) -> dict[str, Any]:
-    """The inverse: `written`, the foreign properties, and what is left of the extensions, which is the user's own."""
-    foreign = rest.pop(PROPERTIES, None)
-    if rest:
-        written[EXTENSIONS] = FrozenDict(rest)
-    if isinstance(foreign, Mapping) and all(isinstance(key, str) for key in foreign):
-        written.update({key: item for key, item in foreign.items() if key not in written})
-    return written
+def into_properties(extensions: dict[str, Any], properties: dict[str, Any]) -> dict[str, Any]:
+    """The inverse: adds to `properties` the extensions that are left once the caller has taken its stashes."""
+    foreign = extensions.pop(PROPERTIES, None)
+    if extensions:
+        properties[EXTENSIONS] = FrozenDict(extensions)
+    if foreign is not None and isinstance(foreign, Mapping) and all(isinstance(key, str) for key in foreign):
+        properties.update({key: item for key, item in foreign.items() if key not in properties})
+    return properties
 
 
 def listed(stash: object, key: str) -> bool:

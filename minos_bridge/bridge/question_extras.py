@@ -1,6 +1,6 @@
 """The parts of a Minos question that an upstream one has no field for, carried as `minos.` keys in the options.
 
-They say which texts were JSON, which options had no description, and what entry criterion's examples and exclusions
+They say which texts were JSON, which options had no description, and what each criterion's examples and exclusions
 are. Each key holds an object by question id. Options and levels are named by id, not by position, so the keys still
 fit after middleware has removed or reordered some.
 """
@@ -33,17 +33,17 @@ class ExtrasWriter:
         self._record(keys.JSON_CONTENT, question, member)
         return content_text(value)
 
-    def criterion(self, question: str, id: str, value: minos.Criterion | None) -> str:
+    def criterion(self, question: str, id: str, criterion: minos.Criterion | None) -> str:
         """The description of an option or a level."""
-        if value is None:
+        if criterion is None:
             self._record(keys.UNDESCRIBED, question, id)
             return id
-        if not isinstance(value.description, str):
+        if not isinstance(criterion.description, str):
             self._record(keys.JSON_CRITERIA, question, id)
-        for key, entries in ((keys.EXAMPLES, value.examples), (keys.NOT_FOR, value.not_for)):
+        for key, entries in ((keys.EXAMPLES, criterion.examples), (keys.NOT_FOR, criterion.not_for)):
             if entries:
                 self._extras.setdefault(key, {}).setdefault(question, {})[id] = entries
-        return content_text(value.description)
+        return content_text(criterion.description)
 
     def extras(self) -> dict[str, FrozenDict[Any]]:
         """The keys that are needed, with read-only values."""
@@ -60,30 +60,31 @@ class ExtrasReader:
         self._examples = keys.take(extras, keys.EXAMPLES, _entries) or {}
         self._not_for = keys.take(extras, keys.NOT_FOR, _entries) or {}
 
-    def content(self, question: str, member: str, value: str | None) -> Any:
+    def content(self, question: str, member: str, text: str | None) -> Any:
         """A question's `instructions`, `whenTrue` or `whenFalse`."""
-        return _parsed(value) if value and member in self._json_content.get(question, ()) else value
+        return _parsed(text) if text and member in self._json_content.get(question, ()) else text
 
-    def criterion(self, question: str, id: str, value: str) -> minos.Criterion:
+    def criterion(self, question: str, id: str, description: str) -> minos.Criterion:
         """The criterion of an option or a level."""
         examples, not_for = self._examples.get((question, id), ()), self._not_for.get((question, id), ())
         if not (examples or not_for) and id in self._json_criteria.get(question, ()):
-            return minos.Criterion(_parsed(value))
-        return minos.Criterion(value, examples, not_for)
+            return minos.Criterion(_parsed(description))
+        return minos.Criterion(description, examples, not_for)
 
-    def option(self, question: str, id: str, value: str) -> minos.Criterion | None:
+    def option(self, question: str, id: str, description: str) -> minos.Criterion | None:
         """The criterion of an option, which may have none."""
-        criterion = self.criterion(question, id, value)
-        bare = value == id and not (criterion.examples or criterion.not_for)
-        return None if bare and id in self._undescribed.get(question, ()) else criterion
+        criterion = self.criterion(question, id, description)
+        only_id = description == id and not (criterion.examples or criterion.not_for)
+        return None if only_id and id in self._undescribed.get(question, ()) else criterion
 
 
-def _parsed(value: str) -> minos.Content:
+def _parsed(text: str) -> minos.Content:
+    """The JSON object or array that the text spells; else the text."""
     try:
-        parsed = loads(value)
-        return content(parsed, "JSON") if isinstance(parsed, dict | list) else value
+        parsed = loads(text)
+        return content(parsed, "JSON") if isinstance(parsed, dict | list) else text
     except ValueError:
-        return value
+        return text
 
 
 def _texts(value: Any, name: str) -> list[str]:

@@ -1,6 +1,6 @@
 """Responses, with their provenance and token counts, each way."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import lru_cache
 from math import inf
@@ -9,17 +9,15 @@ from typing import Any
 
 from .. import minos, upstream
 from .._core.checks import check_flag, check_integer, check_number, check_sequence, check_text
-from .._core.frozen import FrozenDict, FrozenList
+from .._core.frozen import EMPTY, FrozenDict, FrozenList
 from .._core.jsons import is_json
 from .._core.text import camel_case
 from ..minos.json_form import path_from_json, path_to_json
 from ..upstream.response import COUNTS
 from . import keys
-from .answers import PRECISION_NAMES, TWO_PLACES, answer_to_minos, answer_to_upstream, precision_named
+from .answers import PRECISION_NAMES, TWO_PLACES, answers_to_minos, answers_to_upstream, precision_named
 
 _NO_CACHE_FLAG = FrozenList([keys.IS_CACHED])
-_extensions = attrgetter("extensions")
-_UNSTASHED: FrozenDict[Any] = FrozenDict()
 _OTHER_COUNTS = {camel_case(name): name for name in COUNTS[3:]}
 _other_counts = attrgetter(*_OTHER_COUNTS.values())
 _NONE_KNOWN = (None,) * len(_OTHER_COUNTS)
@@ -28,79 +26,34 @@ _TOTAL = "totalBeyondInputAndOutput"
 _ADDITIONAL = "additionalCounts"
 
 
-class _ConvertedAnswers(tuple[upstream.DecisionAnswer, ...]):
-    """Upstream answers that remember the Minos answers which they were made from.
-
-    By the first law, converting them back gives those answers again, so `response_to_minos` takes them as they are.
-    Middleware that changes any answer makes a new tuple, which is converted in full.
-    """
-
-    originals: Mapping[str, minos.Answer]
-
-
-def _answers_to_upstream(
-    originals: Mapping[str, minos.Answer], request: upstream.DecisionRequest
-) -> Sequence[upstream.DecisionAnswer]:
-    answers = []
-    try:
-        for question in request.questions:
-            answers.append(answer_to_upstream(originals[question.id], question))
-    except upstream.DecisionProtocolException as error:
-        raise upstream.DecisionProtocolException(f"Question {question.id!r}: {error}", error) from error
-    if any(map(_extensions, originals.values())):  # a stash that no longer fits must not come back
-        return answers
-    converted = _ConvertedAnswers(answers)
-    converted.originals = originals
-    return converted
-
-
-def _answers_to_minos(answers: Sequence[upstream.DecisionAnswer]) -> Mapping[str, minos.Answer]:
-    if type(answers) is _ConvertedAnswers:
-        return answers.originals
-    converted = {}
-    try:
-        for answer in answers:
-            converted[answer.question_id] = answer_to_minos(answer)
-    except keys.MalformedKey as error:
-        raise ValueError(f"Question {answer.question_id!r}: {error}") from None
-    return converted
-
-
 def response_to_upstream(
     response: minos.DecisionResponse,
     request: upstream.DecisionRequest,
     metadata: upstream.DecisionClientMetadata,
-    extras_read: list[str] | None,
+    extras_read: list[str],
 ) -> upstream.DecisionResponse:
     """The response to the upstream request. One that upstream's checks refuse is a `DecisionProtocolException`."""
-    written: dict[str, Any] = {}
+    properties: dict[str, Any] = {}
     if response.upstream_provider is not None:
-        written[keys.UPSTREAM_PROVIDER] = response.upstream_provider
+        properties[keys.UPSTREAM_PROVIDER] = response.upstream_provider
     if response.path is not None:
-        written[keys.PATH] = path_to_json(response.path)
+        properties[keys.PATH] = path_to_json(response.path)
     if response.usage is not None and (cost := response.usage.cost) is not None:
         if not 0.0 <= cost < inf:
             raise upstream.DecisionProtocolException("The cost is negative or not a finite number.")
-        written[keys.COST] = cost
-    written[keys.IS_CACHED] = response.is_cached
+        properties[keys.COST] = cost
+    properties[keys.IS_CACHED] = response.is_cached
     if extras_read:
-        written[keys.EXTRAS_READ] = extras_read
+        properties[keys.EXTRAS_READ] = extras_read
 
-    provenance, counts = _UNSTASHED, None
-    if response.extensions:
-        rest = dict(response.extensions)
-        provenance, counts = rest.pop(keys.PROVENANCE, _UNSTASHED), rest.pop(keys.USAGE, None)
-        if keys.listed(rest.pop(keys.ABSENT, None), keys.IS_CACHED) and not response.is_cached:
-            del written[keys.IS_CACHED]
-        written = keys.into_properties(rest, written)
-    return upstream.DecisionResponse(
-        request,
-        _answers_to_upstream(response.answers, request),
-        _provenance(response, metadata, provenance),
-        _usage_to_upstream(response.usage, counts),
-        response,
-        FrozenDict(written) if written else None,
-    )
+    extensions = dict(response.extensions)
+    if keys.listed(extensions.pop(keys.ABSENT, None), keys.IS_CACHED) and not response.is_cached:
+        del properties[keys.IS_CACHED]
+    provenance = _provenance_to_upstream(response, metadata, extensions.pop(keys.PROVENANCE, EMPTY))
+    usage = _usage_to_upstream(response.usage, extensions.pop(keys.USAGE, None))
+    answers = answers_to_upstream(response.answers, request.questions)
+    properties = FrozenDict(keys.into_properties(extensions, properties))
+    return upstream.DecisionResponse(request, answers, provenance, usage, response, properties or None)
 
 
 def response_to_minos(
@@ -110,18 +63,15 @@ def response_to_minos(
 
     `OverMinos` would rebuild the provenance from `metadata`, so only what differs from that is saved in an extension.
     """
-    answers = _answers_to_minos(response.answers)
-    rest = dict(response.additional_properties) if response.additional_properties else {}
-    is_cached = routed_to = cost = path = None
-    if rest:
-        is_cached = keys.take(rest, keys.IS_CACHED, check_flag)
-        rest.pop(keys.EXTRAS_READ, None)
-    if rest:
-        routed_to = keys.take(rest, keys.UPSTREAM_PROVIDER, check_text)
-        cost = keys.take(rest, keys.COST, _cost)
-        path = keys.take(rest, keys.PATH, _path)
-        if path is not None and [route.key for route in path.routes] != [*answers]:
-            raise keys.MalformedKey(keys.PATH)
+    answers = answers_to_minos(response.answers)
+    properties = dict(response.additional_properties or ())
+    properties.pop(keys.EXTRAS_READ, None)
+    is_cached = keys.take(properties, keys.IS_CACHED, check_flag)
+    upstream_provider = keys.take(properties, keys.UPSTREAM_PROVIDER, check_text)
+    cost = keys.take(properties, keys.COST, _cost)
+    path = keys.take(properties, keys.PATH, _path)
+    if path is not None and [route.key for route in path.routes] != [*answers]:
+        raise keys.MalformedKey(keys.PATH)
 
     stash: dict[str, Any] = {}
     if is_cached is None:
@@ -144,10 +94,10 @@ def response_to_minos(
         model=None if origin is None else origin.model_id,
         id=None if origin is None else origin.response_id,
         usage=usage,
-        upstream_provider=routed_to,
+        upstream_provider=upstream_provider,
         is_cached=is_cached or False,
         path=path,
-        extensions=keys.into_extensions(rest, FrozenDict(stash) if stash else None),
+        extensions=keys.into_extensions(properties, FrozenDict(stash) or None),
     )
 
 
@@ -167,15 +117,16 @@ def _path(value: Any, name: str) -> minos.DecisionPath:
     return path_from_json(value)
 
 
-def _provenance(
+def _provenance_to_upstream(
     response: minos.DecisionResponse, metadata: upstream.DecisionClientMetadata, stash: object
 ) -> upstream.DecisionProvenance | None:
+    """The provenance from the metadata, with the stashed differences. A null stash says that there was none."""
     name, uri = metadata.provider_name, metadata.provider_uri
     precision: upstream.DecisionPrecision | None = TWO_PLACES
     if stash is None:
         if response.model is None and response.id is None:
             return None
-    elif stash is not _UNSTASHED and isinstance(stash, Mapping) and all(map(_is_text_or_null, stash.values())):
+    elif stash is not EMPTY and isinstance(stash, Mapping) and all(map(_is_text_or_null, stash.values())):
         name, uri = stash.get("providerName", name), stash.get("providerUri", uri)
         precision = precision_named(stash["precision"]) if "precision" in stash else precision
     return upstream.DecisionProvenance(name, uri, response.model, response.id, precision)
@@ -193,6 +144,7 @@ def _provenance_stash(
     usual_name: str | None,
     usual_uri: str | None,
 ) -> FrozenDict[Any]:
+    """The members of a provenance that `_provenance_to_upstream` would not rebuild from the usual name and URI."""
     members = [
         ("providerName", name, usual_name),
         ("providerUri", uri, usual_uri),

@@ -19,7 +19,7 @@ from .._core.checks import (
     wrong_type,
 )
 from .._core.frozen import EMPTY
-from .._core.value import Value, names_only, set_field, value
+from .._core.value import Value, names_only, value
 from .questions import Choice, Noul, Question, QuestionKind
 
 ROUNDING = 0.005
@@ -52,9 +52,9 @@ class NoulAnswer(Value):
     def __init__(
         self, probability: float, *, source: ProbabilitySource = _MODEL, extensions: Mapping[str, Any] | None = None
     ) -> None:
-        set_field(self, "probability", check_probability(probability, "probability"))
-        set_field(self, "source", source if source is _MODEL else ProbabilitySource(source))
-        set_field(self, "extensions", EMPTY if extensions is None else check_properties(extensions, "extensions"))
+        self._probability = check_probability(probability, "probability")
+        self._source = source if source is _MODEL else ProbabilitySource(source)
+        self._extensions = EMPTY if extensions is None else check_properties(extensions, "extensions")
 
     @property
     def value(self) -> bool:
@@ -104,12 +104,12 @@ class ChoiceAnswer(Value):
             raise ValueError("choice is not one of the keys of probabilities.")
         if confidence is None:
             confidence, confidence_assumed = probabilities[choice], True
-        set_field(self, "choice", choice)
-        set_field(self, "probabilities", probabilities)
-        set_field(self, "confidence", check_probability(confidence, "confidence"))
-        set_field(self, "confidence_assumed", check_flag(confidence_assumed, "confidence_assumed"))
-        set_field(self, "source", source if source is _MODEL else ProbabilitySource(source))
-        set_field(self, "extensions", EMPTY if extensions is None else check_properties(extensions, "extensions"))
+        self._choice = choice
+        self._probabilities = probabilities
+        self._confidence = check_probability(confidence, "confidence")
+        self._confidence_assumed = check_flag(confidence_assumed, "confidence_assumed")
+        self._source = source if source is _MODEL else ProbabilitySource(source)
+        self._extensions = EMPTY if extensions is None else check_properties(extensions, "extensions")
 
     def replace(self, **changes: Any) -> Self:
         """A copy with some arguments changed. What was derived from the probabilities follows new ones.
@@ -131,7 +131,7 @@ class ChoiceAnswer(Value):
         """The confidence, which escalation compares with its threshold."""
         return self.confidence
 
-    def _key(self) -> object:
+    def _comparable(self) -> object:
         return ChoiceAnswer._compared(self), *self.probabilities
 
 
@@ -175,13 +175,13 @@ class ScoreAnswer(Value):
             raise ValueError("level is not the position of one of the levels.")
         if confidence is None:
             confidence, confidence_assumed = max(values), True
-        set_field(self, "expected", expected)
-        set_field(self, "probabilities", values)
-        set_field(self, "level", level)
-        set_field(self, "confidence", check_probability(confidence, "confidence"))
-        set_field(self, "confidence_assumed", check_flag(confidence_assumed, "confidence_assumed"))
-        set_field(self, "source", source if source is _MODEL else ProbabilitySource(source))
-        set_field(self, "extensions", EMPTY if extensions is None else check_properties(extensions, "extensions"))
+        self._expected = expected
+        self._probabilities = values
+        self._level = level
+        self._confidence = check_probability(confidence, "confidence")
+        self._confidence_assumed = check_flag(confidence_assumed, "confidence_assumed")
+        self._source = source if source is _MODEL else ProbabilitySource(source)
+        self._extensions = EMPTY if extensions is None else check_properties(extensions, "extensions")
 
     def replace(self, **changes: Any) -> Self:
         """A copy with some arguments changed. What was derived from the probabilities follows new ones.
@@ -297,8 +297,8 @@ class ConfidenceThresholds(Value):
     high: float
 
     def __init__(self, medium: float = 0.5, high: float = 0.9) -> None:
-        set_field(self, "medium", check_probability(medium, "medium"))
-        set_field(self, "high", check_probability(high, "high"))
+        self._medium = check_probability(medium, "medium")
+        self._high = check_probability(high, "high")
         if self.medium > self.high:
             raise ValueError("medium must not be greater than high.")
 

@@ -7,7 +7,7 @@ import pybase64
 
 from .._core.checks import check_sequence, check_text, wrong_json_type, wrong_type
 from .._core.jsons import dumps, freeze
-from .._core.value import Value, set_field, value
+from .._core.value import Value, value
 
 Content: TypeAlias = str | Mapping[str, Any] | Sequence[Any]
 """Plain text, a JSON object or a JSON array. Questions keep a read-only copy."""
@@ -48,8 +48,8 @@ class Criterion(Value):
 
     def __init__(self, description: Content, examples: Iterable[str] = (), not_for: Iterable[str] = ()) -> None:
         description = content(description, "A description")
-        examples = _texts(examples, "examples") if examples else ()
-        not_for = _texts(not_for, "not_for") if not_for else ()
+        examples = _texts(examples, "examples")
+        not_for = _texts(not_for, "not_for")
         if type(description) is not str:
             if examples or not_for:
                 raise ValueError("A JSON description takes no examples or not_for; put them in the JSON.")
@@ -57,12 +57,14 @@ class Criterion(Value):
                 examples = _texts(description.get("examples", ()), "examples")
                 not_for = _texts(description.get("not_for", ()), "not_for")
                 description = description["description"]
-        set_field(self, "description", description)
-        set_field(self, "examples", examples)
-        set_field(self, "not_for", not_for)
+        self._description = description
+        self._examples = examples
+        self._not_for = not_for
 
 
-def _texts(source: Iterable[str | None], name: str) -> tuple[str, ...]:
+def _texts(source: Iterable[str | None] | None, name: str) -> tuple[str, ...]:
+    if source is None or (isinstance(source, tuple | str) and not source):
+        return ()
     return tuple(check_text(entry, f"Each of {name}") for entry in check_sequence(source, name) if entry is not None)
 
 
@@ -93,8 +95,8 @@ class DecisionImage(Value):
             raise wrong_type(data, "An image's data", "bytes")
         if not data:
             raise ValueError("An image's data is empty.")
-        set_field(self, "media_type", check_text(media_type, "media_type"))
-        set_field(self, "data", bytes(data))
+        self._media_type = check_text(media_type, "media_type")
+        self._data = bytes(data)
 
     @classmethod
     def from_base64(cls, media_type: str, encoded: str) -> Self:

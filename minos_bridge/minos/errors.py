@@ -30,7 +30,7 @@ from typing import Any, Self, final
 from .._core.checks import check_integer, check_number, check_optional_text, check_sequence_of, check_text, wrong_type
 from .._core.frozen import same
 from .._core.jsons import freeze
-from .._core.value import Value, set_field, value
+from .._core.value import Value, value
 
 
 class DecisionErrorKind(StrEnum):
@@ -72,9 +72,9 @@ class QuestionFailure(Value):
     message: str
 
     def __init__(self, rule: str, question_key: str | None, message: str) -> None:
-        set_field(self, "rule", check_text(rule, "rule"))
-        set_field(self, "question_key", check_optional_text(question_key, "question_key"))
-        set_field(self, "message", check_text(message, "message"))
+        self._rule = check_text(rule, "rule")
+        self._question_key = check_optional_text(question_key, "question_key")
+        self._message = check_text(message, "message")
 
 
 @final

@@ -18,7 +18,7 @@ def extensions_of(response: DecisionResponse) -> list[Mapping[str, Any]]:
 
 def not_json(extensions: list[Mapping[str, Any]]) -> list[str]:
     """The keys whose values would not come back equal from JSON."""
-    return [key for each in extensions for key, item in each.items() if not (is_json(key) and is_json(item))]
+    return [key for members in extensions for key, item in members.items() if not (is_json(key) and is_json(item))]
 
 
 def sealed(response: DecisionResponse) -> DecisionResponse:
@@ -33,10 +33,7 @@ def sealed(response: DecisionResponse) -> DecisionResponse:
 def stored_response(members: object, questions: QuestionSet) -> DecisionResponse:
     """The sealed response in parsed JSON, or a `ValueError`. The parser lets 1e999 through, and sealing does not."""
     response = response_from_json(members, questions)
-    for part in (response, *response.answers.values()):
-        if part.extensions:
-            return sealed(response)
-    return response
+    return sealed(response) if extensions_of(response) else response
 
 
 def _frozen(extensions: Mapping[str, Any]) -> FrozenDict[Any]:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import final
 
 from .._core.checks import check_flag, check_integer, check_optional_text, check_text
-from .._core.value import Value, set_field, value
+from .._core.value import Value, value
 from .errors import QuestionFailure
 from .questions import Choice, QuestionKind, QuestionSet, Score
 
@@ -26,10 +26,10 @@ class DecisionClientMetadata(Value):
         default_model: str | None = None,
         cache_scope: str | None = None,
     ) -> None:
-        set_field(self, "provider_name", check_text(provider_name, "provider_name"))
-        set_field(self, "endpoint", check_optional_text(endpoint, "endpoint"))
-        set_field(self, "default_model", check_optional_text(default_model, "default_model"))
-        set_field(self, "cache_scope", check_optional_text(cache_scope, "cache_scope"))
+        self._provider_name = check_text(provider_name, "provider_name")
+        self._endpoint = check_optional_text(endpoint, "endpoint")
+        self._default_model = check_optional_text(default_model, "default_model")
+        self._cache_scope = check_optional_text(cache_scope, "cache_scope")
 
 
 @final
@@ -42,9 +42,9 @@ class ModelInfo(Value):
     release_date: str | None
 
     def __init__(self, id: str, description: str | None = None, release_date: str | None = None) -> None:
-        set_field(self, "id", check_text(id, "id"))
-        set_field(self, "description", check_optional_text(description, "description"))
-        set_field(self, "release_date", check_optional_text(release_date, "release_date"))
+        self._id = check_text(id, "id")
+        self._description = check_optional_text(description, "description")
+        self._release_date = check_optional_text(release_date, "release_date")
 
 
 @final
@@ -73,14 +73,14 @@ class DecisionCapabilities(Value):
         supports_images: bool = False,
         supports_model_listing: bool = False,
     ) -> None:
-        set_field(self, "question_kinds", frozenset(map(QuestionKind, question_kinds)))
-        set_field(self, "max_questions", _limit(max_questions, "max_questions", 1))
-        set_field(self, "min_choice_options", _limit(min_choice_options, "min_choice_options", 1))
-        set_field(self, "max_choice_options", _limit(max_choice_options, "max_choice_options", 2))
-        set_field(self, "min_score_levels", _limit(min_score_levels, "min_score_levels", 1))
-        set_field(self, "max_score_levels", _limit(max_score_levels, "max_score_levels", 2))
-        set_field(self, "supports_images", check_flag(supports_images, "supports_images"))
-        set_field(self, "supports_model_listing", check_flag(supports_model_listing, "supports_model_listing"))
+        self._question_kinds = frozenset(map(QuestionKind, question_kinds))
+        self._max_questions = _limit(max_questions, "max_questions", 1)
+        self._min_choice_options = _limit(min_choice_options, "min_choice_options", 1)
+        self._max_choice_options = _limit(max_choice_options, "max_choice_options", 2)
+        self._min_score_levels = _limit(min_score_levels, "min_score_levels", 1)
+        self._max_score_levels = _limit(max_score_levels, "max_score_levels", 2)
+        self._supports_images = check_flag(supports_images, "supports_images")
+        self._supports_model_listing = check_flag(supports_model_listing, "supports_model_listing")
 
     def question_failures(self, provider: str, questions: QuestionSet) -> tuple[QuestionFailure, ...]:
         """Each rule that the questions break: MIN202, then for each question MIN201, MIN203 and `levelLimit`."""

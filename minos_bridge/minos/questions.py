@@ -6,7 +6,7 @@ from typing import Any, ClassVar, TypeAlias, TypeVar, final
 
 from .._core.checks import check_sequence, check_text, unknown_key, wrong_type
 from .._core.frozen import FrozenDict
-from .._core.value import Value, set_field, value
+from .._core.value import Value, value
 from .content import Content, Criterion, content
 
 T = TypeVar("T")
@@ -41,9 +41,9 @@ class Noul(QuestionBase):
     def __init__(
         self, instructions: Content, when_true: Content | None = None, when_false: Content | None = None
     ) -> None:
-        set_field(self, "instructions", content(instructions, "instructions"))
-        set_field(self, "when_true", None if when_true is None else content(when_true, "when_true"))
-        set_field(self, "when_false", None if when_false is None else content(when_false, "when_false"))
+        self._instructions = content(instructions, "instructions")
+        self._when_true = None if when_true is None else content(when_true, "when_true")
+        self._when_false = None if when_false is None else content(when_false, "when_false")
 
 
 @final
@@ -65,13 +65,13 @@ class Choice(QuestionBase):
                 raise ValueError("An option key is repeated (MIN106).")
         if not options:
             raise ValueError("A choice needs at least one option (MIN001).")
-        set_field(self, "instructions", content(instructions, "instructions"))
+        self._instructions = content(instructions, "instructions")
         criteria = {
             _key(key, "An option key"): None if item is None else _criterion(item) for key, item in options.items()
         }
-        set_field(self, "options", FrozenDict(criteria))
+        self._options = FrozenDict(criteria)
 
-    def _key(self) -> object:
+    def _comparable(self) -> object:
         return self.instructions, *self.options.items()
 
 
@@ -85,8 +85,8 @@ class Score(QuestionBase):
     levels: tuple[Criterion, ...]
 
     def __init__(self, instructions: Content, levels: Iterable[Criterion | Content]) -> None:
-        set_field(self, "instructions", content(instructions, "instructions"))
-        set_field(self, "levels", tuple(map(_criterion, check_sequence(levels, "levels"))))
+        self._instructions = content(instructions, "instructions")
+        self._levels = tuple(map(_criterion, check_sequence(levels, "levels")))
         if not self.levels:
             raise ValueError("A score needs at least one level (MIN002).")
 

@@ -15,7 +15,7 @@ from .._core.checks import (
 )
 from .._core.frozen import EMPTY
 from .._core.jsons import EncodedJson
-from .._core.value import Value, names_only, set_field, stands_for, value
+from .._core.value import Value, names_only, stands_for, value
 from .content import DecisionImage
 from .questions import QuestionSet
 from .typed import Askable, questions_of
@@ -57,12 +57,12 @@ def _not_monotonic(name: str, found: str) -> str:
 class DecisionRequest(Value):
     """The state and the questions of one call.
 
-    The state is text, a JSON object or array, a pydantic model or a dataclass. It is serialised here, once, and
+    The state is text, or anything that makes a JSON object or array. It is serialised here, once, and
     `encoded_state.data` holds the bytes. The questions are anything that `ask` takes; `bind` fills a typed class
     from the response.
 
-    `model` None means the client's default. `deadline` is a
-    `time.monotonic()` value that bounds the whole call. `extensions` is the caller's own and reaches no provider.
+    `model` None means the client's default. `deadline` is a `time.monotonic()` value that bounds the whole call.
+    `extensions` is the caller's own and reaches no provider.
     """
 
     encoded_state: EncodedJson = stands_for("state")
@@ -89,13 +89,13 @@ class DecisionRequest(Value):
             raise wrong_type(encoded.value, "The state", "text, a JSON object or a JSON array")
         if (retry_attempt := check_integer(retry_attempt, "retry_attempt")) < 0:
             raise ValueError("retry_attempt must not be negative.")
-        set_field(self, "encoded_state", encoded)
-        set_field(self, "questions", questions if type(questions) is QuestionSet else questions_of(questions))
-        set_field(self, "model", check_optional_text(model, "model"))
-        set_field(self, "images", () if images == () else check_sequence_of(DecisionImage, images, "images"))
-        set_field(self, "retry_attempt", retry_attempt)
-        set_field(self, "deadline", None if deadline is None else check_deadline(deadline, "deadline"))
-        set_field(self, "extensions", EMPTY if extensions is None else check_properties(extensions, "extensions"))
+        self._encoded_state = encoded
+        self._questions = questions if type(questions) is QuestionSet else questions_of(questions)
+        self._model = check_optional_text(model, "model")
+        self._images = () if images == () else check_sequence_of(DecisionImage, images, "images")
+        self._retry_attempt = retry_attempt
+        self._deadline = None if deadline is None else check_deadline(deadline, "deadline")
+        self._extensions = EMPTY if extensions is None else check_properties(extensions, "extensions")
 
     @property
     def state(self) -> Any:

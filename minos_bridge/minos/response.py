@@ -5,7 +5,7 @@ from typing import Any, NoReturn, TypeVar, final
 
 from .._core.checks import check_flag, check_optional_text, check_properties, unknown_key, wrong_type
 from .._core.frozen import EMPTY, FrozenDict
-from .._core.value import Value, names_only, set_field, value
+from .._core.value import Value, names_only, value
 from .answers import Answer, ChoiceAnswer, NoulAnswer, ProbabilitySource, ScoreAnswer
 from .path import DecisionPath
 from .questions import Choice, Noul, QuestionBase, QuestionSet, Score
@@ -56,20 +56,20 @@ class DecisionResponse(Value):
         extensions: Mapping[str, Any] | None = None,
     ) -> None:
         questions = questions if type(questions) is QuestionSet else QuestionSet(questions)
-        set_field(self, "questions", questions)
-        set_field(self, "answers", _in_question_order(questions, answers))
+        self._questions = questions
+        self._answers = _in_question_order(questions, answers)
         if path is not None:
             if type(path) is not DecisionPath:
                 raise wrong_type(path, "path", "a DecisionPath")
             if [route.key for route in path.routes] != [*self.answers]:
                 raise ValueError("A path needs one route for each question, in question order.")
-        set_field(self, "model", check_optional_text(model, "model"))
-        set_field(self, "id", check_optional_text(id, "id"))
-        set_field(self, "usage", None if usage is None else reported(usage))
-        set_field(self, "upstream_provider", check_optional_text(upstream_provider, "upstream_provider"))
-        set_field(self, "is_cached", check_flag(is_cached, "is_cached"))
-        set_field(self, "path", path)
-        set_field(self, "extensions", EMPTY if extensions is None else check_properties(extensions, "extensions"))
+        self._model = check_optional_text(model, "model")
+        self._id = check_optional_text(id, "id")
+        self._usage = None if usage is None else reported(usage)
+        self._upstream_provider = check_optional_text(upstream_provider, "upstream_provider")
+        self._is_cached = check_flag(is_cached, "is_cached")
+        self._path = path
+        self._extensions = EMPTY if extensions is None else check_properties(extensions, "extensions")
 
     def __getitem__(self, key: str) -> Any:
         """The answer to one question. `nouls`, `choices` and `scores` give the same with its type."""

@@ -3,7 +3,7 @@
 from typing import final
 
 from .._core.checks import check_integer, check_number, wrong_type
-from .._core.value import Value, set_field, value
+from .._core.value import Value, value
 
 
 @final
@@ -18,13 +18,11 @@ class DecisionUsage(Value):
     def __init__(
         self, input_tokens: int | None = None, output_tokens: int | None = None, cost: float | None = None
     ) -> None:
-        set_field(self, "input_tokens", None if input_tokens is None else check_integer(input_tokens, "input_tokens"))
-        set_field(
-            self, "output_tokens", None if output_tokens is None else check_integer(output_tokens, "output_tokens")
-        )
-        set_field(self, "cost", None if cost is None else check_number(cost, "cost"))
+        self._input_tokens = None if input_tokens is None else check_integer(input_tokens, "input_tokens")
+        self._output_tokens = None if output_tokens is None else check_integer(output_tokens, "output_tokens")
+        self._cost = None if cost is None else check_number(cost, "cost")
 
-    def _key(self) -> object:
+    def _comparable(self) -> object:
         return self.input_tokens, self.output_tokens, self.cost if self.cost == self.cost else "NaN"
 
 

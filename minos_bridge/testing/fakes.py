@@ -130,5 +130,5 @@ class ScriptedUpstreamClient(upstream.DecisionClient):
         if isinstance(step, Mapping):
             # The answers do not depend on the state, and Minos cannot hold every upstream state.
             answered = await OverMinos(ScriptedClient(step)).get_response(request.replace(state=""))
-            step = [each.replace(additional_properties=None) for each in answered.answers]
+            step = [converted.replace(additional_properties=None) for converted in answered.answers]
         return upstream.DecisionResponse(request, step) if isinstance(step, list) else step

@@ -57,7 +57,7 @@ async def check_minos_round_trip(
     """
     outer: minos.DecisionClient = (witness := _MinosWitness(client))
     for _ in range(depth):
-        outer = OverUpstream(_ConvertsInFull(between(OverMinos(outer))))
+        outer = OverUpstream(between(OverMinos(outer)))
     for default in (minos.DecisionClientMetadata(UNNAMED_PROVIDER), minos.DecisionCapabilities()):
         kind = type(default)
         _compare(kind.__name__, client.get_service(kind) or default, outer.get_service(kind))
@@ -130,9 +130,9 @@ def _compare(name: str, before: Any, after: Any) -> None:
         return
     if type(before) is type(after):
         if isinstance(before, Value):
-            for argument, slot in before._arguments.items():
-                if slot != "raw_representation" and (getattr(before, slot) or getattr(after, slot)):
-                    _compare(f"{name}.{argument}", getattr(before, slot), getattr(after, slot))
+            for argument, field in before._arguments.items():
+                if field != "raw_representation" and (getattr(before, field) or getattr(after, field)):
+                    _compare(f"{name}.{argument}", getattr(before, field), getattr(after, field))
         elif isinstance(before, dict):
             for key in {**before, **after}:
                 _compare(f"{name}[{key!r}]", before.get(key, ...), after.get(key, ...))
@@ -140,22 +140,6 @@ def _compare(name: str, before: Any, after: Any) -> None:
             for position, pair in enumerate(zip(before, after, strict=True)):
                 _compare(f"{name}[{position}]", *pair)
     raise LawBroken(f"The round trip changed {name}.")
-
-
-class _ConvertsInFull(upstream.DecisionClient):
-    """Copies a response's answers. `OverUpstream` would take untouched ones back without converting them."""
-
-    def __init__(self, client: upstream.DecisionClient) -> None:
-        self._client = client
-
-    async def get_response(
-        self, request: upstream.DecisionRequest, options: upstream.DecisionOptions | None = None
-    ) -> upstream.DecisionResponse:
-        response = await self._client.get_response(request, options)
-        return response.replace(answers=list(response.answers))
-
-    def get_service(self, service_type: type[S], key: object = None) -> S | None:
-        return self._client.get_service(service_type, key)
 
 
 class _MinosWitness(minos.DecisionClient):

@@ -5,9 +5,9 @@ from typing import Any, ClassVar, TypeAlias, final
 
 from .._core.checks import Distribution, check_distribution, check_number, check_properties, check_sequence, wrong_type
 from .._core.frozen import EMPTY, FrozenDict
-from .._core.value import Value, derived, diagnostic, names_only, set_field, stands_for, value
+from .._core.value import Value, derived, diagnostic, names_only, stands_for, value
 from .errors import DecisionProtocolException
-from .precision import DecisionPrecision, check_precision, check_score, check_sum
+from .precision import DecisionPrecision, check_score, check_sum
 from .questions import DecisionKind, required_text
 
 _HIGH = DecisionPrecision.HIGH_PRECISION
@@ -22,8 +22,8 @@ class DecisionProbability(Value):
     value: float
 
     def __init__(self, id: str, value: float) -> None:
-        set_field(self, "id", required_text(id, "id"))
-        set_field(self, "value", check_number(value, "value"))
+        self._id = required_text(id, "id")
+        self._value = check_number(value, "value")
 
 
 Probabilities: TypeAlias = Iterable[DecisionProbability] | Mapping[str, float]
@@ -32,7 +32,7 @@ Probabilities: TypeAlias = Iterable[DecisionProbability] | Mapping[str, float]
 class DecisionAnswer(Value):
     """A binary, a choice or a score answer. `raw_representation` is for diagnostics and is outside equality."""
 
-    __slots__ = ()
+    __slots__ = ("_additional_properties", "_precision", "_question_id", "_raw_representation")
     kind: ClassVar[DecisionKind]
     question_id: str
     precision: DecisionPrecision
@@ -40,19 +40,19 @@ class DecisionAnswer(Value):
     additional_properties: Mapping[str, Any] | None
 
     def __init_subclass__(cls) -> None:
-        if not cls.__module__.startswith(("minos_bridge.upstream.", "minos_bridge._core.")):
+        if not cls.__module__.startswith("minos_bridge.upstream."):
             raise TypeError("DecisionAnswer is closed to its three kinds.")
 
-    def _key(self) -> object:
+    def _comparable(self) -> object:
         return type(self)._compared(self), self.additional_properties or EMPTY, *getattr(self, "distribution", ())
 
     def _set_common(self, question_id: str, precision: int, raw: object, additional: Mapping[str, Any] | None) -> None:
-        set_field(self, "question_id", required_text(question_id, "question_id"))
-        set_field(self, "precision", precision if type(precision) is DecisionPrecision else check_precision(precision))
-        set_field(self, "raw_representation", raw)
+        self._question_id = required_text(question_id, "question_id")
+        self._precision = precision if type(precision) is DecisionPrecision else DecisionPrecision(precision)
+        self._raw_representation = raw
         if additional is not None and type(additional) is not FrozenDict:
             additional = check_properties(additional, "additional_properties")
-        set_field(self, "additional_properties", additional)
+        self._additional_properties = additional
 
 
 class Unordered(Distribution):
@@ -62,6 +62,8 @@ class Unordered(Distribution):
 
 
 def _distribution(probabilities: Probabilities) -> Distribution:
+    if type(probabilities) is Distribution:
+        return probabilities
     if isinstance(probabilities, Mapping):
         by_id = {required_text(id, "A probability's id"): probability for id, probability in probabilities.items()}
     else:
@@ -113,7 +115,7 @@ class BinaryDecisionAnswer(DecisionAnswer):
         self._set_common(question_id, precision, raw_representation, additional_properties)
         if not 0.0 <= (probability := check_number(true_probability, "true_probability")) <= 1.0:
             raise DecisionProtocolException("The probability is not a number from 0 to 1.")
-        set_field(self, "true_probability", probability)
+        self._true_probability = probability
 
 
 @final
@@ -142,14 +144,12 @@ class ChoiceDecisionAnswer(DecisionAnswer):
         additional_properties: Mapping[str, Any] | None = None,
     ) -> None:
         self._set_common(question_id, precision, raw_representation, additional_properties)
-        selected = required_text(selected_candidate_id, "selected_candidate_id")
-        set_field(self, "selected_candidate_id", selected)
-        by_id = probabilities if type(probabilities) is Distribution else _distribution(probabilities)
-        set_field(self, "distribution", by_id)
+        self._selected_candidate_id = required_text(selected_candidate_id, "selected_candidate_id")
+        self._distribution = by_id = _distribution(probabilities)
         if not by_id:
             raise DecisionProtocolException("A choice answer needs at least one probability.")
-        check_sum(by_id.values(), self.precision)
-        if selected not in by_id:
+        check_sum(by_id.values(), self._precision)
+        if self._selected_candidate_id not in by_id:
             raise DecisionProtocolException("The selected candidate is not among the probabilities.")
 
     @property
@@ -186,20 +186,14 @@ class ScoreDecisionAnswer(DecisionAnswer):
         additional_properties: Mapping[str, Any] | None = None,
     ) -> None:
         self._set_common(question_id, precision, raw_representation, additional_properties)
-        score = None if score is None else check_number(score, "score")
-        set_field(self, "score", score)
-        by_id = probabilities if type(probabilities) is Distribution else _distribution(probabilities)
-        set_field(self, "distribution", by_id)
+        self._score = score = None if score is None else check_number(score, "score")
+        self._distribution = by_id = _distribution(probabilities)
         if len(by_id) < 2:
             raise DecisionProtocolException("A score answer needs at least two probabilities.")
-        if (
-            type(by_id) is Unordered
-            and score is not None
-            and 0 <= score <= len(by_id) - 1
-            and not _are_positions(by_id)
-        ):
-            score = None  # whether it agrees depends on the order, so the response checks that
-        set_field(self, "expected_score", check_score(score, by_id.values(), self.precision))
+        order_is_unknown = type(by_id) is Unordered and not _are_positions(by_id)
+        if order_is_unknown and score is not None and 0 <= score <= len(by_id) - 1:
+            score = None  # whether it agrees with the probabilities depends on their order, so the response checks that
+        self._expected_score = check_score(score, by_id.values(), self._precision)
 
     @property
     def probabilities(self) -> tuple[DecisionProbability, ...]:

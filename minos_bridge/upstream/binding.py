@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, Generic, TypeVar, final, overload
 
 from .._core.checks import check_sequence_of, unknown_key, wrong_type
-from .._core.value import Value, derived, set_field, value
+from .._core.value import Value, derived, value
 from .answers import BinaryDecisionAnswer, ChoiceDecisionAnswer, DecisionAnswer, ScoreDecisionAnswer
 from .errors import DecisionProtocolException
 from .questions import ChoiceDecisionQuestion, DecisionCandidate, required_text
@@ -25,9 +25,9 @@ class DecisionEnumValue(Value, Generic[E]):
     description: str
 
     def __init__(self, value: E, id: str, description: str) -> None:
-        set_field(self, "value", value)
-        set_field(self, "id", required_text(id, "id"))
-        set_field(self, "description", required_text(description, "description"))
+        self._value = value
+        self._id = required_text(id, "id")
+        self._description = required_text(description, "description")
 
 
 @final
@@ -37,19 +37,17 @@ class DecisionEnumDefinition(Value, Generic[E]):
 
     values: tuple[DecisionEnumValue[E], ...]
     candidates: tuple[DecisionCandidate, ...] = derived()
-    _members: dict[str, E] = derived()
 
     def __init__(self, values: Iterable[DecisionEnumValue[E]]) -> None:
         entries = check_sequence_of(DecisionEnumValue, values, "values")
-        set_field(self, "values", entries)
+        self._values = entries
         if not entries:
             raise ValueError("values must hold at least 1.")
         if len({entry.value for entry in entries}) != len(entries):
             raise ValueError("A member is repeated in values, perhaps under an alias.")
-        set_field(self, "_members", {entry.id: entry.value for entry in entries})
-        if len(self._members) != len(entries):
+        if len({entry.id for entry in entries}) != len(entries):
             raise ValueError("An id is repeated in values.")
-        set_field(self, "candidates", tuple(DecisionCandidate(entry.id, entry.description) for entry in entries))
+        self._candidates = tuple(DecisionCandidate(entry.id, entry.description) for entry in entries)
 
     def create_question(self, id: str, instructions: str | None) -> ChoiceDecisionQuestion:
         """A question that offers these members."""
@@ -57,9 +55,11 @@ class DecisionEnumDefinition(Value, Generic[E]):
 
     def parse(self, id: str) -> E:
         """The member with that candidate id. An unknown id is a `DecisionProtocolException`."""
-        if required_text(id, "id") not in self._members:
-            raise DecisionProtocolException("The candidate is not one of the enum's members.")
-        return self._members[id]
+        required_text(id, "id")
+        for entry in self.values:
+            if entry.id == id:
+                return entry.value
+        raise DecisionProtocolException("The candidate is not one of the enum's members.")
 
 
 @final

@@ -7,7 +7,7 @@ from typing import Any, TypeVar, final, overload
 from .._core import loops
 from .._core.checks import check_optional_text
 from .._core.closing import Closeable
-from .._core.value import Value, set_field, value
+from .._core.value import Value, value
 from .definition import DecisionDefinition, TypedDecisionResponse
 from .errors import DecisionProtocolException
 from .options import DecisionOptions
@@ -35,18 +35,18 @@ class DecisionClientMetadata(Value):
         default_model_id: str | None = None,
         supported_kinds: Iterable[DecisionKind] | None = None,
     ) -> None:
-        set_field(self, "provider_name", check_optional_text(provider_name, "provider_name"))
-        set_field(self, "provider_uri", check_optional_text(provider_uri, "provider_uri"))
-        set_field(self, "default_model_id", check_optional_text(default_model_id, "default_model_id"))
+        self._provider_name = check_optional_text(provider_name, "provider_name")
+        self._provider_uri = check_optional_text(provider_uri, "provider_uri")
+        self._default_model_id = check_optional_text(default_model_id, "default_model_id")
         kinds = None if supported_kinds is None else tuple(dict.fromkeys(map(DecisionKind, supported_kinds)))
-        set_field(self, "supported_kinds", kinds)
+        self._supported_kinds = kinds
 
 
 class DecisionClient(Closeable, ABC):
     """A client of the upstream API.
 
-    A subclass writes `get_response`, may set `metadata`, and frees what it holds in an
-    `aclose` that calls this one.
+    A subclass writes `get_response`, may set `metadata`, and frees what it holds in an `aclose` that calls
+    this one.
     """
 
     metadata: DecisionClientMetadata | None = None

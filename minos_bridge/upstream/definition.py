@@ -265,4 +265,4 @@ class TypedDecisionResponse(Generic[R]):
         if declared is None or declared.members is None:
             raise DecisionProtocolException(f"The field {field!r} was not declared as a choice.")
         by_id = self.evidence.get_answer(declared.question.id).distribution
-        return {declared.members.parse(id): probability for id, probability in by_id.items()}
+        return {entry.value: by_id[entry.id] for entry in declared.members.values}

@@ -6,7 +6,7 @@ from math import isfinite
 from typing import Any, final
 
 from .._core.checks import check_integer, check_number, check_sequence_of, wrong_type
-from .._core.value import Value, set_field, value
+from .._core.value import Value, value
 from .binding import DecisionAnswerSet
 from .errors import DecisionProtocolException
 from .questions import DecisionKind, required_text
@@ -49,12 +49,12 @@ class DecisionFeatureCoordinate(Value):
     def __init__(
         self, name: str, question_id: str, value_kind: DecisionFeatureValueKind, member_id: str | None = None
     ) -> None:
-        set_field(self, "name", required_text(name, "name"))
-        set_field(self, "question_id", required_text(question_id, "question_id"))
-        set_field(self, "value_kind", _Kind(check_integer(value_kind, "value_kind")))
+        self._name = required_text(name, "name")
+        self._question_id = required_text(question_id, "question_id")
+        self._value_kind = _Kind(check_integer(value_kind, "value_kind"))
         if (member_id is None) == (self.value_kind in _OF_A_MEMBER):
             raise ValueError("member_id must be given for a choice or score probability, and for nothing else.")
-        set_field(self, "member_id", None if member_id is None else required_text(member_id, "member_id"))
+        self._member_id = None if member_id is None else required_text(member_id, "member_id")
 
 
 @final
@@ -67,11 +67,11 @@ class DecisionFeatureSchema(Value):
     coordinates: tuple[DecisionFeatureCoordinate, ...]
 
     def __init__(self, id: str, version: int, coordinates: Iterable[DecisionFeatureCoordinate]) -> None:
-        set_field(self, "id", required_text(id, "id"))
-        set_field(self, "version", check_integer(version, "version"))
+        self._id = required_text(id, "id")
+        self._version = check_integer(version, "version")
         if version < 1:
             raise ValueError("version must be at least 1.")
-        set_field(self, "coordinates", check_sequence_of(DecisionFeatureCoordinate, coordinates, "coordinates"))
+        self._coordinates = check_sequence_of(DecisionFeatureCoordinate, coordinates, "coordinates")
         if not self.coordinates:
             raise ValueError("coordinates must hold at least 1.")
         if len({coordinate.name for coordinate in self.coordinates}) != len(self.coordinates):
@@ -105,8 +105,8 @@ class DecisionFeatureValue(Value):
     value: float
 
     def __init__(self, name: str, value: float) -> None:
-        set_field(self, "name", required_text(name, "name"))
-        set_field(self, "value", check_number(value, "value"))
+        self._name = required_text(name, "name")
+        self._value = check_number(value, "value")
         if not isfinite(self.value):
             raise ValueError("value must be finite.")
 
@@ -128,11 +128,11 @@ class DecisionFeatureVector(Value):
     ) -> None:
         if type(schema) is not DecisionFeatureSchema:
             raise wrong_type(schema, "schema", "a DecisionFeatureSchema")
-        set_field(self, "schema", schema)
-        set_field(self, "values", check_sequence_of(DecisionFeatureValue, values, "values"))
+        self._schema = schema
+        self._values = check_sequence_of(DecisionFeatureValue, values, "values")
         if [feature.name for feature in self.values] != [feature.name for feature in schema.coordinates]:
             raise ValueError("values must have the schema's names, in order.")
-        set_field(self, "provenance", provenance)
+        self._provenance = provenance
 
     def to_dict(self) -> dict[str, float]:
         """The values by name, in order: one row for a data frame."""

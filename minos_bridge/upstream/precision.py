@@ -23,11 +23,6 @@ _HALF_STEP = (0.0, 0.00005, 0.005)
 _NO_DISTRIBUTION = "No distribution that sums to 1 rounds to these probabilities."
 
 
-def check_precision(precision: int) -> DecisionPrecision:
-    """The member, given itself or its number."""
-    return precision if type(precision) is DecisionPrecision else DecisionPrecision(precision)
-
-
 def _total(values: Iterable[float]) -> float:
     total = 0.0
     for value in values:

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, TypeVar, final
 
 from .._core.checks import check_sequence_of, check_text, is_blank
 from .._core.jsons import EncodedJson
-from .._core.value import Value, derived, set_field, stands_for, value
+from .._core.value import Value, derived, stands_for, value
 
 
 class DecisionKind(IntEnum):
@@ -19,18 +19,23 @@ class DecisionKind(IntEnum):
 
 def required_text(text: object, name: str) -> str:
     """Text that is not blank."""
-    result = text if type(text) is str and text.isascii() else check_text(text, name)
-    if (not result or result.isspace()) and is_blank(result):
+    if type(text) is str and text.isidentifier():  # as most ids are
+        return text
+    if is_blank(result := check_text(text, name)):
         raise ValueError(f"{name} must not be blank.")
     return result
 
 
+def _optional_description(text: str | None, name: str) -> str | None:
+    return None if text is None else required_text(text, name)
+
+
 class _Described(Value):
-    __slots__ = ()
+    __slots__ = ("_description", "_id")
 
     def __init__(self, id: str, description: str) -> None:
-        set_field(self, "id", required_text(id, "id"))
-        set_field(self, "description", required_text(description, "description"))
+        self._id = required_text(id, "id")
+        self._description = required_text(description, "description")
 
 
 @final
@@ -54,18 +59,18 @@ class DecisionScoreLevel(_Described):
 class DecisionQuestion(Value):
     """A binary, a choice or a score question. There is no other kind."""
 
-    __slots__ = ()
+    __slots__ = ("_id", "_instructions")
     kind: ClassVar[DecisionKind]
     id: str
     instructions: str
 
     def __init_subclass__(cls) -> None:
-        if not cls.__module__.startswith(("minos_bridge.upstream.", "minos_bridge._core.")):
+        if not cls.__module__.startswith("minos_bridge.upstream."):
             raise TypeError("DecisionQuestion is closed to its three kinds.")
 
     def _set_common(self, id: str, instructions: str | None) -> None:
-        set_field(self, "id", required_text(id, "id"))
-        set_field(self, "instructions", "" if instructions is None else check_text(instructions, "instructions"))
+        self._id = required_text(id, "id")
+        self._instructions = "" if instructions is None else check_text(instructions, "instructions")
 
 
 T = TypeVar("T", DecisionCandidate, DecisionScoreLevel, DecisionQuestion)
@@ -102,8 +107,8 @@ class BinaryDecisionQuestion(DecisionQuestion):
         self._set_common(id, instructions)
         if is_blank(self.instructions) and (true_description is None or false_description is None):
             raise ValueError("A binary question needs instructions, or both descriptions.")
-        for name, description in (("true_description", true_description), ("false_description", false_description)):
-            set_field(self, name, None if description is None else required_text(description, name))
+        self._true_description = _optional_description(true_description, "true_description")
+        self._false_description = _optional_description(false_description, "false_description")
 
 
 @final
@@ -120,8 +125,8 @@ class ChoiceDecisionQuestion(DecisionQuestion):
     def __init__(self, id: str, instructions: str | None, candidates: Iterable[DecisionCandidate]) -> None:
         self._set_common(id, instructions)
         candidates, ids = _distinct(DecisionCandidate, candidates, "candidates", 1)
-        set_field(self, "candidates", candidates)
-        set_field(self, "ids", ids)
+        self._candidates = candidates
+        self._ids = ids
 
 
 @final
@@ -138,8 +143,8 @@ class ScoreDecisionQuestion(DecisionQuestion):
     def __init__(self, id: str, instructions: str | None, levels: Iterable[DecisionScoreLevel]) -> None:
         self._set_common(id, instructions)
         levels, ids = _distinct(DecisionScoreLevel, levels, "levels", 2)
-        set_field(self, "levels", levels)
-        set_field(self, "ids", ids)
+        self._levels = levels
+        self._ids = ids
 
 
 class CheckedQuestions(tuple[DecisionQuestion, ...]):
@@ -162,9 +167,9 @@ class DecisionRequest(Value):
     questions: tuple[DecisionQuestion, ...]
 
     def __init__(self, state: object, questions: Iterable[DecisionQuestion]) -> None:
-        set_field(self, "encoded_state", state if type(state) is EncodedJson else EncodedJson(state, "The state"))
+        self._encoded_state = state if type(state) is EncodedJson else EncodedJson(state, "The state")
         checked = questions if type(questions) is CheckedQuestions else CheckedQuestions.of(questions)
-        set_field(self, "questions", checked)
+        self._questions = checked
 
     @property
     def state(self) -> Any:

@@ -6,11 +6,11 @@ from typing import Any, final
 
 from .._core.checks import Distribution, check_optional_text, check_properties, check_sequence, unknown_key, wrong_type
 from .._core.frozen import EMPTY
-from .._core.value import Value, diagnostic, names_only, set_field, value
+from .._core.value import Value, diagnostic, names_only, value
 from .answers import BinaryDecisionAnswer, ChoiceDecisionAnswer, DecisionAnswer, ScoreDecisionAnswer, Unordered
 from .errors import DecisionProtocolException
 from .options import AdditionalProperties
-from .precision import DecisionPrecision, check_precision, check_score
+from .precision import DecisionPrecision, check_score
 from .questions import (
     BinaryDecisionQuestion,
     ChoiceDecisionQuestion,
@@ -91,11 +91,13 @@ class DecisionProvenance(Value):
         response_id: str | None = None,
         precision: DecisionPrecision | None = None,
     ) -> None:
-        set_field(self, "provider_name", check_optional_text(provider_name, "provider_name"))
-        set_field(self, "provider_uri", check_optional_text(provider_uri, "provider_uri"))
-        set_field(self, "model_id", check_optional_text(model_id, "model_id"))
-        set_field(self, "response_id", check_optional_text(response_id, "response_id"))
-        set_field(self, "precision", None if precision is None else check_precision(precision))
+        self._provider_name = check_optional_text(provider_name, "provider_name")
+        self._provider_uri = check_optional_text(provider_uri, "provider_uri")
+        self._model_id = check_optional_text(model_id, "model_id")
+        self._response_id = check_optional_text(response_id, "response_id")
+        self._precision = (
+            precision if precision is None or type(precision) is DecisionPrecision else DecisionPrecision(precision)
+        )
 
 
 @final
@@ -130,12 +132,12 @@ class DecisionResponse(Value):
             raise wrong_type(usage, "usage", "a UsageDetails")
         if additional_properties is not None:
             additional_properties = check_properties(additional_properties, "additional_properties")
-        set_field(self, "request", request)
-        set_field(self, "answers", _check_answers(request.questions, answers))
-        set_field(self, "provenance", provenance)
-        set_field(self, "usage", usage)
-        set_field(self, "raw_representation", raw_representation)
-        set_field(self, "additional_properties", additional_properties)
+        self._request = request
+        self._answers = _check_answers(request.questions, answers)
+        self._provenance = provenance
+        self._usage = usage
+        self._raw_representation = raw_representation
+        self._additional_properties = additional_properties
 
     def get_answer(self, question_id: str) -> Any:
         """The `DecisionAnswer` to one question. An unknown id is a `KeyError`."""
@@ -150,7 +152,7 @@ class DecisionResponse(Value):
         if self.request is not expected and self.request != expected:
             raise DecisionProtocolException("The response is to another request than the one that was sent.")
 
-    def _key(self) -> object:
+    def _comparable(self) -> object:
         return DecisionResponse._compared(self), self.additional_properties or EMPTY
 
     def __hash__(self) -> int:
@@ -167,7 +169,7 @@ def _check_answers(questions: tuple[Any, ...], answers: Any) -> tuple[DecisionAn
         if type(answer) is not _ANSWER_TYPES[type(question)] or answer.question_id != question.id:
             raise DecisionProtocolException(f"The answer in the place of {question.id!r} is not to that question.")
         if type(answer) is not BinaryDecisionAnswer and (
-            type(answer.distribution) is Unordered or (*answer.distribution,) != question.ids
+            type(by_id := answer.distribution) is Unordered or (*by_id,) != question.ids
         ):
             needs_ordering = True
     return tuple(map(_in_question_order, questions, checked)) if needs_ordering else checked

@@ -1,5 +1,6 @@
 """Both laws, over every type. MINOS_BRIDGE_EXAMPLES sets the number of examples."""
 
+import copy
 import dataclasses
 import pickle
 
@@ -20,6 +21,7 @@ from minos_bridge.testing import (
 )
 from minos_bridge.testing import strategies as ms
 from minos_bridge.testing import upstream_strategies as us
+from tests.support.middleware import UpstreamMiddleware
 
 pytestmark = pytest.mark.timeout(0)
 
@@ -28,24 +30,57 @@ UPSTREAM_REQUEST = upstream.DecisionRequest("state", [upstream.BinaryDecisionQue
 depths = st.integers(1, 10)
 
 
+def copying_answers(client):
+    """Makes `OverUpstream` convert every answer. It takes those that nobody has touched as they are."""
+    return UpstreamMiddleware(client, response=lambda response: response.replace(answers=list(response.answers)))
+
+
 @pytest.mark.slow
 @given(ms.requests(), ms.optional(ms.metadata()), ms.optional(ms.capabilities()), depths, st.data())
 def test_a_minos_client_comes_back_the_same(request, metadata, capabilities, depth, data):
     response = data.draw(ms.responses(request.questions))
     client = ScriptedClient(response, metadata=metadata, capabilities=capabilities)
     assert loops.run(check_minos_round_trip(client, request, depth=depth)) == response
-    assert client.requests == [request]
+    assert loops.run(check_minos_round_trip(client, request, depth=depth, between=copying_answers)) == response
+    assert client.requests == [request, request]
+
+
+def without_extensions(response):
+    return response.replace(answers={key: answer.replace(extensions=None) for key, answer in response.answers.items()})
+
+
+def outcome(response, other, edit):
+    """What comes back when upstream middleware edits the answers, with those of a second call at hand."""
+    client = OverMinos(ScriptedClient(other, response))
+    calls = []
+    recorded = UpstreamMiddleware(client, response=lambda found: calls.append(found) or found)
+    loops.run(OverUpstream(recorded).ask("state", response.questions))
+    edited = UpstreamMiddleware(client, response=lambda r: r.replace(answers=edit(r.answers, calls[0].answers)))
+    return loops.run(OverUpstream(edited).evaluate(minos.DecisionRequest("state", response.questions)))
+
+
+EDITS = [
+    lambda answers, others: answers,
+    lambda answers, others: others,
+    lambda answers, others: answers[:1] + others[1:],
+    lambda answers, others: type(answers)(others),
+    lambda answers, others: copy.deepcopy(answers),
+    lambda answers, others: pickle.loads(pickle.dumps(others)),
+    lambda answers, others: answers[::-1],
+    lambda answers, others: (answers[0].replace(additional_properties={"mine": 1}), *answers[1:]),
+    lambda answers, others: answers[0].additional_properties.clear() or answers,
+]
 
 
 @pytest.mark.slow
-@given(ms.question_sets().flatmap(ms.responses))
-def test_answers_that_nobody_touched_come_back_without_a_second_conversion(response):
-    response = response.replace(
-        answers={key: answer.replace(extensions=None) for key, answer in response.answers.items()}
-    )
-    back = loops.run(OverUpstream(OverMinos(ScriptedClient(response))).ask("state", response.questions))
-    assert back == response
-    assert all(back[key] is answer for key, answer in response.answers.items())
+@given(ms.question_sets().flatmap(lambda asked: st.tuples(ms.responses(asked), ms.responses(asked))))
+def test_whatever_middleware_does_answers_come_back_as_if_each_were_converted(responses):
+    response, other = map(without_extensions, responses)
+    for edit in EDITS:
+        converted = outcome(response, other, lambda *answers, edit=edit: list(edit(*answers)))
+        assert outcome(response, other, edit) == converted
+    untouched = outcome(response, other, EDITS[0])
+    assert all(untouched[key] is answer for key, answer in response.answers.items())
 
 
 @pytest.mark.slow

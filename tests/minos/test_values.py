@@ -5,6 +5,7 @@ import dataclasses
 import math
 import pickle
 
+import numpy
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -106,6 +107,11 @@ def test_order_counts_and_true_is_not_one():
     assert REQUEST.replace(state=[1]) != REQUEST.replace(state=[True])
     assert REQUEST.replace(extensions={"a": 0}) != REQUEST.replace(extensions={"a": False})
     assert DecisionError("http", "", detail=[1]) != DecisionError("http", "", detail=[True])
+
+
+def test_examples_may_be_any_sequence():
+    examples = numpy.array(["a", "b"])
+    assert Criterion("?", examples, examples[:0]) == Criterion("?", ["a", "b"], None)
 
 
 def test_values_keep_their_own_copy_and_cannot_be_changed():
