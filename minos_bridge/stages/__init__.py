@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from .base import DelegatingDecisionClient, reachable_clients
     from .builder import DecisionClientBuilder
     from .caching import CachingDecisionClient
-    from .context import before_each_retry, on_behalf_of, single_attempt, unless_busy
+    from .context import before_each_retry, current_caller, has_alternative, on_behalf_of, single_attempt, unless_busy
     from .costs import Prices, paid_calls
     from .escalation import EscalatingDecisionClient
     from .events import Event, listening
@@ -30,13 +30,14 @@ if TYPE_CHECKING:
         read_decisions,
     )
     from .retry import DecisionRetryOptions, RetryingDecisionClient
-    from .routing import PathBuilder
+    from .routing import PathBuilder, Race, RoutingDecisionClient, for_another_provider
     from .spend_limit import Spend, SpendLimitingDecisionClient, is_over_spend_limit
     from .telemetry import OpenTelemetryDecisionClient
     from .thresholds import Thresholds
-    from .waiting import Ticket, WaitQueue, not_sent
+    from .waiting import Busy, NotSent, Ticket, WaitQueue, end_of_wait, not_sent
 
 __all__ = [
+    "Busy",
     "CachingDecisionClient",
     "ConfirmedOutcome",
     "DecisionClientBuilder",
@@ -52,13 +53,16 @@ __all__ = [
     "HedgingDecisionClient",
     "LogProblem",
     "LoggingDecisionClient",
+    "NotSent",
     "OpenTelemetryDecisionClient",
     "PathBuilder",
     "Prices",
+    "Race",
     "RateLimitingDecisionClient",
     "RecordingDecisionClient",
     "ReplayDecisionClient",
     "RetryingDecisionClient",
+    "RoutingDecisionClient",
     "ShadowOptions",
     "ShadowRecord",
     "SignalOutcome",
@@ -68,6 +72,10 @@ __all__ = [
     "Ticket",
     "WaitQueue",
     "before_each_retry",
+    "current_caller",
+    "end_of_wait",
+    "for_another_provider",
+    "has_alternative",
     "is_over_spend_limit",
     "is_provider_failure",
     "listening",
@@ -85,7 +93,14 @@ _HOMES = {
     "base": ["DelegatingDecisionClient", "reachable_clients"],
     "builder": ["DecisionClientBuilder"],
     "caching": ["CachingDecisionClient"],
-    "context": ["before_each_retry", "on_behalf_of", "single_attempt", "unless_busy"],
+    "context": [
+        "before_each_retry",
+        "current_caller",
+        "has_alternative",
+        "on_behalf_of",
+        "single_attempt",
+        "unless_busy",
+    ],
     "costs": ["Prices", "paid_calls"],
     "escalation": ["EscalatingDecisionClient"],
     "events": ["Event", "listening"],
@@ -107,11 +122,11 @@ _HOMES = {
         "read_decisions",
     ],
     "retry": ["DecisionRetryOptions", "RetryingDecisionClient"],
-    "routing": ["PathBuilder"],
+    "routing": ["PathBuilder", "Race", "RoutingDecisionClient", "for_another_provider"],
     "spend_limit": ["Spend", "SpendLimitingDecisionClient", "is_over_spend_limit"],
     "telemetry": ["OpenTelemetryDecisionClient"],
     "thresholds": ["Thresholds"],
-    "waiting": ["Ticket", "WaitQueue", "not_sent"],
+    "waiting": ["Busy", "NotSent", "Ticket", "WaitQueue", "end_of_wait", "not_sent"],
 }
 
 if not TYPE_CHECKING:  # a type checker would take any name from a module that has __getattr__

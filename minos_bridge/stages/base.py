@@ -20,6 +20,7 @@ from ..minos import (
     DecisionCapabilities,
     DecisionClient,
     DecisionClientMetadata,
+    DecisionError,
     DecisionRequest,
     ModelInfo,
     calls,
@@ -74,7 +75,14 @@ class DelegatingDecisionClient(DecisionClient):
         self.check_open()
         return await self.call(self.inner, request)
 
-    call = staticmethod(calls.call)
+    def call(
+        self, client: DecisionClient, request: DecisionRequest, until: float | None = None
+    ) -> Coroutine[Any, Any, Result]:
+        """The client's checked result, or `Timeout` at the request's deadline or at the earlier moment `until`.
+
+        It is `Disposed` if the client has been closed with this stage while the call was on its way.
+        """
+        return _disposed() if self.closed and client.closed else calls.call(client, request, until)
 
     async def side_call(self, client: DecisionClient, request: DecisionRequest) -> Result:
         """`call`, for a client whose failure this stage will not pass on.
@@ -99,6 +107,8 @@ class DelegatingDecisionClient(DecisionClient):
         def start() -> None:
             task = loop.create_task(work)
             task.add_done_callback(finish)
+            if future.cancelled():  # before its first step, which may send a request
+                task.cancel()
             future.add_done_callback(lambda _: loop.call_soon_threadsafe(task.cancel))
 
         def finish(task: "asyncio.Task[T]") -> None:
@@ -145,6 +155,10 @@ class DelegatingDecisionClient(DecisionClient):
         await asyncio.gather(
             *(_end(future, work) for future, work in self._background.copy().items() if work.process == os.getpid())
         )
+
+
+async def _disposed() -> Result:
+    return DecisionError.disposed()
 
 
 async def _end(future: "Future[Any]", work: _Work) -> None:

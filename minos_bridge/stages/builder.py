@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Awaitable, Callable
-from typing import Self, TypeAlias, cast
+from typing import Any, Self, TypeAlias, cast
 
 from .._core.checks import wrong_type
 from ..minos import DecisionClient, DecisionError, DecisionRequest
@@ -39,16 +39,28 @@ class DecisionClientBuilder(StageMethods):
         return client
 
 
+class _Checked(DelegatingDecisionClient):
+    """A user's client as a stage function gets it: `evaluate` holds it to the rules, and the rest is its own."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.inner, name)
+
+
 class _FunctionStage(DelegatingDecisionClient):
     def __init__(self, inner: DecisionClient, function: Middleware) -> None:
         super().__init__(inner)
         self._function = function
         self._keeps_deadlines = False
+        self._asked = inner if inner._checks_itself else _Checked(inner)
 
     async def evaluate(self, request: DecisionRequest) -> Result:
         self.check_open()
         try:
-            result = await self._function(request, self.inner)
+            result = await self._function(request, self._asked)
         except DecisionError as error:
             return error
+        except RuntimeError:
+            if self.closed:  # and so is the inner client, which the function went on to ask
+                return DecisionError.disposed()
+            raise
         return check_result(result, request, getattr(self._function, "__name__", type(self._function).__name__))

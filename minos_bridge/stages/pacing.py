@@ -81,7 +81,7 @@ class _Rate:
         self._resumed = start  # when it goes on after the latest run
         self._run_began = self._longest_run = self._rate_before_run = self._probe_gap = self._idle = 0.0
         self._speed = 1.0
-        self._last_retry_after: float | None = None
+        self._hints: set[float | None] = set()  # the first two different values of `Retry-After`
         self._send_times = deque[float](maxlen=_SPAN_CALLS + 1)
 
     def send(self, now: float, sent: int, backlog: int) -> None:
@@ -123,8 +123,9 @@ class _Rate:
     def _pause(self, retry_after: float | None, refusing: float, in_a_row: bool) -> float:
         # "1" may be a millisecond rounded up, and a short time that never changes says as little. Those hold up the
         # other calls only once refusals have gone on for a second.
-        is_vague = retry_after == 1 or (retry_after == self._last_retry_after and retry_after in (2, 3, 4, 5))
-        self._last_retry_after = retry_after
+        is_vague = retry_after == 1 or (retry_after in (2, 3, 4, 5) and self._hints == {retry_after})
+        if len(self._hints) < 2:
+            self._hints.add(retry_after)
         if retry_after and (not is_vague or refusing > 1):
             return retry_after
         return min(0.25 * refusing + _SHORTEST_PAUSE, _LONGEST_PAUSE) if in_a_row else 0.0

@@ -83,7 +83,10 @@ class PathBuilder:
 
 
 class RoutingDecisionClient(DelegatingDecisionClient):
-    """A stage that may ask other clients than its inner one. It names them, and closes those that it owns."""
+    """A stage that may ask `others`, each with a name or None. `clients()` gives them, with names made distinct.
+
+    `role` names a client that has no metadata. With `close_others`, closing the stage closes them too.
+    """
 
     primary_name: str
     """What a path calls the inner client."""
@@ -95,10 +98,10 @@ class RoutingDecisionClient(DelegatingDecisionClient):
         inner: DecisionClient,
         others: Sequence[tuple[str | None, DecisionClient]],
         *,
-        role: str,
-        primary_name: str,
-        budget: float | None,
-        close_others: bool,
+        role: str = "other",
+        primary_name: str = PRIMARY,
+        budget: float | None = None,
+        close_others: bool = False,
     ) -> None:
         super().__init__(inner)
         self.primary_name = _check_name(primary_name)

@@ -2,20 +2,28 @@
 
 import time
 from collections.abc import Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from .._core.imports import needs_extra
 from .._version import __version__
-from ..minos import DecisionClient, DecisionClientMetadata, DecisionError, DecisionRequest, DecisionResponse, NoulAnswer
+from ..minos import (
+    DecisionCall,
+    DecisionClient,
+    DecisionClientMetadata,
+    DecisionError,
+    DecisionRequest,
+    DecisionResponse,
+    NoulAnswer,
+)
 from . import events
 from .base import DelegatingDecisionClient, reachable_clients
 from .costs import paid_calls, total_usage
 from .logs import OPERATION, UNKNOWN, ObservingDecisionClient
 
 if TYPE_CHECKING:
-    from opentelemetry.metrics import MeterProvider
+    from opentelemetry.metrics import Meter, MeterProvider
     from opentelemetry.trace import Span, TracerProvider
 
 _SCOPE = "Minos"
@@ -39,6 +47,39 @@ _COUNTED = (
     events.HEDGED,
 )
 _PORTS = {"http": 80, "https": 443}
+_MODALITY = "gen_ai.token.modality"
+_KEPT_MODELS = 64
+
+
+class _Tags:
+    """The attributes that all calls to one model have, for the span and for each kind of metric."""
+
+    def __init__(self, metadata: DecisionClientMetadata | None, model: str) -> None:
+        self.client = {**_client_tags(metadata), "gen_ai.request.model": model}
+        self.duration = {**self.client, **_server(None if metadata is None else metadata.endpoint)}
+        self.confidence = {**self.client, "minos.operation": OPERATION}
+        self.span = {**self.duration, **self.confidence}
+
+
+class _Tokens:
+    """The histogram and the counter of the input or the output tokens."""
+
+    def __init__(self, meter: "Meter", side: str) -> None:
+        self._histogram = meter.create_histogram(
+            f"gen_ai.client.inference.operation.{side}_tokens",
+            "{token}",
+            f"The {side} tokens of a call",
+            explicit_bucket_boundaries_advisory=_TOKENS,
+        )
+        self._counter = meter.create_counter(
+            f"gen_ai.client.inference.usage.{side}_tokens", "{token}", f"All {side} tokens"
+        )
+
+    def add(self, reported: int | None, histogram_tags: dict[str, str], counter_tags: dict[str, str]) -> None:
+        if (count := _count(reported)) is not None:
+            self._histogram.record(count, histogram_tags)
+        if count:
+            self._counter.add(count, counter_tags)
 
 
 class OpenTelemetryDecisionClient(ObservingDecisionClient):
@@ -56,26 +97,15 @@ class OpenTelemetryDecisionClient(ObservingDecisionClient):
     ) -> None:
         super().__init__(inner)
         with needs_extra("otel", "The OpenTelemetry stage"):
-            from opentelemetry import metrics, trace
+            from opentelemetry import context, metrics, trace
+        self._context, self._with_span = context, trace.set_span_in_context
         self._client_kind, self._error_status = trace.SpanKind.CLIENT, trace.StatusCode.ERROR
         self._tracer = trace.get_tracer(_SCOPE, __version__, tracer_provider)
-        self._server = _server(None if self.metadata is None else self.metadata.endpoint)
         meter = metrics.get_meter(_SCOPE, __version__, meter_provider)
         self._duration = meter.create_histogram(
             "gen_ai.client.operation.duration", "s", "Duration of a call", explicit_bucket_boundaries_advisory=_SECONDS
         )
-        self._tokens = [
-            (
-                meter.create_histogram(
-                    f"gen_ai.client.inference.operation.{side}_tokens",
-                    "{token}",
-                    f"The {side} tokens of a call",
-                    explicit_bucket_boundaries_advisory=_TOKENS,
-                ),
-                meter.create_counter(f"gen_ai.client.inference.usage.{side}_tokens", "{token}", f"All {side} tokens"),
-            )
-            for side in ("input", "output")
-        ]
+        self._input_tokens, self._output_tokens = _Tokens(meter, "input"), _Tokens(meter, "output")
         self._confidence = meter.create_histogram(
             "minos.answer.confidence",
             "1",
@@ -85,7 +115,7 @@ class OpenTelemetryDecisionClient(ObservingDecisionClient):
         self._escalations = meter.create_counter("minos.escalations", "{escalation}", "Calls with an unsure question")
         self._fallbacks = meter.create_counter("minos.fallbacks", "{fallback}", "Calls that went past the first client")
         self._events = meter.create_counter("minos.events", "{event}", "Skips, overtakes, hedges and throttling")
-        self._tags = _client_tags(self.metadata)
+        self._tags_for = lru_cache(_KEPT_MODELS)(partial(_Tags, self.metadata))
         # Tokens are booked to whoever was paid. A name that is not here is the inner client's.
         self._tags_by_client = {
             name: _client_tags(client.get_service(DecisionClientMetadata))
@@ -102,19 +132,14 @@ class OpenTelemetryDecisionClient(ObservingDecisionClient):
         """The inner client's result, unchanged."""
         self.check_open()
         model = request.model or self._default_model
-        tags = {**self._tags, "gen_ai.request.model": model}
-        about: dict[str, Any] = {"minos.operation": OPERATION, "minos.request.question_count": len(request.questions)}
-        # Left to itself the SDK would put an exception's text, which may quote content, on the span.
-        with self._tracer.start_as_current_span(
-            f"evaluate {model}",
-            kind=self._client_kind,
-            attributes={**tags, **self._server, **about},
-            record_exception=False,
-            set_status_on_exception=False,
-        ) as span:
-            started = time.monotonic()
+        tags = self._tags_for(model)
+        attributes = {**tags.span, "minos.request.question_count": len(request.questions)}
+        # Not `start_as_current_span`, which costs more, and would put an exception's text on the span.
+        span = self._tracer.start_span(f"evaluate {model}", kind=self._client_kind, attributes=attributes)
+        token, started = self._context.attach(self._with_span(span)), time.monotonic()
+        try:
             try:
-                with events.listening(partial(self._on_event, span, tags)):
+                with events.listening(partial(self._on_event, span, tags.client)):
                     result = await self.call(self.inner, request)
             except BaseException as error:
                 self._failed(span, tags, started, type(error).__name__, None)
@@ -124,39 +149,33 @@ class OpenTelemetryDecisionClient(ObservingDecisionClient):
             else:
                 self._answered(span, tags, started, request, result)
             return result
+        finally:
+            self._context.detach(token)
+            span.end()
 
-    def _failed(self, span: "Span", tags: dict[str, str], started: float, kind: str, request_id: str | None) -> None:
+    def _failed(self, span: "Span", tags: _Tags, started: float, kind: str, request_id: str | None) -> None:
         span.set_status(self._error_status)
         span.set_attributes(_present({"error.type": kind, "minos.request_id": request_id}))
-        self._duration.record(time.monotonic() - started, {**tags, **self._server, "error.type": kind})
+        self._duration.record(time.monotonic() - started, {**tags.duration, "error.type": kind})
 
     def _answered(
-        self, span: "Span", tags: dict[str, str], started: float, request: DecisionRequest, response: DecisionResponse
+        self, span: "Span", tags: _Tags, started: float, request: DecisionRequest, response: DecisionResponse
     ) -> None:
-        served = _present({"gen_ai.response.model": response.model})
-        self._duration.record(time.monotonic() - started, {**tags, **self._server, **served})
-        attributes = {**served, "gen_ai.response.id": response.id, "minos.cache.hit": response.is_cached or None}
+        self._duration.record(time.monotonic() - started, _with_model(tags.duration, response.model))
         paid = paid_calls(response)
-        usage = response.usage if response.path is None and paid else total_usage(paid)
-        if usage is not None:
-            attributes["gen_ai.usage.input_tokens"] = _count(usage.input_tokens)
-            attributes["gen_ai.usage.output_tokens"] = _count(usage.output_tokens)
-            attributes["minos.usage.cost"] = usage.cost
-        span.set_attributes(_present(attributes))
+        if span.is_recording():
+            span.set_attributes(_answer_attributes(response, paid))
+        # A provider does not say how many of the input tokens were an image's.
+        modality = "unknown" if request.images else "text"
         for call in paid:
             if call.usage is not None:
-                payee = self._tags_by_client.get(call.client_name, tags)
-                # A provider does not say how many of the input tokens were an image's.
-                modalities = "unknown" if request.images else "text", "text"
-                counts = _count(call.usage.input_tokens), _count(call.usage.output_tokens)
-                for (histogram, counter), count, modality in zip(self._tokens, counts, modalities, strict=True):
-                    if count is not None:
-                        histogram.record(count, {**payee, **_present({"gen_ai.response.model": call.model})})
-                    if count:
-                        counter.add(count, {**payee, "gen_ai.token.modality": modality})
+                payee = self._tags_by_client.get(call.client_name, tags.client)
+                served = _with_model(payee, call.model)
+                self._input_tokens.add(call.usage.input_tokens, served, {**payee, _MODALITY: modality})
+                self._output_tokens.add(call.usage.output_tokens, served, {**payee, _MODALITY: "text"})
         for answer in response.answers.values():
             if not isinstance(answer, NoulAnswer):
-                self._confidence.record(answer.confidence, {**tags, "minos.operation": OPERATION})
+                self._confidence.record(answer.confidence, tags.confidence)
 
     def _on_event(self, span: "Span", tags: dict[str, str], event: events.Event, fields: Any) -> None:
         if (reason := _ESCALATION_REASONS.get(event)) is not None:
@@ -185,6 +204,23 @@ def _client_tags(metadata: DecisionClientMetadata | None) -> dict[str, str]:
         "gen_ai.provider.name": _PROVIDER_NAMES.get(provider, provider),
         "gen_ai.request.model": (None if metadata is None else metadata.default_model) or UNKNOWN,
     }
+
+
+def _with_model(tags: dict[str, Any], served: str | None) -> dict[str, Any]:
+    return tags if served is None else {**tags, "gen_ai.response.model": served}
+
+
+def _answer_attributes(response: DecisionResponse, paid: Sequence[DecisionCall]) -> dict[str, Any]:
+    attributes: dict[str, Any] = {
+        "gen_ai.response.model": response.model,
+        "gen_ai.response.id": response.id,
+        "minos.cache.hit": response.is_cached or None,
+    }
+    if (usage := response.usage if response.path is None and paid else total_usage(paid)) is not None:
+        attributes["gen_ai.usage.input_tokens"] = _count(usage.input_tokens)
+        attributes["gen_ai.usage.output_tokens"] = _count(usage.output_tokens)
+        attributes["minos.usage.cost"] = usage.cost
+    return _present(attributes)
 
 
 def _count(reported: int | None) -> int | None:

@@ -181,7 +181,7 @@ class WaitQueue:
     def notify(self) -> None:
         """Admit the waiters that can go now. Call it after a change to what `admit` reads."""
         with self.lock:
-            while self._heap:
+            while self._heap and not self.closed:
                 place, _, ticket, waiter = self._heap[0]
                 if ticket.waiter is waiter and not waiter.get_loop().is_closed():
                     if delay := self.admit(ticket, now := time.monotonic()):

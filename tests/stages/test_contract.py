@@ -1,6 +1,9 @@
 """Stages and clients written as a user would write them, with public names only."""
 
+import ast
 import asyncio
+import importlib
+import inspect
 import logging
 import threading
 import time
@@ -9,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from minos_bridge import OverMinos, stages, upstream
+from minos_bridge._core import loops
 from minos_bridge.minos import (
     ChoiceAnswer,
     DecisionCapabilities,
@@ -209,6 +213,94 @@ async def test_declared_capabilities_are_checked_before_the_call():
     assert [failure.rule for failure in small.evaluate_sync(pictured).failures] == ["MIN202", "MIN206"]
     response = await stages.FallbackDecisionClient(small, ScriptedClient()).ask("A ticket.", QUESTIONS)
     assert (calls(response)[0], small.calls) == (("primary", "failed", "unsupported"), 0)
+
+
+async def test_a_stage_function_gets_a_users_client_held_to_the_rules():
+    async def twice(request, inner):
+        seen.append((await inner.evaluate(request), inner.calls))
+        return await inner.evaluate(request)
+
+    seen, answer = [], respond(request(), SURE)
+    assert await DecisionClientBuilder(Own(BUSY, answer)).use(twice).build().evaluate(request()) == answer
+    small = Own(answer, capabilities=DecisionCapabilities(max_questions=2))
+    refusal = await DecisionClientBuilder(small).use(twice).build().evaluate(request())
+    assert (refusal.kind, seen) == ("unsupported", [(BUSY, 1), (refusal, 0)])
+
+
+async def dawdle(request, inner):
+    await asyncio.sleep(2)
+    return await inner.evaluate(request)
+
+
+@pytest.mark.parametrize(
+    "stage", [Limiter, dawdle, lambda inner: stages.RateLimitingDecisionClient(inner, concurrency=1)]
+)
+async def test_calls_on_their_way_through_a_stage_that_is_closed_return_disposed(stage):
+    client = DecisionClientBuilder(stages.RetryingDecisionClient(ScriptedClient(after(2, BUSY)))).use(stage).build()
+    with virtual_clock():
+        in_flight = asyncio.gather(*(client.evaluate(request()) for _ in range(4)))
+        await asyncio.sleep(1)
+        await client.aclose()
+        assert {result.kind for result in await in_flight} == {"disposed"}
+
+
+async def test_a_closed_queue_admits_nobody():
+    queue = WaitQueue(1)
+    await queue.acquire()
+    waiter = asyncio.create_task(queue.acquire())
+    await asyncio.sleep(0)
+    queue.close()
+    queue.release()
+    assert (await waiter, queue.in_flight) == (False, 0)
+
+
+def test_work_that_is_spawned_after_closing_never_begins():
+    stage, other = DelegatingDecisionClient(ScriptedClient()), ScriptedClient()
+    stage.close()
+    assert stage.spawn(stage.side_call(other, request())).cancelled()
+    stage.close()
+    asyncio.run_coroutine_threadsafe(asyncio.sleep(0.01), loops.background_loop()).result()
+    assert other.requests == []
+
+
+class Quickest(stages.RoutingDecisionClient):
+    def __init__(self, inner, other):
+        super().__init__(inner, [("other", other)], close_others=True)
+
+    async def evaluate(self, request):
+        other = stages.for_another_provider(request, request.questions)
+        race = stages.Race(lambda: self.call(self.clients()["other"], other))
+        try:
+            return await race.run(self.call(self.inner, request), 1) or await race.second
+        finally:
+            race.cancel()
+
+
+async def test_a_user_can_race_two_clients():
+    with virtual_clock() as clock:
+        async with Quickest(ScriptedClient(after(9)), other := ScriptedClient(SURE)) as client:
+            assert (await client.evaluate(request()))["urgent"].value
+    assert (clock.elapsed, other.closed) == (1, True)
+
+
+@pytest.mark.parametrize(
+    "name", ["escalation", "fallback", "hedging", "logs", "telemetry", "rate_limiting", "spend_limit"]
+)
+def test_built_in_stages_use_only_what_a_users_stage_can(name):
+    tree = ast.parse(inspect.getsource(importlib.import_module(f"minos_bridge.stages.{name}")))
+    imports = [node for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)]
+    used = {
+        alias.name
+        for node in imports
+        if node.module in ("base", "context", "routing", "waiting")
+        for alias in node.names
+    }
+    conveniences = {"check_seconds", "minos_client", "logged_kind", "MAX_QUEUE_WAIT"}
+    assert used - conveniences <= set(stages.__all__)
+    inherited = stages.RoutingDecisionClient(ScriptedClient(), [])
+    private = {member for member in dir(inherited) if member.startswith("_") and not member.endswith("__")}
+    # `_release` is an `aclose` that runs once.
+    assert {node.attr for node in ast.walk(tree) if isinstance(node, ast.Attribute)} & private <= {"_release"}
 
 
 async def test_a_stage_may_adapt_a_request_that_its_inner_client_cannot_take():

@@ -20,7 +20,7 @@ from ..._core.loops import reset_now_and_after_fork
 from ...minos import DecisionClient, DecisionError, DecisionErrorKind, DecisionRequest, DecisionResponse
 from ...minos.fingerprint import fingerprint
 from ..base import DelegatingDecisionClient, check_seconds
-from ..context import caller
+from ..context import current_caller
 from ..waiting import wait, wake
 from .entry import Entry, can_be_copied, is_degraded
 from .identity import identity
@@ -135,7 +135,7 @@ class CachingDecisionClient(DelegatingDecisionClient):
         key = fingerprint(request, self._default_model)
         if key is None:
             return await self.call(self.inner, request)
-        if (name := caller.get()) is not None and not self._shared_by_callers:
+        if (name := current_caller()) is not None and not self._shared_by_callers:
             key = sha256(key + name.encode(errors="surrogatepass")).digest()
         deadline, unusable_results = request.deadline, 0
         while (entry := self._memory.get(key)) is None:
