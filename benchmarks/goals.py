@@ -35,7 +35,7 @@ class InstantUpstream(upstream.DecisionClient):
 
     async def get_response(self, request, options=None):
         # What is timed is the adapter, and not the check of a copy of the request that no real client would make.
-        object.__setattr__(self.response, "request", request)
+        self.response._request = request
         return self.response
 
 

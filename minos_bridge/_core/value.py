@@ -70,11 +70,6 @@ def _restore(cls: type[Value], *items: object) -> Any:
     return self
 
 
-def set_field(self: Value, name: str, item: object) -> None:
-    """Fill a field by its name, in `__init__`."""
-    setattr(self, f"_{name}", item)
-
-
 def _refuse_change(name: str, self: Value, item: object = None) -> NoReturn:
     raise dataclasses.FrozenInstanceError(f"{type(self).__name__} is immutable; use replace({name}=...).")
 

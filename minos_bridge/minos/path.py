@@ -5,7 +5,7 @@ from enum import StrEnum
 from typing import final
 
 from .._core.checks import check_flag, check_optional_text, check_probability, check_sequence_of, check_text
-from .._core.value import Value, set_field, value
+from .._core.value import Value, value
 from .errors import DecisionErrorKind
 from .usage import DecisionUsage, reported
 
@@ -52,14 +52,12 @@ class QuestionRoute(Value):
         primary_certainty: float,
         target_certainty: float | None = None,
     ) -> None:
-        set_field(self, "key", check_text(key, "key"))
-        set_field(self, "answered_by", check_text(answered_by, "answered_by"))
-        set_field(self, "reason", reason if type(reason) is RouteReason else RouteReason(reason))
-        set_field(self, "primary_certainty", check_probability(primary_certainty, "primary_certainty"))
-        set_field(
-            self,
-            "target_certainty",
-            None if target_certainty is None else check_probability(target_certainty, "target_certainty"),
+        self._key = check_text(key, "key")
+        self._answered_by = check_text(answered_by, "answered_by")
+        self._reason = reason if type(reason) is RouteReason else RouteReason(reason)
+        self._primary_certainty = check_probability(primary_certainty, "primary_certainty")
+        self._target_certainty = (
+            None if target_certainty is None else check_probability(target_certainty, "target_certainty")
         )
 
 
@@ -85,12 +83,12 @@ class DecisionCall(Value):
         is_cached: bool = False,
         error_kind: DecisionErrorKind | None = None,
     ) -> None:
-        set_field(self, "client_name", check_text(client_name, "client_name"))
-        set_field(self, "status", status if type(status) is CallStatus else CallStatus(status))
-        set_field(self, "model", check_optional_text(model, "model"))
-        set_field(self, "usage", None if usage is None else reported(usage))
-        set_field(self, "is_cached", check_flag(is_cached, "is_cached"))
-        set_field(self, "error_kind", None if error_kind is None else DecisionErrorKind(error_kind))
+        self._client_name = check_text(client_name, "client_name")
+        self._status = status if type(status) is CallStatus else CallStatus(status)
+        self._model = check_optional_text(model, "model")
+        self._usage = None if usage is None else reported(usage)
+        self._is_cached = check_flag(is_cached, "is_cached")
+        self._error_kind = None if error_kind is None else DecisionErrorKind(error_kind)
 
 
 @final
@@ -102,7 +100,7 @@ class DecisionPath(Value):
     calls: tuple[DecisionCall, ...]
 
     def __init__(self, routes: Iterable[QuestionRoute], calls: Iterable[DecisionCall]) -> None:
-        set_field(self, "routes", check_sequence_of(QuestionRoute, routes, "routes"))
-        set_field(self, "calls", check_sequence_of(DecisionCall, calls, "calls"))
+        self._routes = check_sequence_of(QuestionRoute, routes, "routes")
+        self._calls = check_sequence_of(DecisionCall, calls, "calls")
         if not self.calls:
             raise ValueError("A path needs at least one call.")
