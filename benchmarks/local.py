@@ -1,4 +1,4 @@
-"""The local model beside `transformers` on torch, for the same model and hypotheses.
+"""The local model beside `transformers` on torch, for the same model and statements.
 
     python -m benchmarks.local [--model ID] [--rounds N]
 
@@ -26,7 +26,7 @@ QUESTIONS = [
         "mood", "How upset?", [upstream.DecisionScoreLevel(level, level) for level in ("calm", "annoyed", "furious")]
     ),
 ]
-HYPOTHESES = [hypothesis for question in QUESTIONS for hypothesis in wording.statements(question)]
+STATEMENTS = [text for worded in wording.word(QUESTIONS) for text in worded.statements()]
 SETTLE = 0.3  # seconds for one side's idle threads to stop spinning before the other side is timed
 
 
@@ -41,7 +41,7 @@ def on_transformers(model: str) -> Callable[[str], object]:
 
     def call(state: str) -> object:
         with torch.inference_mode():
-            return network(**tokenizer([state] * len(HYPOTHESES), HYPOTHESES, padding=True, return_tensors="pt")).logits
+            return network(**tokenizer([state] * len(STATEMENTS), STATEMENTS, padding=True, return_tensors="pt")).logits
 
     return call
 
@@ -54,7 +54,7 @@ def measure(model: str, rounds: int, compare: bool) -> None:
             call(TICKET)
         for name, state in STATES.items():
             times: list[list[float]] = [[] for _ in calls]
-            tokens = client.ask_sync(state, QUESTIONS[:1]).usage.input_token_count
+            tokens = client.ask_sync(state, QUESTIONS).usage.input_token_count // len(STATEMENTS)
             for _ in range(rounds):
                 for call, taken in zip(calls, times, strict=True):
                     time.sleep(SETTLE)
@@ -72,7 +72,7 @@ def main() -> None:
     parser.add_argument("--model", action="append", help="a model id or folder (default: both measured models)")
     parser.add_argument("--rounds", type=int, default=5, help="calls to take the median of (default: 5)")
     arguments = parser.parse_args()
-    print(f"| Model | State, with one of {len(HYPOTHESES)} hypotheses | Ours, ms | transformers, ms | Our speed |")
+    print(f"| Model | State, with one of {len(STATEMENTS)} statements | Ours, ms | transformers, ms | Our speed |")
     print("|---|---|---:|---:|---:|")
     for model in arguments.model or (SMALL_MODEL, DEFAULT_MODEL):
         measure(model, arguments.rounds, compare=all(map(find_spec, ("torch", "transformers"))))

@@ -20,7 +20,7 @@ questions = QuestionSet(
 pipeline = (
     DecisionClientBuilder(connect("local", model=SMALL))
     .use_escalation(
-        connect("local"), default_threshold=0.75, primary_name="small", target_name="large", close_target=True
+        connect("local"), default_threshold=0.9, primary_name="small", target_name="large", close_target=True
     )
     .build()
 )

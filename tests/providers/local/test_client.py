@@ -11,8 +11,10 @@ import weakref
 from concurrent.futures import ThreadPoolExecutor
 from itertools import groupby
 from pathlib import Path
+from typing import Literal
 
 import pytest
+from pydantic import BaseModel, Field
 
 from minos_bridge import OverMinos, OverUpstream, connect, minos, upstream
 from minos_bridge.minos import Choice, DecisionErrorKind, DecisionRequest, Noul, QuestionSet, Score
@@ -24,8 +26,9 @@ pytestmark = pytest.mark.slow
 
 CASES = json.loads((Path(__file__).parents[2] / "fixtures/local/logits.json").read_bytes())["models"][SMALL_MODEL]
 TICKET = CASES[0]["text"]
+SERVED = f"{SMALL_MODEL}+wording2"
 ONE = [upstream.BinaryDecisionQuestion("q", "?", "It is late")]
-MANY = [upstream.ChoiceDecisionQuestion("q", "?", [upstream.DecisionCandidate(f"o{n}", "a") for n in range(255)])]
+MANY = [upstream.ChoiceDecisionQuestion("q", "?", [upstream.DecisionCandidate(f"o{n}", f"a{n}") for n in range(255)])]
 
 
 def sigmoid(x):
@@ -34,15 +37,17 @@ def sigmoid(x):
 
 async def test_a_ticket_gets_the_answers_that_transformers_logits_give(small):
     questions = {
-        "urgent": Noul("Is it urgent?", "The customer needs help today"),
-        "team": Choice("Which team?", {"billing": "payments and refunds", "technical": "bugs and outages"}),
+        "urgent": Noul("Does the customer need help today?"),
+        "team": Choice("Which team?", {"billing": "payments and refunds", "technical": None}),
         "mood": Score("How upset?", ["calm", "furious"]),
         "money": Noul("Is money involved?"),
         "again": Noul("Is money involved?"),
     }
     async with connect("local", model=SMALL_MODEL) as client:
         response = await OverUpstream(OverMinos(client)).ask(TICKET, questions)
-    urgent, billing, technical, calm, furious, yes, no = (each["logits"][0] - each["logits"][1] for each in CASES[:7])
+    strengths = [case["logits"][0] - case["logits"][1] for case in CASES[:7]]
+    urgent, billing, technical, calm, furious, money, payments = strengths
+    log_odds = urgent + 2.5, (billing + payments) / 2 - technical, furious - max(calm, -6), money + 2.5
     assert response["team"].choice == "billing"
     assert response["again"] == response["money"]
     assert [
@@ -50,9 +55,21 @@ async def test_a_ticket_gets_the_answers_that_transformers_logits_give(small):
         response["team"].probabilities["billing"],
         response["mood"].expected,
         response["money"].probability,
-    ] == pytest.approx([*map(sigmoid, (urgent, billing - technical, furious - calm, yes - no))], abs=0.001)
-    assert response.model == SMALL_MODEL
+    ] == pytest.approx([*map(sigmoid, log_odds)], abs=0.001)
+    assert response.model == SERVED
     assert response.usage == minos.DecisionUsage(sum(case["tokens"] for case in CASES[:7]), 0)
+
+
+def test_a_pydantic_ai_agent_gets_an_answer_for_each_option_of_a_list(small):
+    pydantic_ai = pytest.importorskip("pydantic_ai")
+    from minos_bridge.integrations.pydantic_ai import PipelineModel
+
+    class Ticket(BaseModel):
+        topics: list[Literal["refunds", "football", "invoices", "weather"]] = Field(description="Which are mentioned?")
+
+    with connect("local", model=SMALL_MODEL) as client:
+        agent = pydantic_ai.Agent(PipelineModel(client), output_type=Ticket)
+        assert asyncio.run(agent.run(TICKET)).output.topics == ["refunds", "invoices"]
 
 
 def test_a_json_state_is_read_as_its_text(small):
@@ -81,7 +98,9 @@ def test_a_state_that_just_fits_is_read_whole(tiny):
 
 
 def test_a_request_for_another_model_is_refused(small):
-    assert small.ask_sync("", ONE, upstream.DecisionOptions(SMALL_MODEL)).provenance.model_id == SMALL_MODEL
+    for name in (SMALL_MODEL, SERVED):
+        assert small.ask_sync("", ONE, upstream.DecisionOptions(name)).provenance.model_id == SERVED
+    assert LocalDecisionClient(SERVED).metadata == small.metadata
     with pytest.raises(upstream.DecisionClientException, match="not 'other'") as caught:
         small.ask_sync("", ONE, upstream.DecisionOptions("other"))
     assert not caught.value.is_transient

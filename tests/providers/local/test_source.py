@@ -76,7 +76,7 @@ def test_a_model_is_downloaded_at_the_first_call_and_never_asked_for_again(hub, 
     hub.seen.clear()
     assert evaluate(model).answers == downloaded.answers == evaluate(hub.folder).answers
     assert hub.seen == []
-    assert downloaded.model == model
+    assert downloaded.model == f"{model}+wording2"
     assert uri(model) == f"https://huggingface.co/owner/tiny/tree/{COMMIT}"
 
 
