@@ -23,6 +23,6 @@ def accuracy(client, folder, name, count):
 def test_choices_and_yes_or_no_questions_are_mostly_right(data_dir):
     folder = data_dir / "labelled"
     with connect("local") as client:
-        # The bounds leave room for chance in so few rows. The manual has the figures for whole files.
+        # The bounds leave room for chance in so few rows.
         assert fmean(accuracy(client, folder, name, 16) for name in ("banking", "workplace", "assistant")) >= 0.85
         assert accuracy(client, folder, "banking-yes-no", 40) >= 0.85
