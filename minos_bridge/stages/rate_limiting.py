@@ -17,17 +17,18 @@ from ..minos.calls import Result
 from ..minos.json_form import questions_to_bytes
 from . import events
 from .base import DelegatingDecisionClient, check_seconds
-from .context import before_each_retry
+from .context import before_each_retry, has_alternative
 from .costs import paid_calls, total_usage
 from .redis import RedisServer
 from .shared_limit import SharedLimit
-from .waiting import MAX_QUEUE_WAIT, Ticket, WaitQueue, end_of_wait, not_sent
+from .waiting import MAX_QUEUE_WAIT, BusyNotSent, Ticket, WaitQueue, end_of_wait, not_sent
 
 _MARGIN = 1.05  # calls do not all take as long to arrive, and a provider counts arrivals
 _CATCH_UP_SECONDS = 0.01  # timers are late, which must not add up
 _LATE_SECONDS = 0.03
 _FIRST_ANSWER_SECONDS = 10.0
 _POLL_SECONDS = 0.01
+_SHORT_WAIT_SECONDS = 1.0  # worth waiting even if another client could answer
 _BYTES_A_TOKEN = 4
 
 # ARGV: the seconds that this call adds to the calls' and to the tokens' schedule, the longest wait, and the
@@ -52,6 +53,10 @@ redis.call('ZADD', KEYS[3], 'NX', now, ARGV[1])
 redis.call('EXPIRE', KEYS[3], 60)
 return reply(redis.call('ZRANK', KEYS[3], ARGV[1]))
 """
+_LEAVE = """
+redis.call('ZREM', KEYS[3], ARGV[1])
+return reply()
+"""
 # Drops the calls of dead processes, and those of this one (ARGV[1]) that ended before number ARGV[2] began.
 _SWEEP = """
 local live = {}
@@ -70,6 +75,7 @@ class _Turn(Ticket):
     size = 0  # in bytes, where tokens are limited
     token_seconds = 0.0
     holds_slot = False
+    deadline: float | None = None
 
 
 class _Queue(WaitQueue):
@@ -174,6 +180,7 @@ class RateLimitingDecisionClient(DelegatingDecisionClient):
         """The inner client's result once it is the call's turn, or `RateLimited` with no status code."""
         self.check_open()
         turn, place = _Turn(), None
+        turn.deadline = request.deadline
         if self._queue.tokens_per_minute < inf:
             turn.size = len(request.encoded_state.data) + len(request.questions.derived(questions_to_bytes))
         until = end_of_wait(request.deadline, self._max_wait)
@@ -198,10 +205,12 @@ class RateLimitingDecisionClient(DelegatingDecisionClient):
             self._queue.release()
             if place is not None and shared is not None:
                 self._lined_up.discard(place)
-                await shared.server.ask(("ZREM", shared.keys[2], place))
+                await shared.run(_LEAVE, place, deadline=request.deadline)
 
     async def _wait(self, turn: _Turn, until: float) -> DecisionError | None:
         began = time.monotonic()
+        if (wait := self._queue.expected_wait()) > _SHORT_WAIT_SECONDS and has_alternative():
+            return not_sent("The rate limit has a queue, and another client can answer.", wait, BusyNotSent())
         if began + self._queue.expected_wait() <= until and await self._queue.acquire(until, turn):
             events.QUEUED.log(duration_ms=round((time.monotonic() - began) * 1000, 3))
             return None
@@ -210,7 +219,7 @@ class RateLimitingDecisionClient(DelegatingDecisionClient):
     async def _wait_again(self, first: _Turn, deadline: float | None) -> DecisionError | None:
         """A retry is one more request to the provider. It keeps its call's slot, and goes before waiting calls."""
         turn, until = _Turn(), end_of_wait(deadline, max(self._max_wait, 2 * self._queue.gap))
-        turn.place, turn.holds_slot, turn.size = (0, 0), True, first.size
+        turn.place, turn.holds_slot, turn.size, turn.deadline = (0, 0), True, first.size, deadline
         if not await self._queue.acquire(until, turn):
             return self._refusal(None)
         self._queue.release()
@@ -220,13 +229,15 @@ class RateLimitingDecisionClient(DelegatingDecisionClient):
         self, shared: SharedLimit, turn: _Turn, place: str | None, until: float
     ) -> DecisionError | None:
         queue = self._queue
-        while place is not None and (reply := await self._run(shared, _LINE_UP, place)) and reply[0] >= queue.slots:
+        while (
+            place is not None and (reply := await self._run(shared, turn, _LINE_UP, place)) and reply[0] >= queue.slots
+        ):
             if time.monotonic() >= until or self.closed:
                 return self._refusal(None)
             await queue.sleep(min(time.monotonic() + _POLL_SECONDS, until))
         while queue.gap or turn.token_seconds:
             longest = max(until - time.monotonic(), 0.0)
-            reply = await self._run(shared, _BOOK, queue.gap, turn.token_seconds, longest, queue.burst_seconds)
+            reply = await self._run(shared, turn, _BOOK, queue.gap, turn.token_seconds, longest, queue.burst_seconds)
             if reply is None:
                 break
             if reply[0] > longest:
@@ -238,14 +249,16 @@ class RateLimitingDecisionClient(DelegatingDecisionClient):
                 break
         return DecisionError.disposed() if self.closed else None
 
-    async def _run(self, shared: SharedLimit, script: str, *arguments: str | float) -> list[float] | None:
-        reply = await shared.run(script, *arguments)
+    async def _run(self, shared: SharedLimit, turn: _Turn, script: str, *arguments: str | float) -> list[float] | None:
+        reply = await shared.run(script, *arguments, deadline=turn.deadline)
         self._queue.shared_by = shared.processes if reply is None else 1
         return reply
 
     async def _sweep(self) -> None:
         if self._shared is not None and self._queue.slots < inf:
-            await self._run(self._shared, _SWEEP, self._shared.member, next(self._numbers), *self._lined_up.copy())
+            await self._run(
+                self._shared, _Turn(), _SWEEP, self._shared.member, next(self._numbers), *self._lined_up.copy()
+            )
 
     async def _count_tokens(self, turn: _Turn, result: Result) -> None:
         """Replace the guess with what the provider counted."""
@@ -264,7 +277,7 @@ class RateLimitingDecisionClient(DelegatingDecisionClient):
             queue.awaits_first_answer = queue.awaits_first_answer and not paid
             queue.tokens_free_at += correction * queue.shared_by
         if self._shared is not None and abs(correction) > 1e-6:
-            await self._run(self._shared, _CORRECT_TOKENS, correction)
+            await self._run(self._shared, turn, _CORRECT_TOKENS, correction)
 
     def _refusal(self, wait: float | None) -> DecisionError:
         if self.closed:

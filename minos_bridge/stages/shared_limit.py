@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import os
+import time
 import weakref
 from collections.abc import Awaitable, Callable, Sequence
 from hashlib import sha256
@@ -16,6 +17,7 @@ LOGGER = logging.getLogger("Minos.Limits")
 
 _HEARTBEAT_SECONDS = 2.0
 _LIMITS_TIMEOUT = 1.0
+_LEAST_WAIT = 0.1  # even past a deadline, since a command that nobody waits for is not sent
 
 # Each script of a limit starts so. KEYS: the limit's state, its live processes, its calls in flight.
 _PRELUDE = """
@@ -77,10 +79,12 @@ class SharedLimit:
             self._pid, self.member = os.getpid(), os.urandom(8).hex()
             stage.spawn(self._heartbeat(), grace=0)
 
-    async def run(self, script: str, *arguments: str | float) -> list[float] | None:
-        """The numbers that the script gives to `reply`, or None while the server is down."""
+    async def run(self, script: str, *arguments: str | float, deadline: float | None = None) -> list[float] | None:
+        """The numbers that the script gives to `reply`, or None while the server is down or too slow."""
         self.join()
-        replies = await self.server.ask(("EVAL", _PRELUDE + script, len(self.keys), *self.keys, *arguments))
+        seconds = None if deadline is None else min(max(deadline - time.monotonic(), _LEAST_WAIT), 3600)
+        command = "EVAL", _PRELUDE + script, len(self.keys), *self.keys, *arguments
+        replies = await self.server.ask(command, seconds=seconds)
         if replies is None:
             return None
         self.processes = max(_least_processes, replies[0][0])

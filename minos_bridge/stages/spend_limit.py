@@ -149,7 +149,7 @@ class SpendLimitingDecisionClient(DelegatingDecisionClient):
             booked = self._expected
             if self._unmeasurable is not None:
                 return _refusal(self._unmeasurable)
-            fits = None if self._shared is None else await self._tell_server(booked)
+            fits = None if self._shared is None else await self._tell_server(booked, request.deadline)
             if not (self._book_here(booked) if fits is None else fits):
                 return self._used_up(booked)
             period = self._period
@@ -161,7 +161,7 @@ class SpendLimitingDecisionClient(DelegatingDecisionClient):
                     if period == self._period:
                         self._add_here(difference)
                 if self._shared is not None:
-                    await self._tell_server()
+                    await self._tell_server(deadline=request.deadline)
             return result
         finally:
             queue.release()
@@ -234,7 +234,7 @@ class SpendLimitingDecisionClient(DelegatingDecisionClient):
         else:
             self._spent, self._owed = self._spent.plus(amount, self._shared.processes), self._owed.plus(amount)
 
-    async def _tell_server(self, amount: Spend = _NOTHING) -> bool | None:
+    async def _tell_server(self, amount: Spend = _NOTHING, deadline: float | None = None) -> bool | None:
         """Send what is owed, and book the amount. Gives whether it fits, or None if the server is down."""
         assert self._shared is not None
         with self._queue.lock:
@@ -244,7 +244,7 @@ class SpendLimitingDecisionClient(DelegatingDecisionClient):
             left = self._period_end - time.monotonic()
             seen, left = (self._seen, min(left, self.per or 0)) if left > 1 else (_NOTHING, self.per or 0)
         limits = [limit if limit < inf else -1 for limit in self.limits]
-        reply = await self._shared.run(_BOOK, self.per or 0, *owed, *amount, *limits, *seen, left)
+        reply = await self._shared.run(_BOOK, self.per or 0, *owed, *amount, *limits, *seen, left, deadline=deadline)
         with self._queue.lock:
             if reply is None:
                 if period == self._period:

@@ -295,7 +295,7 @@ def test_built_in_stages_use_only_what_a_users_stage_can(name):
         if node.module in ("base", "context", "routing", "waiting")
         for alias in node.names
     }
-    conveniences = {"check_seconds", "minos_client", "logged_kind", "MAX_QUEUE_WAIT"}
+    conveniences = {"check_seconds", "minos_client", "logged_kind", "MAX_QUEUE_WAIT", "BusyNotSent"}
     assert used - conveniences <= set(stages.__all__)
     inherited = stages.RoutingDecisionClient(ScriptedClient(), [])
     private = {member for member in dir(inherited) if member.startswith("_") and not member.endswith("__")}
