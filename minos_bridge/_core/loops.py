@@ -228,7 +228,7 @@ class _Selector(_SystemSelector):
     is_lent = False
     _polled_at = 0.0
 
-    def select(self, timeout: float | None = None) -> Any:
+    def select(self, timeout: Any = None) -> Any:  # seconds or None; the stubs for Windows say int
         # Each poll hands the GIL to another thread, and a call takes several turns that need none.
         if timeout == 0 and time.perf_counter() - self._polled_at < _POLL_SECONDS:
             self.busy_since = self._polled_at
@@ -514,7 +514,7 @@ class BlockingCall(Generic[T]):
         """Do what the caller cannot, being stuck in the loop that it has borrowed. That loop's thread calls this."""
         if self._is_ctrl_c_overdue() and not self._was_signalled_again:
             self._was_signalled_again = True
-            if loop.borrower is self:
+            if sys.platform != "win32" and loop.borrower is self:  # Windows lends the main thread no loop
                 signal.pthread_kill(self.caller, signal.SIGINT)
         elif asyncio.current_task(loop) is not self._task:
             loop.warn_if_stalled()
