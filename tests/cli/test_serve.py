@@ -398,7 +398,7 @@ def test_the_official_sdks_get_right_answers_from_the_local_model(local):
     with openai.OpenAI(api_key=KEY, base_url=local + "/v1") as client:
         asked = [{"type": "choice", "instructions": "Which team?", "choices": choices}]
         got = client.decisions.create(model="gpt-6-luna", input=TICKET, questions=asked)
-    assert (got.answers[0].choice, got.model) == ("billing", SMALL_MODEL)
+    assert (got.answers[0].choice, got.model) == ("billing", f"{SMALL_MODEL}+wording2")
 
 
 @pytest.mark.slow
