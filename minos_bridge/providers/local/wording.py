@@ -30,8 +30,8 @@ VERSION = 2
 
 # The model gives about -9 to an unrelated statement, and stays below 0 for one that is implied but not said outright.
 _NO = -2.5  # the strength that a yes must exceed
-_NEUTRAL = -4.0  # that an option must exceed to beat "neutral", which the model would find in most texts
-_DEFAULT = -6.0  # and to beat a catch-all option, or a score's first level
+_DEFAULT = -4.0  # that an option must exceed to beat a catch-all, or "neutral", which the model finds in most texts
+_FIRST_LEVEL = -6.0  # and that a level must exceed to beat the first
 _LOWEST, _HIGHEST, _SPREAD = -9.0, 2.0, 2.5  # of "The writer is angry." at each end of a scale, and its deviation
 
 _CATCH_ALL = re.compile(
@@ -215,7 +215,7 @@ def _score(instructions: _Instructions, levels: list[str]) -> Wording:
         wording = Wording(_graded(outcomes, [[name] for name in names]), instructions.parts())
     # "Calm" is seldom said outright: the lowest level is what remains when no higher one holds.
     first, *rest = wording.outcomes
-    return wording if wording.scale else wording._replace(outcomes=[first._replace(floor=_DEFAULT), *rest])
+    return wording if wording.scale else wording._replace(outcomes=[first._replace(floor=_FIRST_LEVEL), *rest])
 
 
 def _level(opening: str, text: str) -> str:
@@ -231,7 +231,7 @@ def _graded(outcomes: list[Outcome], names: list[list[str]]) -> list[Outcome]:
         if (found := _INTENSIFIED.fullmatch(name)) and (weaker := positions.get(found[1], at)) != at:
             outcomes[weaker] = outcomes[weaker]._replace(stronger=at)
     if "neutral" in positions and len(outcomes) > 2 and all(outcome.statements for outcome in outcomes):
-        outcomes[positions["neutral"]] = Outcome(prior=(_NEUTRAL,))
+        outcomes[positions["neutral"]] = Outcome(prior=(_DEFAULT,))
     return outcomes
 
 

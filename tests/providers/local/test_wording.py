@@ -119,7 +119,7 @@ def test_strengths_become_probabilities():
         (Noul("Answer no if it is urgent."), {}, 1),
         (Choice("Urgent?", ["false", "true"]), {URGENT: 5.0}, 1),
         (Choice("Urgent?", ["YES", "NO"]), {URGENT: 5.0}, 0),
-        (Choice("?", ["art", "sport", "other"]), {}, 2),
+        (Choice("?", ["art", "sport", "other"]), {"This text is about sport.": -5.0}, 2),
         (Choice("?", ["art", "sport", "other"]), {"This text is about sport.": -3.0}, 1),
         (Choice("?", ["positive", "neutral", "negative"]), {}, 1),
         (Choice("?", ["positive", "neutral", "negative", "other"]), {}, 3),
