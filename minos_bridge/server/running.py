@@ -18,6 +18,7 @@ from uvicorn.config import STARTUP_FAILURE
 from uvicorn.supervisors import Multiprocess
 
 from ..minos import DecisionClient
+from ..providers.chat import MAX_CALLS_AT_ONCE, ChatDecisionClient, ChatOptions
 from ..stages.base import reachable_clients, wrapped_client
 from ..stages.shared_limit import expect_processes
 from .app import Gateway
@@ -64,10 +65,13 @@ def calls_that_fit(files: int, pipelines: Iterable[DecisionClient]) -> int:
     """The most calls in flight that cannot run out of files.
 
     Callers' connections get half of the files. Of the other half, a call may leave a connection in the pool of each
-    provider, and a hedged call holds two.
+    provider, or several for a chat model that takes any number of calls. A hedged call holds two.
     """
-    reached = {id(client): client for pipeline in pipelines for client in reachable_clients(pipeline)}
-    return max(1, files // 2 // max(2, sum(wrapped_client(client) is None for client in reached.values())))
+    reached = {id(client): client for pipeline in pipelines for client in reachable_clients(pipeline)}.values()
+    pools = sum(wrapped_client(client) is None for client in reached)
+    chats = (client.get_required_service(ChatOptions) for client in reached if isinstance(client, ChatDecisionClient))
+    further = sum((MAX_CALLS_AT_ONCE - 1) * (options.concurrency is None) for options in chats)
+    return max(1, files // 2 // max(2, pools + further))
 
 
 def listen(host: str, port: int) -> tuple[socket.socket, str]:

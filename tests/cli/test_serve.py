@@ -16,12 +16,14 @@ import openai
 import pytest
 import typesafe_sdk as ts
 
+from minos_bridge import connect
 from minos_bridge.cli import main
 from minos_bridge.conformance import Outcome, Target, run_conformance_sync
 from minos_bridge.providers.local.names import SMALL_MODEL
 from minos_bridge.server import create_app, running
 from minos_bridge.server.access import key_hash
 from minos_bridge.server.bodies import MAX_BODY_BYTES
+from minos_bridge.server.running import calls_that_fit
 from minos_bridge.testing import ScriptedClient
 from minos_bridge.wires.served.raw import MAX_VALUES
 from tests.support.gateway import (
@@ -310,6 +312,12 @@ async def test_callers_get_an_answer_or_a_429_whatever_the_limit_on_open_files(h
             assert await ask() == 200
         assert sorted(statuses) == [200] * answered + [429] * (300 - answered)
         assert "open files (ulimit" in gateway.output() and "Traceback" not in gateway.output()
+
+
+@pytest.mark.parametrize(("chat", "calls"), [(True, 100), ({"concurrency": 4}, 800)])
+def test_a_chat_model_is_allowed_a_connection_for_each_of_a_requests_calls(chat, calls):
+    with connect("chat", base_url="http://127.0.0.1:9", model="any", chat=chat) as client:
+        assert calls_that_fit(3200, [client]) == calls
 
 
 @pytest.mark.slow

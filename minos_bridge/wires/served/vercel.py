@@ -51,11 +51,7 @@ def _item(part: Mapping[str, bytes], images: Images) -> bytes:
 
 @raw.remembered
 def _questions(data: bytes) -> QuestionSet:
-    questions = parsed_questions(data, dict)
-    for question in questions.values():
-        if question.get("type") == "boolean":
-            question["type"] = "noul"
-    return questions_from_json(questions)
+    return questions_from_json(parsed_questions(data, dict))
 
 
 def write(call: Call, response: DecisionResponse, model: str) -> dict[str, Any]:
