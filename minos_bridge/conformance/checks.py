@@ -17,6 +17,7 @@ from ..minos import Choice, DecisionError, DecisionErrorKind, DecisionResponse, 
 from .raw import (
     DIALECTS,
     NOT_JSON,
+    RETRY_HEADERS,
     Dialect,
     Exchange,
     Members,
@@ -110,7 +111,7 @@ class Observation:
             sent = [as_read(key, answer) for key, answer in self.response.answers.items()]
         else:
             sent = (self.raw.answers or []) if 200 <= self.exchange.status < 300 else []
-        asked = [(self.questions[each.key], each) for each in sent if each.key in [*self.questions]]
+        asked = [(self.questions[answer.key], answer) for answer in sent if answer.key in [*self.questions]]
         if not asked:
             raise CheckSkipped("No answer could be read; see S1.")
         return asked
@@ -149,7 +150,7 @@ def _numbers(answer: RawAnswer) -> list[float]:
     return [*map(float, values)]
 
 
-def one_answer_each(seen: Observation) -> None:
+def one_answer_per_question(seen: Observation) -> None:
     """S1: a success whose body is a JSON object with exactly one answer for each question."""
     require(200 <= seen.exchange.status < 300, f"The status is {seen.exchange.status}.")
     require(isinstance(seen.body, Members), "The body is not a JSON object.")
@@ -265,10 +266,10 @@ def tokens_are_whole(seen: Observation) -> None:
         require(whole, f"The usage's {shown(name)} is {shown(count)}, not a whole number from 0.")
 
 
-def _error(seen: Observation, kind: DecisionErrorKind | None = None) -> DecisionError:
+def _error(seen: Observation, *kinds: DecisionErrorKind) -> DecisionError:
     if not isinstance(seen.result, DecisionError):
         raise CheckFailed("Minos returned answers, not an error.")
-    require(kind in (None, seen.result.kind), f"Minos returned {seen.result}")
+    require(not kinds or seen.result.kind in kinds, f"Minos returned {seen.result}")
     return seen.result
 
 
@@ -314,14 +315,17 @@ def request_id_is_read(seen: Observation) -> None:
 
 
 def rate_limits_are_read(run: Sequence[Observation]) -> None:
-    """E4: for each probe that ended in a 429, the error has the wait and the request id that were sent."""
+    """E4: for each probe that ended in a 429, the error has the wait and the request id that were sent.
+
+    A spent quota is an `Http` error. Without `Retry-After`, the client may take a wait from the vendor's own fields.
+    """
     if not (limited := [seen for seen in run if seen.exchanges and seen.exchange.status == 429]):
         raise CheckSkipped("No probe ended in a 429.")
     for seen in limited:
-        read = _error(seen, DecisionErrorKind.RATE_LIMITED).retry_after
-        sent = {name: text for name, text in seen.exchange.headers.items() if name in ("retry-after-ms", "retry-after")}
-        fits = _is_the_wait(read, sent, seen.exchange.received) if sent else read is None
-        require(fits, f"A 429's wait was sent as {shown(sent or None)} and read as {shown(read)}.")
+        error, headers = _error(seen, DecisionErrorKind.RATE_LIMITED, DecisionErrorKind.HTTP), seen.exchange.headers
+        if sent := {name: headers[name] for name in RETRY_HEADERS if name in headers}:
+            detail = f"A 429's wait was sent as {shown(sent)} and read as {shown(error.retry_after)}."
+            require(_is_the_wait(error.retry_after, sent, seen.exchange.received), detail)
         if _request_id(seen) is not None:
             request_id_is_read(seen)
 
@@ -329,7 +333,7 @@ def rate_limits_are_read(run: Sequence[Observation]) -> None:
 def _is_the_wait(read: float | None, sent: Mapping[str, str], received: float) -> bool:
     if read is None:
         return False
-    for name, per_second in (("retry-after-ms", 1000), ("retry-after", 1)):
+    for name, per_second in RETRY_HEADERS.items():
         if sent.get(name, "").strip().replace(".", "", 1).isdecimal():
             return isclose(read, float(sent[name]) / per_second, abs_tol=0.001)
     date = parsedate_tz(sent.get("retry-after", ""))
@@ -337,7 +341,7 @@ def _is_the_wait(read: float | None, sent: Mapping[str, str], received: float) -
 
 
 CHECKS: dict[str, Callable[[Observation], None]] = {
-    "S1": one_answer_each,
+    "S1": one_answer_per_question,
     "S2": types_fit,
     "S3": minos_reads_it,
     "D1": probabilities_in_range,

@@ -14,7 +14,7 @@ from .._core.jsons import is_json
 from .._core.validation import validated
 from ..wires import Secrets
 from .probes import PROBES
-from .raw import NOT_JSON, Dialect, Exchange, Members, WireFormat, parse
+from .raw import NOT_JSON, RETRY_HEADERS, Dialect, Exchange, Members, WireFormat, parse
 
 VERSION = 1
 """The version of the format. A file that names none, as Minos.NET's do not, has this one."""
@@ -51,7 +51,7 @@ class StoredExchange(_Stored):
     @classmethod
     def of(cls, probe: str, exchange: Exchange, dialect: Dialect, secrets: Secrets) -> Self:
         """What is kept of an exchange: no key, no account id, no request header, and few response headers."""
-        kept = (*dialect.id_headers, "retry-after", "retry-after-ms")
+        kept = (*dialect.id_headers, *RETRY_HEADERS)
         return cls(
             probe=probe,
             request=_scrubbed_body(exchange.request, secrets),
@@ -96,7 +96,7 @@ class Fixture(_Stored):
     def _complete(self) -> Self:
         if self.source == "recorded" and not (self.model and self.recorded):
             raise ValueError("A recorded fixture must name its 'model' and the date it was 'recorded'.")
-        stored, known = [each.probe for each in self.exchanges], [probe.id for probe in PROBES]
+        stored, known = [exchange.probe for exchange in self.exchanges], [probe.id for probe in PROBES]
         if unknown := [probe for probe in stored if probe not in known]:
             raise ValueError(f"The suite has no probe {unknown[0]!r}.")
         for probe in known:
@@ -111,7 +111,7 @@ class Fixture(_Stored):
 
     def exchange(self, probe: str) -> StoredExchange:
         """One probe's exchange."""
-        return next(each for each in self.exchanges if each.probe == probe)
+        return next(exchange for exchange in self.exchanges if exchange.probe == probe)
 
     def to_json(self) -> str:
         """The file's text."""
@@ -138,5 +138,5 @@ def _scrubbed_text(item: Any, secrets: Secrets) -> str:
         pairs = [(_scrubbed_text(k, secrets), _scrubbed_text(v, secrets)) for k, v in item.pairs if k != _ACCOUNT]
         return "{" + ", ".join(map(": ".join, pairs)) + "}"
     if isinstance(item, list):
-        return "[" + ", ".join([_scrubbed_text(each, secrets) for each in item]) + "]"
+        return "[" + ", ".join([_scrubbed_text(entry, secrets) for entry in item]) + "]"
     return json.dumps(_ACCOUNT_IN_TEXT.sub(r"\1null", secrets.mask(item)) if isinstance(item, str) else item)

@@ -44,6 +44,9 @@ class Members(dict[str, Any]):
 
 NOT_JSON: Any = object()
 
+RETRY_HEADERS = {"retry-after-ms": 1000, "retry-after": 1}
+"""The headers that state a wait, the preferred one first, each with its units in a second."""
+
 
 def parse(body: bytes) -> Any:
     """The JSON value of a body, or `NOT_JSON`."""
@@ -111,7 +114,7 @@ def _in_array(body: Members) -> RawResponse:
 
 def _by_value(sent: Any) -> list[tuple[Any, Any]]:
     entries = _at(sent, "probabilities")
-    pairs = [(_at(each, "value"), _at(each, "probability")) for each in entries] if isinstance(entries, list) else []
+    pairs = [(_at(entry, "value"), _at(entry, "probability")) for entry in entries] if isinstance(entries, list) else []
     if _at(sent, "type") != "score":
         return pairs
     # A level is the number 0 on this wire. Its JSON text is the name it has on the others, and the text "0" is not.

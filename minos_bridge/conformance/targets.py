@@ -143,13 +143,13 @@ class Target:
         preset = (named or _REPLAY_PROVIDERS.get(fixture.wire or _evident_wire(fixture), "")).lower()
         if preset not in PRESETS:
             raise ValueError(f"{path} cannot be replayed as {preset[:40]!r}; choose one of {', '.join(PRESETS)}.")
-        asked = [model, fixture.requested_model, *(member(each.request, "model") for each in fixture.exchanges)]
+        asked = [model, fixture.requested_model, *(member(sent.request, "model") for sent in fixture.exchanges)]
         asked += [PRESETS[preset].default_model, fixture.model, "unknown"]
         # Minos.NET sends bad-key to a server that has no keys too, and stores the answer.
         keyless = not (named or fixture.wire) and (fixture.exchange(BAD_KEY.id).status or 400) < 300
         target = cls.for_provider(
             preset,
-            model=next(each for each in asked if isinstance(each, str) and each.strip()),
+            model=next(name for name in asked if isinstance(name, str) and name.strip()),
             base_url=_NEVER_REACHED,
             api_key=None if keyless and preset == "systemone" else _REPLAY_KEY,
             max_retries=0,
@@ -174,5 +174,5 @@ def _metadata(client: DecisionClient) -> DecisionClientMetadata:
 
 def _evident_wire(fixture: Fixture) -> WireFormat:
     """Which of Minos.NET's two wires a fixture is on. Its files do not say."""
-    in_arrays = any(isinstance(member(each.response, "answers"), list) for each in fixture.exchanges)
+    in_arrays = any(isinstance(member(stored.response, "answers"), list) for stored in fixture.exchanges)
     return WireFormat.DECISIONS if in_arrays else WireFormat.SYSTEM_ONE

@@ -24,10 +24,7 @@ from ..minos import (
 )
 from ..minos.content import content_text
 from ..minos.json_form import criterion_to_json, questions_from_json
-from ..wires import (
-    FIXTURE_WIRES,
-    Wire,
-)
+from ..wires import FIXTURE_WIRES, Wire
 
 _ABSENT: Any = object()
 _ANSWER_MEMBERS = ("type", "noul", "choice", "score", "probabilities", "confidence", "legend")
@@ -74,7 +71,7 @@ class _Case(BaseModel):
 
 def run_wire_fixtures(directory: str | PathLike[str], *, every_wire: bool = False) -> list[WireCase]:
     """Run every case under the directory. With `every_wire`, a wire that has no directory there fails too."""
-    folders = sorted(each for each in Path(directory).iterdir() if each.is_dir() and not each.name.startswith("."))
+    folders = sorted(path for path in Path(directory).iterdir() if path.is_dir() and not path.name.startswith("."))
     if not folders:
         raise ValueError(f"{directory} has no directory of a wire. Give the one that holds <wire>/<case>.json.")
     cases = [case for folder in folders for case in _run_folder(folder)]
@@ -85,7 +82,7 @@ def run_wire_fixtures(directory: str | PathLike[str], *, every_wire: bool = Fals
 
 
 def _run_folder(folder: Path) -> Iterator[WireCase]:
-    paths = sorted(each for each in folder.iterdir() if each.suffix.lower() == ".json")
+    paths = sorted(path for path in folder.iterdir() if path.suffix.lower() == ".json")
     if folder.name not in FIXTURE_WIRES:
         yield WireCase(folder.name, f"There is no such wire. The wires are {', '.join(FIXTURE_WIRES)}.")
         return
@@ -117,7 +114,7 @@ def _problems(wire: Wire, case: _Case) -> Iterator[str]:
 
 
 def _decoded_differences(decoded: _Decoded, response: DecisionResponse) -> Iterator[str]:
-    wanted = {key: {m: each[m] for m in _ANSWER_MEMBERS if m in each} for key, each in decoded.answers.items()}
+    wanted = {key: {m: sent[m] for m in _ANSWER_MEMBERS if m in sent} for key, sent in decoded.answers.items()}
     answers = {
         key: _canonical(response.questions[key], answer, wanted.get(key, {}).get("legend"))
         for key, answer in response.answers.items()

@@ -124,6 +124,19 @@ async def test_a_429_that_is_read_passes_e4(wait):
         assert "run:E4" in (await run_conformance(target(stub))).passed
 
 
+@pytest.mark.parametrize(
+    "response",
+    [
+        {"headers": {"x-ratelimit-reset-requests": "1s"}},
+        {"body": {"error": {"details": [{"retryDelay": "20s"}]}}},
+        {"body": {"error": {"code": "insufficient_quota"}}},
+    ],
+)
+async def test_a_429_in_a_vendors_own_form_passes_e4(response):
+    with endpoint(fault=instead("noul", status=429, **response)) as stub:
+        assert "run:E4" in (await run_conformance(target(stub))).passed
+
+
 def swapped(result):
     answer = result.answers["department"].replace(choice="technical")
     return result.replace(answers={**result.answers, "department": answer})
