@@ -66,7 +66,7 @@ def connect_own(provider: str, options: dict[str, Any]) -> DecisionClient:
     try:
         return wrap(found, **options)
     except TypeError as error:
-        raise ValueError(f"{provider} is not a client, a pipeline or a function: {error}") from None
+        raise ValueError(f"{provider} cannot answer questions. {error}") from None
 
 
 def _import(name: str) -> ModuleType:

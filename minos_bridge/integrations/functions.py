@@ -18,6 +18,7 @@ from ..minos import (
     DecisionRequest,
     DecisionResponse,
     Question,
+    Score,
 )
 from ..minos.answers import answer_from_probabilities
 from ..providers import RequestSettings
@@ -49,7 +50,9 @@ class FunctionDecisionClient(DecisionClient):
             with suppress(ValueError):  # a compiled function may have no signature
                 inspect.signature(function, follow_wrapped=False).bind("state", "questions")
         except TypeError as error:
-            raise TypeError(f"A wrapped function is called as function(state, questions), but {error}.") from None
+            raise TypeError(
+                f"A wrapped function must take (state, questions), and this one does not: {error}."
+            ) from None
         if not isinstance(capabilities, DecisionCapabilities | None):
             raise wrong_type(capabilities, "capabilities", "a DecisionCapabilities")
         if capabilities and (capabilities.supports_images or capabilities.supports_model_listing):
@@ -59,9 +62,8 @@ class FunctionDecisionClient(DecisionClient):
         self.function = function
         self._model = check_model(_name_of(function) if model is None else model)
         self._timeout = check_timeout(timeout)
-        self._settings = check_optional_text(cache_scope, "cache_scope") and RequestSettings.of(
-            {"version": cache_scope}
-        )
+        version = check_optional_text(cache_scope, "cache_scope")
+        self._settings = RequestSettings.of({"version": version}) if version else None
         self.metadata = DecisionClientMetadata(PROVIDER, None, self._model, cache_scope)
         self.capabilities = capabilities or DecisionCapabilities()
         self._question_failures = partial(self.capabilities.question_failures, self._model)
@@ -73,7 +75,9 @@ class FunctionDecisionClient(DecisionClient):
         if not request.questions:
             return DecisionError(DecisionErrorKind.VALIDATION, "The request has no questions.")
         failures = request.questions.derived(self._question_failures)
-        if failures := (*failures, *self.capabilities.image_failures(self._model)) if request.images else failures:
+        if request.images:
+            failures = (*failures, *self.capabilities.image_failures(self._model))
+        if failures:
             return DecisionError.unsupported(failures)
         try:
             result = await self._per_loop.get().send(None, request, self._timeout)
@@ -99,8 +103,7 @@ class FunctionDecisionClient(DecisionClient):
     def get_service(self, service_type: type[S], key: object = None) -> S | None:
         """As any client, and `RequestSettings` for its `cache_scope`."""
         service = super().get_service(service_type, key)
-        is_offered = service is key is None and isinstance(self._settings, RequestSettings)
-        return self._settings if is_offered and isinstance(self._settings, service_type) else service
+        return self._settings if service is key is None and isinstance(self._settings, service_type) else service
 
     async def _release(self) -> None:
         await self._per_loop.aclose()
@@ -119,6 +122,11 @@ def _answer(question: Question, returned: Any) -> Answer:
     is_numpy_label = getattr(returned, "ndim", None) == 0 and getattr(returned.dtype, "kind", "f") in "biu"
     if isinstance(returned, str | bool) or is_numpy_label:
         raise ValueError("It is a label, which would pose as certainty and never escalate. Give probabilities.")
+    if isinstance(question, Score) and hasattr(returned, "items"):  # also a pandas Series, which may be in any order
+        by_level, levels = dict(returned.items()), range(len(question.levels))
+        if len(returned) != len(levels) or by_level.keys() != {*levels}:
+            raise ValueError(f"Its keys must be the numbers of the levels, 0 to {levels[-1]}. Or give a list.")
+        returned = [by_level[level] for level in levels]
     return answer_from_probabilities(question, returned)
 
 

@@ -83,8 +83,8 @@ def test_ask_takes_a_client_a_pipeline_or_a_function(run, name):
         ("http://127.0.0.1:1", [], "neither a provider's name nor module:name"),
         ("nowhere.deep:client", [], "There is no module 'nowhere.deep'"),
         ("mine:clint", [], "has no 'clint'"),
-        ("mine:number", [], "is not a client, a pipeline or a function"),
-        ("mine:factory", [], "is called as function(state, questions)"),
+        ("mine:number", [], "cannot answer questions"),
+        ("mine:factory", [], "must take (state, questions)"),
         ("mine:decide", ["--chat"], "--chat does not apply"),
         ("mine:client", ["--model", "m"], "--model does not apply to mine:client"),
         ("mine:models.upstream", ["--base-url", "http://127.0.0.1:1"], "--base-url does not apply"),
@@ -169,6 +169,7 @@ def test_the_source_is_every_module_of_the_users_that_it_imports(run):
 
 
 @pytest.mark.usefixtures("no_page")
+@pytest.mark.slow
 def test_eval_compares_own_code_and_asks_changed_code_anew(run):
     def evaluate():
         providers = "--provider", "mine:builder", "--provider", "mine:client"

@@ -54,12 +54,20 @@ async def test_any_callable_answers(function, name):
     assert [*response["team"].probabilities] == ["billing", "technical", "sales"]
 
 
+@pytest.mark.parametrize("container", [dict, pd.Series])
+async def test_levels_with_keys_are_read_by_key(container):
+    response = await wrap(lambda *_: {**ANSWERS, "mood": container({2: 0.6, 0: 0.1, 1: 0.3})}).evaluate(REQUEST)
+    assert numbers(response) == approx(EXPECTED)
+
+
 @pytest.mark.parametrize(
     ("key", "returned", "cause"),
     [
         *((key, label, "a label") for key in QUESTIONS for label in ("billing", True, np.int64(1), np.True_)),
         ("mood", 2, "a list"),
         ("mood", [0.5, 0.5], "2 probabilities for 3 levels"),
+        ("mood", pd.Series({"furious": 0.6, "annoyed": 0.3, "calm": 0.1}), "0 to 2"),
+        ("mood", {1: 0.1, 2: 0.3, 3: 0.6}, "0 to 2"),
         ("urgent", 1.2, "from 0 to 1"),
         ("urgent", float("nan"), "from 0 to 1"),
         ("urgent", None, "a number"),
@@ -149,7 +157,7 @@ async def test_what_it_cannot_take_never_reaches_it():
 
 
 def test_a_mistake_is_named_when_wrapping():
-    with pytest.raises(TypeError, match=r"function\(state, questions\)"):
+    with pytest.raises(TypeError, match=r"must take \(state, questions\)"):
         wrap(lambda state: {})
     with pytest.raises(TypeError, match="an instance"):
         wrap(Classifier)
