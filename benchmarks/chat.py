@@ -11,6 +11,7 @@ import dbm.dumb
 import json
 from collections.abc import Iterator
 from contextlib import AsyncExitStack, nullcontext
+from functools import partial
 from hashlib import sha256
 from pathlib import Path
 from statistics import mean
@@ -125,13 +126,19 @@ async def measure(name: str, task: Path, args: argparse.Namespace, replies) -> t
     with task.open(encoding="utf-8", newline="") as file:
         rows = [*csv.DictReader(file)][: args.rows]
     requests = [DecisionRequest(row["text"], questions) for row in rows]
+    slots = asyncio.Semaphore(args.concurrency)
+
+    async def in_turn(evaluate, request):
+        async with slots:
+            return await evaluate(request)
+
     if name == PEER:
-        adapter = peer(args.base_url, args.model)
-        results = [await ask_peer(adapter, request) for request in requests]
+        evaluate = partial(ask_peer, peer(args.base_url, args.model))
+        results = await asyncio.gather(*(in_turn(evaluate, request) for request in requests))
     else:
         options = {"base_url": args.base_url, "model": args.model, "chat": SETTINGS[name], "timeout": 600}
         async with connect("chat", http_client=httpx.AsyncClient(transport=Remembering(replies)), **options) as client:
-            results = [await client.evaluate(request) for request in requests]
+            results = await asyncio.gather(*(in_turn(client.evaluate, request) for request in requests))
     answered = [result for result in results if isinstance(result, DecisionResponse)]
     cells = task.stem, name, f"{len(results) - len(answered)} of {len(results)}"
     if not answered:
@@ -152,6 +159,7 @@ def main() -> None:
     parser.add_argument("--model", default="smollm2")
     parser.add_argument("--tasks", type=Path, nargs="+", default=[], metavar="CSV")
     parser.add_argument("--rows", type=int, help="take only the first rows of each task")
+    parser.add_argument("--concurrency", type=int, default=1, help="rows in flight, for a server that batches them")
     parser.add_argument("--only", nargs="+", choices=[*SETTINGS, PEER], default=[*SETTINGS, PEER], metavar="SETTING")
     parser.add_argument("--replies", help="keep this server's replies in this file, for later runs")
     args = parser.parse_args()
@@ -159,7 +167,7 @@ def main() -> None:
         parser.error("--base-url and --tasks go together")
     with asyncio.Runner() as runner, dbm.dumb.open(args.replies) if args.replies else nullcontext({}) as replies:
         if args.tasks:
-            rows = (runner.run(measure(name, task, args, replies)) for task in args.tasks for name in args.only)
+            rows = (runner.run(measure(name, task, args, replies)) for name in args.only for task in args.tasks)
             report.table(("Task", "Asked with", "Failed rows", "Accuracy", "ECE", "Brier", "Tokens a row"), rows)
             return
         with stub.running() as provider:

@@ -129,7 +129,7 @@ def _unwrapped(model: Any) -> Any:
 def _content(request: DecisionRequest) -> Any:
     call: ChatCall = request.extensions[CHAT]
     if not request.images:
-        return call.state + call.prompt.text
+        return call.state.text + call.prompt.text
     return [
         part if isinstance(part, str) else BinaryContent(part.data, media_type=part.media_type)
         for part in call.parts(request)

@@ -2,27 +2,28 @@
 
 The retry stage is inside this client, so it retries and paces each call, which is what a provider counts. Invariants:
 
-1. A request's calls go in rounds. Only a round's first call may queue for a throttling provider. The others go only if
-   they can go at once, and else join a later round. So the queue holds one call for each request, as with any provider.
-2. Until a model is known, one request at a time holds its `gate`, and sends one call at a time. Whatever ends that
-   request, the waiters go on: all of them if it failed, since a dead server must not fail them one by one.
-3. A rejection teaches nothing until a call without the rejected part has succeeded. A bad request spoils no other.
-4. A request that ends in a transient error leaves its readings behind. Only its next attempt takes them.
+1. A request's calls are sent in rounds. If the provider is throttling, only a round's first call waits in its queue,
+   and the others move to a later round. So the queue holds one call for each request, as with any other provider.
+2. Until it is known whether a model gives log probabilities, one request at a time holds the model's `gate` and sends
+   one call at a time. If that request fails, all the waiting ones go at once, or a dead server would fail them in turn.
+3. A rejection is remembered only after a call without the rejected part has succeeded. So one bad request does not
+   change how others are asked.
+4. When a request ends in a transient error, its readings are saved for the next attempt at the same request.
 """
 
 import asyncio
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar
 
-from .._core.checks import check_integer, wrong_type
 from ..minos import (
-    DecisionCapabilities,
+    DecisionCall,
     DecisionClient,
     DecisionError,
     DecisionErrorKind,
+    DecisionImage,
     DecisionRequest,
     DecisionResponse,
     QuestionFailure,
@@ -35,65 +36,19 @@ from ..stages.costs import PRIMARY, answered_call, total_usage
 from ..stages.waiting import Busy, WaitQueue
 from ..wires import Wire, prompts
 from ..wires.answers import invalid, refused, state_cut
-from ..wires.chat import CHAT, NO_QUESTIONS, ChatCall, Features
+from ..wires.chat import CHAT, NO_QUESTIONS, ChatCall, Features, StateText
 from ..wires.prompts import Prompt, Reading, Reply
+from .settings import ChatOptions
 
 S = TypeVar("S")
 
 MAX_CALLS_AT_ONCE = 16
 """The most calls that one request to a chat model has in flight. Its further calls follow."""
 
-_MODES = ("auto", "logprobs", "verbalized")
-_MISSES_THAT_SETTLE = 2  # replies in a row without log probabilities, from a model that never gave any
+_MISSES_TO_GIVE_UP = 2  # replies in a row without log probabilities, from a model that never gave any
 _CACHEABLE_STATE_CHARS = 4096  # about the shortest prefix that vendors cache
 _KEPT_MODELS, _KEPT_ATTEMPTS, _KEPT_SECONDS = 256, 1024, 300.0
 _LEAST_IMAGE_TOKENS = 24  # Ollama's mark for an image that it dropped is shorter
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class ChatOptions:
-    """How a chat model is asked. `client.get_service(ChatOptions)` gives the options in force."""
-
-    probabilities: Literal["auto", "logprobs", "verbalized"] = "auto"
-    """Where they come from. `auto` takes log probabilities where it can, and else numbers that the model states."""
-    orders: int = 1
-    """In how many orders each question's options are shown, against a model's bias for a position."""
-    concurrency: int | None = None
-    """The most calls that the client has in flight: by default 4 for Ollama and llama.cpp, and else any number."""
-
-    def __post_init__(self) -> None:
-        if self.probabilities not in _MODES:
-            raise ValueError(f"probabilities must be one of {', '.join(_MODES)}.")
-        for name, count in (
-            ("orders", self.orders),
-            ("concurrency", 1 if self.concurrency is None else self.concurrency),
-        ):
-            if check_integer(count, name) < 1:
-                raise ValueError(f"{name} must be at least 1.")
-
-    @classmethod
-    def of(cls, chat: object) -> "ChatOptions":
-        """The options in a `chat` argument: True, a mapping of the fields, or an instance."""
-        if isinstance(chat, ChatOptions):
-            return chat
-        if chat is not True and not isinstance(chat, Mapping):
-            raise wrong_type(chat, "chat", "True, a ChatOptions or a mapping")
-        fields: Any = {} if chat is True else chat
-        if unknown := [name for name in fields if name not in cls.__slots__]:
-            raise ValueError(f"chat has no option {unknown[0]!r}; choose from {', '.join(cls.__slots__)}.")
-        return cls(**fields)
-
-    def identity(self) -> list[object]:
-        """Whatever of the options and the prompt could change an answer. Stored cache keys and runs hold its hash."""
-        return [prompts.VERSION, self.probabilities, self.orders]
-
-    def limited(self, capabilities: DecisionCapabilities) -> DecisionCapabilities:
-        """The capabilities, within the alphabet if stated numbers are ruled out."""
-        if self.probabilities != "logprobs":
-            return capabilities
-        most = len(prompts.LETTERS)
-        names = ("max_choice_options", "max_score_levels")
-        return capabilities.replace(**{name: min(getattr(capabilities, name) or most, most) for name in names})
 
 
 @dataclass(slots=True)
@@ -107,6 +62,7 @@ class _Model:
     took_stated_call: bool = False
     gave_logprobs: bool = False
     misses: int = 0
+    """The replies to letter calls that had no log probabilities, before any had."""
     reads_images: bool = False
 
     def open_gate(self, *, is_known: bool) -> None:
@@ -122,8 +78,9 @@ class _Progress:
     readings: dict[tuple[str, ...], dict[str, Reading]] = field(default_factory=dict)
     unreadable: set[str] = field(default_factory=set)
     """The keys of the questions whose letters could not be read."""
-    responses: list[DecisionResponse] = field(default_factory=list)
-    left_at: float = 0.0
+    calls: list[DecisionCall] = field(default_factory=list)
+    first_response: DecisionResponse | None = None
+    saved_at: float = 0.0
 
 
 class ChatDecisionClient(DelegatingDecisionClient):
@@ -141,7 +98,7 @@ class ChatDecisionClient(DelegatingDecisionClient):
         self._allows_truncation = inner.get_required_service(Wire).allow_truncation  # type: ignore[type-abstract]
         self._slots = None if options.concurrency is None else WaitQueue(options.concurrency)
         self._models: dict[str | None, _Model] = {}
-        self._left_behind: dict[object, _Progress] = {}
+        self._saved_progress: dict[object, _Progress] = {}
 
     def cache_identity(self) -> Sequence[object]:
         """Nothing more: the options are in the metadata's `cache_scope`."""
@@ -176,19 +133,19 @@ class ChatDecisionClient(DelegatingDecisionClient):
             gate.release()
 
     async def _attempt(self, request: DecisionRequest, model: _Model) -> Result:
-        progress = self._left_behind.pop(_identity(request), None) if self._left_behind else None
-        if progress is None or time.monotonic() > progress.left_at + _KEPT_SECONDS:
+        progress = self._saved_progress.pop(_request_key(request), None) if self._saved_progress else None
+        if progress is None or time.monotonic() > progress.saved_at + _KEPT_SECONDS:
             progress = _Progress()
         result = await _Attempt(self, request, model, progress).run()
-        if isinstance(result, DecisionError) and result.is_transient and progress.responses:
-            if len(self._left_behind) >= _KEPT_ATTEMPTS:
-                self._left_behind.pop(next(iter(self._left_behind.copy()), None), None)
-            if (identity := _identity(request)) is not None:
-                progress.left_at, self._left_behind[identity] = time.monotonic(), progress
+        if isinstance(result, DecisionError) and result.is_transient and progress.calls:
+            if len(self._saved_progress) >= _KEPT_ATTEMPTS:
+                self._saved_progress.pop(next(iter(self._saved_progress.copy()), None), None)
+            if (key := _request_key(request)) is not None:
+                progress.saved_at, self._saved_progress[key] = time.monotonic(), progress
         return result
 
     async def _send(self, request: DecisionRequest) -> Result:
-        """One call. A wait that ends without a slot ended at the deadline or the close, which the call reports."""
+        """Make one call. If the deadline or a close ends the wait for a slot, the call returns that error."""
         has_slot = self._slots is not None and await self._slots.acquire(request.deadline)
         try:
             return DecisionError.disposed() if self.closed else await self.call(self.inner, request)
@@ -203,7 +160,7 @@ class ChatDecisionClient(DelegatingDecisionClient):
         await super()._release()
 
 
-def _identity(request: DecisionRequest) -> object:
+def _request_key(request: DecisionRequest) -> object:
     return (digest := fingerprint(request)) and (context.caller.get(), digest)
 
 
@@ -213,7 +170,7 @@ def _with_orders(build: Any, orders: int) -> Any:
     return partial(build, most_orders=orders)
 
 
-def _name(prompt: Prompt) -> tuple[str, ...]:
+def _prompt_key(prompt: Prompt) -> tuple[str, ...]:
     return prompt.text, *prompt.orders
 
 
@@ -224,12 +181,13 @@ class _Attempt:
         self, client: ChatDecisionClient, request: DecisionRequest, model: _Model, progress: _Progress
     ) -> None:
         self._client, self._request, self._model, self._progress = client, request, model, progress
-        self._options, self._state = client._options, prompts.state_text(request)
+        self._options, self._state = client._options, StateText(prompts.state_text(request))
         self._needs_logprobs = self._options.probabilities == "logprobs"
         self._rejects_logprobs = False
 
     async def run(self) -> Result:
-        questions, options, readings = self._request.questions, self._options, dict[str, list[Reading]]()
+        questions, options = self._request.questions, self._options
+        readings: dict[str, list[Reading]] = {}
         if self._model.features.top_logprobs:
             letters = questions.derived(_with_orders(prompts.letter_prompts, options.orders))
             if (error := await self._ask_all(letters)) is not None:
@@ -246,13 +204,14 @@ class _Attempt:
             if (error := await self._ask_all(stated)) is not None:
                 return error
             readings |= self._readings(stated)
-        first, *others = responses = self._progress.responses
+        first, calls = self._progress.first_response, self._progress.calls
+        assert first is not None
         return DecisionResponse(
             questions,
             {key: prompts.joined(question, readings[key]) for key, question in questions.items()},
             model=first.model or self._request.model or self._client._default_model,
             id=first.id,
-            usage=total_usage(answered_call(PRIMARY, response) for response in responses) if others else first.usage,
+            usage=total_usage(calls) if len(calls) > 1 else first.usage,
             upstream_provider=first.upstream_provider,
         )
 
@@ -261,18 +220,18 @@ class _Attempt:
         readings: dict[str, list[Reading]] = {}
         incomplete: set[str] = set()
         for prompt in asked:
-            if (found := self._progress.readings.get(_name(prompt))) is None:
+            if (found := self._progress.readings.get(_prompt_key(prompt))) is None:
                 incomplete.update(prompt.orders)
             for key, reading in (found or {}).items():
                 readings.setdefault(key, []).append(reading)
         return {key: found for key, found in readings.items() if key not in incomplete}
 
     def _is_wanted(self, prompt: Prompt) -> bool:
-        if _name(prompt) in self._progress.readings:
+        if _prompt_key(prompt) in self._progress.readings:
             return False
         if prompt.schema is not None:
             return True
-        # A model that is still in doubt is asked on, since the next reply may settle it.
+        # An unreadable question's other orders are asked only to learn whether the model has log probabilities.
         is_worth_asking = self._model.gate is not None or self._progress.unreadable.isdisjoint(prompt.orders)
         return is_worth_asking and self._model.features.top_logprobs > 0 and not self._rejects_logprobs
 
@@ -280,8 +239,9 @@ class _Attempt:
         waiting = asked[::-1]
         while waiting:
             # A server that has read a long state once answers the other calls from its cache.
-            is_uncached = len(self._state) >= _CACHEABLE_STATE_CHARS and not self._progress.responses
-            size, batch = 1 if is_uncached or self._model.gate is not None else MAX_CALLS_AT_ONCE, list[Prompt]()
+            is_uncached = len(self._state.text) >= _CACHEABLE_STATE_CHARS and not self._progress.calls
+            size = 1 if is_uncached or self._model.gate is not None else MAX_CALLS_AT_ONCE
+            batch: list[Prompt] = []
             while waiting and len(batch) < size:
                 if self._is_wanted(prompt := waiting.pop()):
                     batch.append(prompt)
@@ -324,12 +284,12 @@ class _Attempt:
         if call is not first:
             model.features = call.features
         self._learn(reply, is_letter_call)
-        if reply.is_from_ollama and (error := await self._check_all_was_read(call, result)) is not None:
+        if reply.is_from_ollama and (error := await self._check_ollama_read_all(call, result)) is not None:
             return error
         if reply.is_refusal:
             return refused(prompt.orders)
         try:
-            self._progress.readings[_name(prompt)] = prompts.read(prompt, reply)
+            self._progress.readings[_prompt_key(prompt)] = prompts.read(prompt, reply)
         except ValueError as problem:
             if is_letter_call and not self._needs_logprobs:
                 self._progress.unreadable.update(prompt.orders)
@@ -339,7 +299,7 @@ class _Attempt:
                 return invalid(f"The model's reply cannot be used: {problem}").replace(request_id=result.id)
         return None
 
-    async def _send(self, call: ChatCall, images: Any) -> Result:
+    async def _send(self, call: ChatCall, images: Sequence[DecisionImage]) -> Result:
         request = self._request
         result = await self._client._send(
             DecisionRequest(
@@ -353,10 +313,14 @@ class _Attempt:
             )
         )
         if isinstance(result, DecisionResponse):
-            self._progress.responses.append(result.replace(extensions=None))  # a reply may quote the state
+            progress = self._progress
+            progress.calls.append(answered_call(PRIMARY, result))
+            if progress.first_response is None:
+                progress.first_response = result.replace(extensions=None)  # a reply may quote the state
         return result
 
     def _learn(self, reply: Reply, is_letter_call: bool) -> None:
+        """Note what a reply shows of the model's log probabilities, and open its gate once that is settled."""
         model = self._model
         if not is_letter_call:
             model.took_stated_call, lacks_logprobs = True, self._rejects_logprobs
@@ -365,23 +329,22 @@ class _Attempt:
             model.gave_logprobs |= prompts.has_logprobs(reply)
             if not (model.gave_logprobs or reply.is_refusal) and (reply.text or reply.has_thought or reply.is_cut):
                 model.misses += 1  # an empty reply says nothing: OpenAI gives one in a thousand
-            lacks_logprobs = model.misses >= _MISSES_THAT_SETTLE and not self._needs_logprobs
+            lacks_logprobs = model.misses >= _MISSES_TO_GIVE_UP and not self._needs_logprobs
         if lacks_logprobs and not model.gave_logprobs:
             model.features = model.features._replace(top_logprobs=0)
         if model.gate is not None and (model.gave_logprobs or not (is_letter_call or model.features.top_logprobs)):
             model.open_gate(is_known=True)
 
-    async def _check_all_was_read(self, call: ChatCall, response: DecisionResponse) -> DecisionError | None:
+    async def _check_ollama_read_all(self, call: ChatCall, response: DecisionResponse) -> DecisionError | None:
         """Ollama cuts a prompt to its context, and drops images that its model cannot see, and says neither.
 
-        Its count of tokens shows both. A cut prompt's is the context's size or half of it, so a round number, and
-        does not grow with the prompt.
+        Its count of input tokens shows both. For a cut prompt, that count is the context's size or half of it, which
+        is a round number, and it does not grow when the prompt does.
         """
         images, tokens = self._request.images, _input_tokens(response)
         if tokens >= 256 and min(tokens % 256, tokens % 500) <= 4 and not self._client._allows_truncation:
-            if isinstance(
-                longer := await self._send(call._replace(state=call.state + "\n-" * 8), images), DecisionError
-            ):
+            padded = call._replace(state=StateText(call.state.text + "\n-" * 8))
+            if isinstance(longer := await self._send(padded, images), DecisionError):
                 return longer
             if _input_tokens(longer) <= tokens:
                 return state_cut("Shorten the state, raise OLLAMA_CONTEXT_LENGTH, or set allow_truncation.")

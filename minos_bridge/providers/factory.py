@@ -14,13 +14,13 @@ from ..minos.fingerprint import cache_scope
 from ..stages.retry import RetryingDecisionClient
 from ..wires import Wire
 from ..wires.base import check_extra_body, merged
-from ..wires.chat import Features
+from ..wires.chat import ChatWire, Features
 from ..wires.errors import member
-from .chat import ChatDecisionClient, ChatOptions
+from .chat import ChatDecisionClient
 from .client import HttpDecisionClient
 from .network import base_address, is_loopback, listening_address, relative_path, root
 from .presets import CHAT_PRESETS, PRESETS, PROVIDERS, Preset
-from .settings import DataPolicy, RequestSettings
+from .settings import ChatOptions, DataPolicy, RequestSettings
 from .transport import create_transport
 
 DEFAULT_TIMEOUT = 60.0
@@ -165,7 +165,7 @@ def _http_client(
     url, models_url = _addresses(name, preset, options)
     model = model or _variable(preset.model_variable) or preset.default_model
     if model is None:
-        raise ValueError(f"The provider {name} has no default model; name the one that the server runs.")
+        raise ValueError(f"The provider {name} has no default model. Set model to one that the server runs.")
     timeout = check_timeout(options.get("timeout"))
     wire, scope = _wire(name, preset, url, options)
     used = {"extra_body": options.get("extra_body"), "chat": chat and chat.identity()}
@@ -204,7 +204,7 @@ def _addresses(name: str, preset: Preset, options: dict[str, Any]) -> tuple[str,
         base = preset.base_url
     if preset.base_url and preset.base_url.startswith(base + "/"):  # the vendor's host, without its `/api`
         base = preset.base_url
-    if name == "chat" and "path" not in options and _VERSION.search(urlsplit(base).path):
+    if preset.wire is ChatWire and "path" not in options and _VERSION.search(urlsplit(base).path):
         # The URL is as an OpenAI SDK takes it, such as Gemini's `/v1beta/openai`.
         top = base.removesuffix("/completions").removesuffix("/chat")
         return f"{top}/chat/completions", f"{top}/models"

@@ -58,7 +58,10 @@ class Preset:
 
 
 _POLICY_OPTIONS = ("zero_data_retention", "deny_data_collection")
-_TOO_OLD = "Set chat=True for a chat model. Check the base URL, and that the server is recent enough to serve decisions"
+_NO_ROUTE = (
+    "For a chat model, set chat=True (--chat on the command line). "
+    "Otherwise check the base URL, and that the server is recent enough to serve decisions"
+)
 _NO_GIF = ("image/png", "image/jpeg", "image/webp")
 
 PRESETS: Mapping[str, Preset] = MappingProxyType(
@@ -181,7 +184,7 @@ PRESETS: Mapping[str, Preset] = MappingProxyType(
             wire_options={"image_form": "base64", "text_descriptions": True},
             image_types=_NO_GIF,
             options=("path",),
-            no_route_hint=f"{_TOO_OLD}: Ollama 0.35 or later.",
+            no_route_hint=f"{_NO_ROUTE}: Ollama 0.35 or later.",
         ),
         "llama.cpp": Preset(
             base_url="http://localhost:8080",
@@ -196,7 +199,7 @@ PRESETS: Mapping[str, Preset] = MappingProxyType(
             wire_options={"image_form": "data_urls"},
             max_images=8,
             options=("path",),
-            no_route_hint=f"{_TOO_OLD}.",
+            no_route_hint=f"{_NO_ROUTE}.",
         ),
         "vllm": Preset(
             base_url="http://localhost:8000",
@@ -208,7 +211,7 @@ PRESETS: Mapping[str, Preset] = MappingProxyType(
                 supports_model_listing=True,
             ),
             options=("path", "image_form"),
-            no_route_hint=f"{_TOO_OLD}.",
+            no_route_hint=f"{_NO_ROUTE}.",
         ),
         # Images are off until the caller says how they go: a server that did not know the form would answer without.
         "systemone": Preset(

@@ -1,5 +1,8 @@
 """Runs a sync client's calls on threads, so that they block no event loop and a caller can stop waiting.
 
+Unlike those of `_core.loops.ThreadPool`, the threads belong to one client and end with it. A call that hangs gives up
+its slot when its caller leaves, so it holds up neither that client's later calls nor a fallback's.
+
 Invariants:
 
 1. A `Workers` belongs to one event loop. Only that loop's thread calls `run` and completes a call's future.

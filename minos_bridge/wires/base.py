@@ -3,7 +3,7 @@
 import copy
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from sys import float_info
 from typing import Any, ClassVar, Self
 
@@ -30,8 +30,9 @@ EXTRA_BODY = "minos.extraBody"
 IMAGE_MARKS = "minos.imageMarks"
 """The request extension that lists the images' marks when they are not `<image 1>`, `<image 2>` and so on."""
 
-# Compared in any letter case, as servers in Go and .NET read them.
-_REQUEST_MEMBERS = frozenset({"model", "state", "stateparts", "input", "questions", "images", "assets", "files"})
+REQUEST_MEMBERS = frozenset({"model", "state", "stateParts", "input", "questions", "images", "assets", "files"})
+"""The members of a body that hold the request itself, in any dialect."""
+
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _TRANSPORT_HEADERS = frozenset({"content-length", "transfer-encoding", "content-encoding", "accept-encoding"})
 
@@ -202,10 +203,16 @@ def _header_name(value: object) -> str:
 def check_extra_body(members: object) -> Mapping[str, Any]:
     """A read-only JSON copy of a vendor's own options, which may not stand in for any part of the request."""
     checked = check_json_object(freeze(members, "extra_body"), "extra_body")
-    for name in checked:
-        if name.casefold() in _REQUEST_MEMBERS:
-            raise ValueError(f"extra_body cannot set {name!r}, which comes from the request.")
+    refuse_members(checked, REQUEST_MEMBERS, "comes from the request")
     return checked
+
+
+def refuse_members(extra_body: Mapping[str, Any], reserved: Iterable[str], reason: str) -> None:
+    """Raise if a member has a reserved name in any letter case, since servers in Go and .NET ignore the case."""
+    folded = {name.casefold() for name in reserved}
+    for name in extra_body:
+        if name.casefold() in folded:
+            raise ValueError(f"extra_body cannot set {name!r}, which {reason}.")
 
 
 def merged(first: Mapping[str, Any], second: Mapping[str, Any]) -> dict[str, Any]:

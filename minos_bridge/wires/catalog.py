@@ -26,7 +26,9 @@ FIXTURE_WIRES: dict[str, Callable[[], Wire]] = {
     "openai": partial(OpenAIWire, "https://api.openai.com/v1/decisions", _KEY),
     "cloudflare": partial(CloudflareWire, "https://api.cloudflare.com/client/v4/accounts/test-account/ai/run", _KEY),
     "google": partial(GoogleWire, "https://generativelanguage.googleapis.com/v1beta/decisions", _KEY),
-    "ollama": partial(SystemOneWire, "http://localhost:11434/v1/systemone", image_form="base64"),
+    "ollama": partial(
+        SystemOneWire, "http://localhost:11434/v1/systemone", image_form="base64", text_descriptions=True
+    ),
     "llama.cpp": partial(SystemOneWire, "http://localhost:8080/v1/systemone", image_form="data_urls"),
     "vllm": partial(SystemOneWire, "http://localhost:8000/v1/systemone"),
 }

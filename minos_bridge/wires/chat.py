@@ -5,7 +5,7 @@ extension `CHAT`. Its response has no answers, and a `Reply` under the same exte
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 import orjson
@@ -13,7 +13,7 @@ import orjson
 from .._core.jsons import dumps
 from ..minos import DecisionError, DecisionImage, DecisionRequest, DecisionResponse, DecisionUsage, QuestionSet
 from .answers import invalid
-from .base import Wire, image_marks, merged, read_text, read_usage
+from .base import Wire, image_marks, merged, read_text, read_usage, refuse_members
 from .errors import member, objects
 from .prompts import SYSTEM, Prompt, Reply
 from .systemone import read_cost
@@ -41,6 +41,7 @@ _REASONING_SWITCHES = frozenset({"reasoning_effort", "chat_template_kwargs"})
 _NAMES_LOGPROBS = re.compile(r"log.?prob")
 _NAMES_CAP = re.compile(r"(?:equal to|<=|at most|max(?:imum)?\b\D{0,20}|between \d+ and|\[[01], ?) ?(\d{1,3})\b")
 _OWN_MEMBERS = frozenset({"messages", "stream", "n", "logprobs", "top_logprobs", "response_format"})
+_BEFORE_CONTENT = b'{"messages":[{"role":"system","content":%b},{"role":"user","content":' % dumps(SYSTEM)
 
 
 class Features(NamedTuple):
@@ -54,15 +55,30 @@ class Features(NamedTuple):
         """These members, and those that every model is offered."""
         return cls(top_logprobs, frozenset({"temperature", "response_format", *members}))
 
-    def without(self, names: Any) -> "Features":
+    def without(self, names: Collection[str]) -> "Features":
         """These features, less those members. The two names of the token limit go together."""
-        return self._replace(members=self.members.difference(names, _TOKEN_LIMITS if _TOKEN_LIMITS & {*names} else ()))
+        dropped = {*names} if _TOKEN_LIMITS.isdisjoint(names) else {*names, *_TOKEN_LIMITS}
+        return self._replace(members=self.members - dropped)
+
+
+class StateText:
+    """The text that starts each of a request's calls. It may be long, so the calls share its JSON too."""
+
+    __slots__ = ("_json", "text")
+
+    def __init__(self, text: str) -> None:
+        self.text, self._json = text, b""
+
+    def json_with(self, ending: str) -> tuple[memoryview, bytes]:
+        """The JSON string of this text and the ending, in two pieces."""
+        self._json = self._json or orjson.dumps(self.text)
+        return memoryview(self._json)[:-1], orjson.dumps(ending)[1:]
 
 
 class ChatCall(NamedTuple):
     """The state's text, what follows it, and what may be asked for."""
 
-    state: str
+    state: StateText
     prompt: Prompt
     features: Features
 
@@ -84,11 +100,11 @@ class ChatCall(NamedTuple):
 
     def parts(self, request: DecisionRequest) -> list[str | DecisionImage]:
         """The user's message for a request with images. If the text refers to any, each image follows its mark."""
-        marks, text = image_marks(request), self.state + self.prompt.text
+        marks, text = image_marks(request), self.state.text + self.prompt.text
         parts: list[str | DecisionImage] = [*request.images]
         if any(mark in text for mark in marks):
             parts = [part for mark, image in zip(marks, request.images, strict=True) for part in (f"{mark}:", image)]
-        return [self.state, *parts, self.prompt.text]
+        return [self.state.text, *parts, self.prompt.text]
 
     def after_rejection(self, error: DecisionError, *, may_guess: bool) -> Features | None:
         """The features to ask with next, or None if the error is not about them. Each step asks for less.
@@ -109,9 +125,11 @@ class ChatCall(NamedTuple):
             return features.without(named)
         if not may_guess or error.status_code == 403:
             return None
-        if self.prompt.schema is not None:
-            return features.without(sent & _REASONING_SWITCHES or sent) if sent else None
-        return features.without(sent & _REASONING_SWITCHES) if sent & _REASONING_SWITCHES else Features(0, features[1])
+        if switches := sent & _REASONING_SWITCHES:
+            return features.without(switches)
+        if self.prompt.schema is None:
+            return features._replace(top_logprobs=0)
+        return features.without(sent) if sent else None
 
 
 def reply_response(
@@ -129,42 +147,39 @@ class ChatWire(Wire):
     transient_statuses = (409,)
 
     def _set_extra_body(self, members: Mapping[str, Any]) -> None:
-        if taken := [name for name in members if name.casefold() in _OWN_MEMBERS]:
-            raise ValueError(f"extra_body cannot set {taken[0]!r}, which a chat client sets itself.")
+        refuse_members(members, _OWN_MEMBERS, "a chat client sets itself")
         self.extra_body = members
 
     def encode(self, request: DecisionRequest, model: str) -> bytes:
         """The JSON body of the request's `ChatCall`."""
         call: ChatCall = request.extensions[CHAT]
-        content: Any = call.state + call.prompt.text
+        content: tuple[bytes | memoryview, ...]
         if request.images:
-            content = [
+            parts = [
                 {"type": "text", "text": part}
                 if isinstance(part, str)
                 else {"type": "image_url", "image_url": {"url": part.data_url}}
                 for part in call.parts(request)
             ]
-        messages = [{"role": "system", "content": SYSTEM}, {"role": "user", "content": content}]
+            content = (orjson.dumps(parts),)
+        else:
+            content = call.state.json_with(call.prompt.text)
         members = merged(call.members, self.extra_body) | ({"model": model} if model else {})
         ending = b"," + dumps(members)[1:] if members else b"}"
-        return b"".join((b'{"messages":', orjson.dumps(messages), ending))  # orjson is the faster on a long state
+        return b"".join((_BEFORE_CONTENT, *content, b"}]", ending))
 
     def read(
         self, members: dict[str, Any], request: DecisionRequest, request_id: str | None
     ) -> DecisionResponse | DecisionError:
         """The response that carries the `Reply` in a parsed body."""
         choice = next(iter(objects(members.get("choices"))), {})
-        message, finish, tokens = (
-            choice.get("message"),
-            choice.get("finish_reason"),
-            member(choice, "logprobs", "content"),
-        )
+        message, finish = choice.get("message"), choice.get("finish_reason")
         if type(message) is not dict or finish == "error":
             return invalid("The response holds no chat completion.")
         content = message.get("content")
         if type(content) is list:
             content = "".join(read_text(part.get("text")) or "" for part in objects(content))
-        text = read_text(content) or ""
+        text, tokens = read_text(content) or "", member(choice, "logprobs", "content")
         reply = Reply(
             text,
             tokens if type(tokens) is list else (),

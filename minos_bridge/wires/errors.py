@@ -158,7 +158,7 @@ def reason(item: Any, room: int = _DEEPEST_REASON) -> str:
         inner = parse_body(item.encode())
         return reason(inner, room - 1) if isinstance(inner, dict | list) else item.strip()
     if isinstance(item, list):
-        return "; ".join(filter(None, (reason(each, room - 1) for each in item[:_MOST_REASONS])))
+        return "; ".join(filter(None, (reason(entry, room - 1) for entry in item[:_MOST_REASONS])))
     if not isinstance(item, dict):
         return ""
     text = next(filter(None, (reason(item.get(name), room - 1) for name in _HOLDERS)), "")

@@ -112,7 +112,9 @@ def _block_reason(members: object) -> str:
 
 def _encoded(questions: QuestionSet) -> _Encoded:
     ids = question_ids(questions, _QUESTION_ID)
-    stand_ins = {key: found for key, each in questions.items() if type(each) is Choice and (found := _stand_ins(each))}
+    stand_ins = {
+        key: found for key, asked in questions.items() if type(asked) is Choice and (found := _stand_ins(asked))
+    }
     members = {ids[key]: _question(question, stand_ins.get(key, {})) for key, question in questions.items()}
     return _Encoded(ids, stand_ins, dumps(members))
 

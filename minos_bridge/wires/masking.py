@@ -94,7 +94,7 @@ def _masked(item: Any, secrets: re.Pattern[str]) -> Any:
     if isinstance(item, dict):
         return {_masked(name, secrets): _masked(member, secrets) for name, member in item.items()}
     if isinstance(item, list):
-        return [_masked(each, secrets) for each in item]
+        return [_masked(entry, secrets) for entry in item]
     return item
 
 

@@ -107,9 +107,9 @@ def _question(key: str, question: Question) -> dict[str, Any]:
     if isinstance(question, Noul):
         return {"type": "predicate", **members}
     if isinstance(question, Choice):
-        choices = [_described("value", option, each) for option, each in question.options.items()]
+        choices = [_described("value", option, criterion) for option, criterion in question.options.items()]
         return {"type": "choice", **members, "choices": choices}
-    levels = [_described("label", str(level), each) for level, each in enumerate(question.levels)]
+    levels = [_described("label", str(level), criterion) for level, criterion in enumerate(question.levels)]
     return {"type": "score", **members, "levels": levels}
 
 

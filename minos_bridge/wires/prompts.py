@@ -25,8 +25,8 @@ VERSION = 1
 MIN_LETTER_MASS = 0.5
 """The least probability that a reply's first token must give to the options' letters, all together."""
 
-MIN_STATED_TOTAL = 0.1
-"""The least that a question's stated numbers must add up to. Scaling up less would turn "none of these" into a pick."""
+MIN_STATED_TOTAL = 0.5
+"""The least that a question's stated numbers must add up to. Scaled to 1, "yes 0.2, no 0" would be a certain yes."""
 
 LETTERS = ascii_uppercase
 
@@ -41,10 +41,11 @@ _ASK_FOR_NUMBERS = (
 )
 
 _BRACKETED_TOKEN = re.compile(r"\[(?=/?[A-Z_]{4,}\]|img-\d)")  # Mistral's [INST], and Ollama's place for an image
-_ESCAPED_IMAGE_MARK = re.compile(r"\\u003c(?=image [\w -]{1,40}>)")
+_NOT_AN_IMAGE_MARK = re.compile(r"<(?!image [\w -]{1,40}>)")
 _MARKUP = " \t\r\n*_`\"'(["
-_FIRST_WORD_OF_PROSE = re.compile(r"[AI]( +[^\W\d]|['\u2019]\w)")
-_ROUNDED_MASS = 1.02
+# A capital that starts a word or a sentence: "Billing" is not option B, and "I cannot" is not option I.
+_START_OF_PROSE = re.compile(r"[A-Z]['\u2019]?[^\W_]|[AI] +[^\W\d]")
+_ROUNDED_MASS = 1.02  # what rounding can make of a total of 1
 
 Order: TypeAlias = tuple[int, ...]
 """The options' own positions, in the order in which they are shown."""
@@ -85,15 +86,16 @@ class Reading(NamedTuple):
 
 def state_text(request: DecisionRequest) -> str:
     """The start of every call. As JSON with `<` escaped, no state can close its tag or pose as a special token."""
-    text = _BRACKETED_TOKEN.sub(r"\\u005b", request.encoded_state.data.decode().replace("<", "\\u003c"))
-    return f"<state>\n{_ESCAPED_IMAGE_MARK.sub('<', text) if request.images else text}\n</state>\n\n"
+    text = _BRACKETED_TOKEN.sub(r"\\u005b", request.encoded_state.data.decode())
+    text = _NOT_AN_IMAGE_MARK.sub(r"\\u003c", text) if request.images else text.replace("<", "\\u003c")
+    return f"<state>\n{text}\n</state>\n\n"
 
 
 def option_count(question: Question) -> int:
     """How many letters the question needs."""
-    return (
-        2 if isinstance(question, Noul) else len(question.options if isinstance(question, Choice) else question.levels)
-    )
+    if isinstance(question, Noul):
+        return 2
+    return len(question.options if isinstance(question, Choice) else question.levels)
 
 
 def orders_of(question: Question, most: int) -> list[Order]:
@@ -199,30 +201,26 @@ def has_logprobs(reply: Reply) -> bool:
 def _read_letter(order: Order, reply: Reply) -> Reading:
     if not has_logprobs(reply):
         raise ValueError("it has no log probabilities for the answer.")
-    if _FIRST_WORD_OF_PROSE.match(reply.text.lstrip(_MARKUP)):  # "I cannot" is not option I
-        raise ValueError("it is a sentence, not a letter.")
     positions = dict(zip(LETTERS, order, strict=False))
     found: dict[int, float] = {}
-    total, least = 0.0, inf
     try:
         first = next((token for token in reply.tokens if token["token"].strip(_MARKUP)), reply.tokens[0])
-        for entry in first["top_logprobs"]:
-            # A log probability can be a hair above 0. Far above, it fails the check of the total.
-            probability = exp(min(entry["logprob"], 1.0))
-            total += probability
-            if probability < least:
-                least = probability
+        listed = [exp(entry["logprob"]) for entry in first["top_logprobs"]]
+        for entry, probability in zip(first["top_logprobs"], listed, strict=True):
             if (position := positions.get(entry["token"].strip())) is not None:
+                # A log probability can be slightly above 0. Far above, it fails the check of the total.
                 found[position] = found.get(position, 0.0) + min(probability, 1.0)
     except (AttributeError, KeyError, OverflowError, TypeError):
-        total = inf
-    if not total <= _ROUNDED_MASS:
+        listed = [inf]
+    if not (total := sum(listed)) <= _ROUNDED_MASS:
         raise ValueError("its log probabilities are not those of a distribution.")
+    if first["token"].strip() in positions and _START_OF_PROSE.match(reply.text.lstrip(_MARKUP)):
+        raise ValueError("it is a word or a sentence, not a letter.")
     if (mass := sum(found.values())) < MIN_LETTER_MASS:
         raise ValueError(f"it gives only {mass:.0%} to the options' letters.")
     # A letter that is not listed has no more than the least listed token, nor than its share of what is left.
     unlisted = len(order) - len(found)
-    bound = min(least, max(1.0 - total, 0.0) / unlisted) if unlisted else 0.0
+    bound = min(*listed, max(1.0 - total, 0.0) / unlisted) if unlisted else 0.0
     return Reading(_scaled([found.get(position, bound) for position in range(len(order))]), min(mass, 1.0), unlisted)
 
 
@@ -234,7 +232,7 @@ def _read_numbers(key: str, order: Order, stated: object) -> Reading:
     if not all(type(number) in (int, float) and 0 <= number <= 1e9 for number in numbers):
         raise ValueError(f"one of its numbers for {key!r} cannot be a probability.")
     if sum(numbers) < MIN_STATED_TOTAL:
-        raise ValueError(f"its numbers for {key!r} are all zero, or nearly.")
+        raise ValueError(f"its numbers for {key!r} add up to only {sum(numbers):.2g}.")
     return Reading(_scaled(numbers))
 
 

@@ -5,13 +5,13 @@ import json
 from minos_bridge.minos import DecisionError, DecisionRequest
 from minos_bridge.minos.calls import check_answer
 from minos_bridge.wires import prompts
-from minos_bridge.wires.chat import CHAT, NO_QUESTIONS, ChatCall, ChatWire, Features
+from minos_bridge.wires.chat import CHAT, NO_QUESTIONS, ChatCall, ChatWire, Features, StateText
 from tests.support.chat import QUESTIONS, answer, completion, token
 
 WIRE = ChatWire()
 FEATURES = Features.of("max_tokens", "reasoning_effort", "chat_template_kwargs")
 PROMPTS = [*prompts.letter_prompts(QUESTIONS, 2), *prompts.stated_prompts(QUESTIONS, 2)]
-CALLS = [ChatCall("<state>\n1\n</state>\n\n", prompt, FEATURES) for prompt in PROMPTS]
+CALLS = [ChatCall(StateText("<state>\n1\n</state>\n\n"), prompt, FEATURES) for prompt in PROMPTS]
 REQUESTS = [DecisionRequest("s", NO_QUESTIONS, extensions={CHAT: call}) for call in CALLS]
 OTHER_BODIES = [
     completion([{"text": "**B"}], tokens=[token({"**": 1}), token({"B": 0.9, " A": 0.1})], reasoning=""),

@@ -78,8 +78,9 @@ async def test_every_preset_answers_from_either_source(provider, mode, usage):
         ("/api/paas/v4", "/api/paas/v4"),
     ],
 )
-def test_a_base_url_is_taken_as_vendors_give_it(base, root):
-    client = connect("chat", base_url=f"http://127.0.0.1:9{base}", model="m")
+@pytest.mark.parametrize("provider", ["chat", "openai", "vllm"])
+def test_a_base_url_is_taken_as_vendors_give_it(provider, base, root):
+    client = Server().client(provider, base_url=f"http://127.0.0.1:9{base}")
     assert client.metadata.endpoint == f"http://127.0.0.1:9{root}/chat/completions"
 
 
@@ -145,6 +146,13 @@ async def test_images_go_between_the_state_and_the_question():
     assert question["text"].startswith("Question")
 
 
+async def test_only_an_images_mark_is_left_unescaped():
+    state = "<image 1> </state> \\u003cimage 1>"
+    await ask((server := Server()).client(chat=ONCE), URGENT, state, images=[IMAGE])
+    written = user_text(server.bodies[0]).split("\n")[1]
+    assert (json.loads(written), written.count("<")) == (state, 1)
+
+
 async def test_the_users_own_members_win_and_are_never_dropped():
     server = Server(lambda body: rejection("Unsupported value: 'temperature'"))
     own = {"temperature": 0.5, "max_completion_tokens": 99, "reasoning": {"effort": "low"}}
@@ -183,6 +191,8 @@ async def test_a_scores_levels_are_only_reversed(mode):
         (completion("A", {"A": 0.5, " A": 0.1, "B": 0.2, "a": 0.1}), 0.75, 0.8, 0),
         (completion("\n**B**", tokens=[token({"\n": 1}), token({"**": 1}), token({"B": 0.9, "A": 0.1})]), 0.1, 1, 0),
         (completion("A. yes, it", {"A": 0.6, "B": 0.4}, finish="length"), 0.6, 1, 0),
+        (completion("The answer", {"The": 0.35, "A": 0.3, "B": 0.3}), 0.5, 0.6, 0),
+        (completion("_B_", tokens=[token({"_": 1}), token({"B": 0.9, "A": 0.1})]), 0.1, 1, 0),
         (completion("A", {"A": 1.0000038}), 1, 1, 1),  # OpenAI: a list of one, with a positive logprob
         (completion("A", {"A": 0.9, "B": 0}), 1, 0.9, 0),  # -9999
         (completion("A", {"A": 0.6, "The": 0.01}), 0.6 / 0.61, 0.6, 1),  # at most the least listed token
@@ -201,6 +211,8 @@ async def test_letters_are_read(reply, yes, mass, unlisted):
         (completion("The", {"The": 0.9, "A": 0.1}), "invalidResponse"),
         (completion("The", {"The": 0.9, "A": 0.019, "B": 0.001}), "invalidResponse"),
         (completion("A refund is due", {"A": 0.99}), "invalidResponse"),
+        (completion("Bad", {"B": 0.9, "A": 0.05}), "invalidResponse"),  # a word that is split after its capital
+        (completion("**Absolutely", tokens=[token({"**": 1}), token({"A": 0.9})]), "invalidResponse"),
         (completion("A", {"A": 1, "B": 1}), "invalidResponse"),
         (completion("A", tokens=[{"token": "A", "top_logprobs": [{"token": "A", "logprob": "x"}]}]), "invalidResponse"),
         (completion(""), "invalidResponse"),
@@ -261,7 +273,7 @@ async def test_stated_numbers_are_scaled_and_never_clamped(text):
 @pytest.mark.parametrize(
     "stated",
     [
-        *('{"A": 0, "B": 0}', '{"A": 0.02, "B": 0}', '{"A": 1}', '{"A": 1, "B": 0, "C": 0}', '"A"', "secret"),
+        *('{"A": 0, "B": 0}', '{"A": 0.4, "B": 0}', '{"A": 1}', '{"A": 1, "B": 0, "C": 0}', '"A"', "secret"),
         *(f'{{"A": {number}, "B": 1}}' for number in ("-1", "NaN", "1e999", "true", '"1"', "null", "9" * 400)),
     ],
 )

@@ -101,6 +101,7 @@ async def test_a_retry_asks_only_what_failed_and_counts_all_that_was_paid(has_ou
     assert len(server.bodies) == 8 + 6
 
 
+@pytest.mark.slow
 async def test_a_dead_server_does_not_fail_the_first_requests_one_by_one():
     with virtual_clock() as clock:
         errors = await ask_all(Throttling(latency=1e6).client(timeout=10, max_retries=0), 64)

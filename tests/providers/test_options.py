@@ -138,6 +138,7 @@ async def test_the_settings_file_takes_the_same_options(stub):
         Config({"Minos": {"Providers": {"a": section | {"ExtraBody": "x"}}}}, environ={})
 
 
+@pytest.mark.slow
 async def test_google_reads_the_variables_that_its_sdk_reads(monkeypatch):
     from google import genai
 
