@@ -136,9 +136,11 @@ class Wire(ABC):
             result = cut
         reason = ""
         if result.kind is DecisionErrorKind.INVALID_RESPONSE and type(members) is dict:
-            # OpenRouter has sent its 200 by the time that a model fails, so the real status is in the body.
-            if type(code := errors.member(members, "error", "code")) is int and 400 <= code < 600:
-                return self.error(code, headers, body, request)
+            # OpenRouter has sent its 200 by the time that a model fails, so the real status is in the body, or for a
+            # chat completion in its choice.
+            for holder in (members, *errors.objects(members.get("choices"))[:1]):
+                if type(code := errors.member(holder, "error", "code")) is int and 400 <= code < 600:
+                    return self.error(code, headers, body if holder is members else dumps(holder), request)
             reason = errors.reason({name: members.get(name) for name in ("error", "errors", "detail", "message")})
         return result.replace(
             message=self.secrets.message(result.message + (reason and f" The server said: {reason}"), request),

@@ -11,7 +11,15 @@ from typing import Any, NamedTuple
 import orjson
 
 from .._core.jsons import dumps
-from ..minos import DecisionError, DecisionImage, DecisionRequest, DecisionResponse, DecisionUsage, QuestionSet
+from ..minos import (
+    DecisionError,
+    DecisionErrorKind,
+    DecisionImage,
+    DecisionRequest,
+    DecisionResponse,
+    DecisionUsage,
+    QuestionSet,
+)
 from .answers import invalid
 from .base import Wire, image_marks, merged, read_text, read_usage, refuse_members
 from .errors import member, objects
@@ -111,7 +119,7 @@ class ChatCall(NamedTuple):
 
         The server's own words say what it rejects. If they do not and `may_guess`, the likeliest cause is dropped.
         """
-        if error.status_code not in (400, 403, 422):
+        if error.status_code not in (400, 403, 422) or error.kind is DecisionErrorKind.REFUSED:
             return None
         features, sent = self.features, self.members.keys() & _OPTIONAL.keys()
         said = f"{member(error.detail, 'error', 'param')} {error.message}".lower()

@@ -81,7 +81,7 @@ def status_error(
     if parsed is None and headers.get("content-type", "").lower().startswith("text/plain"):
         text = body.decode(errors="replace")
     redirect = " Redirects are not followed; check the base URL." if 300 <= status < 400 else ""
-    wait, is_refusal = retry_after(headers), status == 403 and _is_flagged(parsed)
+    wait, is_refusal = retry_after(headers), _is_flagged(status, parsed)
     return DecisionError(
         DecisionErrorKind.REFUSED if is_refusal else _kind(status, headers, parsed, transient_statuses),
         (secrets.message(text, request) or f"The API returned HTTP {status}.") + redirect,
@@ -110,9 +110,11 @@ def _kind(
     return DecisionErrorKind.SERVER if status in transient_statuses else kind
 
 
-def _is_flagged(parsed: Any) -> bool:
-    """Whether OpenRouter's moderation or a guardrail blocked the input. Its status for that is 403."""
-    metadata = member(parsed, "error", "metadata")
+def _is_flagged(status: int, parsed: Any) -> bool:
+    """Whether moderation or a guardrail blocked the input. Azure says so in a 400, and OpenRouter in a 403."""
+    if status == 400:
+        return bool(member(parsed, "error", "code") == "content_filter")
+    metadata = member(parsed, "error", "metadata") if status == 403 else None
     return isinstance(metadata, dict) and (
         not metadata.keys().isdisjoint(("flagged_input", "reasons", "patterns"))
         or metadata.get("error_type") == "content_policy_violation"

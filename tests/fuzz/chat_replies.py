@@ -16,6 +16,7 @@ REQUESTS = [DecisionRequest("s", NO_QUESTIONS, extensions={CHAT: call}) for call
 OTHER_BODIES = [
     completion([{"text": "**B"}], tokens=[token({"**": 1}), token({"B": 0.9, " A": 0.1})], reasoning=""),
     completion(None, refusal="No."),
+    {"choices": [{"finish_reason": "error", "error": {"code": 502, "message": "content_filter"}}]},
     {"error": {"param": "top_logprobs", "message": "must be less than or equal to 5", "code": 400}},
     {"error": {"message": "'max_tokens' is not supported. Use 'max_completion_tokens'."}},
 ]

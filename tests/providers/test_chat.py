@@ -293,6 +293,12 @@ async def test_a_refusal_names_each_refused_question(reply):
     assert (error.kind, [failure.question_key for failure in error.failures]) == ("refused", ["team", "mood"])
 
 
+async def test_a_prompt_that_azure_filtered_is_refused_and_not_sent_again():
+    server = Server(lambda body: rejection("The prompt was filtered.", code="content_filter"))
+    error = await ask(server.client(), URGENT)
+    assert (error.kind, error.failures[0].question_key, len(server.bodies)) == ("refused", "urgent", 1)
+
+
 # What servers do, and that it is learned once
 
 
@@ -423,10 +429,13 @@ async def test_each_model_is_learned_apart():
     assert [(await ask(client, model=model)).source for model in ("other", None)] == ["verbalized", "logprobs"]
 
 
-async def test_openrouters_cost_host_and_late_failure():
+@pytest.mark.parametrize("is_in_choice", [False, True])
+async def test_openrouters_cost_host_and_late_failure(is_in_choice):
     def routed(body):
         if "late" in user_text(body):
-            return {"error": {"code": 502, "message": f"Upstream failed for {KEY}"}}
+            failure = {"error": {"code": 502, "message": f"Upstream failed for {KEY}"}}
+            choice = {"message": {"content": "A"}, "finish_reason": "error", **failure}
+            return {"choices": [choice]} if is_in_choice else failure
         return {**answer(body), "provider": "Groq", "usage": {"prompt_tokens": 5, "cost": 0.25}}
 
     server = Server(routed)
