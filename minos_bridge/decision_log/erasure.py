@@ -32,7 +32,8 @@ NOTE_SECONDS = 3600.0
 """The age past which an erasure's note is removed by the next erasure."""
 
 _NOTE = re.compile(rb"^([0-9a-f]{16}) ([0-9]+\.[0-9]+)", re.MULTILINE)
-_FILE_TIME_STEP = 2.0  # the coarsest that a file system keeps
+_KIND = re.compile(rb'"kind": ?"(?:record|outcome)"')
+_FILE_TIME_STEP = 2.0  # the coarsest resolution of a file system's modification times
 _UNREADABLE = OSError, EOFError, zlib.error
 # What rotation leaves of a file's name: the part before the first dot, less a number or a date at its end.
 _LOG_NAME = re.compile(r"(.[^.]*?)(?:[-_][-_\dT:]+)?(?:\.|$)", re.DOTALL)
@@ -42,7 +43,7 @@ _LOG_NAME = re.compile(r"(.[^.]*?)(?:[-_][-_\dT:]+)?(?:\.|$)", re.DOTALL)
 
 
 def not_erased(lock: int, lines: list[PendingLine]) -> list[PendingLine]:
-    """The lines that no erasure has overtaken. `lock` is the descriptor of the log's lock, which the caller holds."""
+    """The lines that no erasure's note applies to. `lock` is the log's lock file, which the caller has locked."""
     status = os.fstat(lock)
     if not status.st_size or status.st_mtime + _FILE_TIME_STEP < min(line.began for line in lines):
         return lines
@@ -131,7 +132,7 @@ def _open(path: str) -> BinaryIO:
 
 
 def _other_files(path: str) -> list[str]:
-    """The decision logs beside this one that rotation may have parted from it, going by their names."""
+    """The decision logs in this one's folder whose names suggest that they are rotated files of the same log."""
 
     def log_name(file_name: str) -> str:
         found = _LOG_NAME.match(file_name)
@@ -139,7 +140,8 @@ def _other_files(path: str) -> list[str]:
 
     def is_log(other: str) -> bool:
         with contextlib.suppress(*_UNREADABLE), _open(other) as file:
-            return b'"decisionId"' in file.read(2**16)
+            start = file.read(2**16)
+            return b'"decisionId"' in start and _KIND.search(start) is not None
         return False
 
     folder, name = os.path.split(path)
@@ -156,7 +158,7 @@ def _other_files(path: str) -> list[str]:
 
 
 def _has_lines_to_remove(path: str, ids: set[bytes]) -> bool:
-    """Asked first of another file, so that one with nothing to remove is only read, and gets no lock file."""
+    """Whether a rotated file needs rewriting. It takes no lock, so a file that needs none gets no lock file."""
     with contextlib.suppress(FileNotFoundError), open(path, "rb") as file:
         return bool(ids and _select(file, os.fstat(file.fileno()).st_size, ids, None)[0])
     return False
@@ -187,7 +189,7 @@ class _Decision(NamedTuple):
 
 
 class _Line(NamedTuple):
-    """What decides whether a line goes, without its state or answers. `content` is None for a damaged line."""
+    """The parts of a line that decide whether it is removed. `content` is None for a damaged line."""
 
     range: tuple[int, int]
     matches: bool
@@ -197,7 +199,7 @@ class _Line(NamedTuple):
 def _select(file: BinaryIO, size: int, ids: set[bytes], target: _Target | None) -> tuple[list[tuple[int, int]], int]:
     """The byte ranges to remove from a file's first `size` bytes, and the number of decisions in them.
 
-    With no `target`, that is only what the file holds under these ids without any record of theirs.
+    With no `target`, records stay. Only the outcomes of those `ids` that have no record in this file are removed.
     """
     ranges, count = [], 0
     lines_by_id: dict[bytes, list[_Line]] = defaultdict(list)

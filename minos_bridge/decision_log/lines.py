@@ -90,6 +90,7 @@ class PendingLine(NamedTuple):
     began: float
     decision_id: str
     erasure_key: str | None
+    caller: str | None
     is_outcome: bool
 
 
@@ -149,7 +150,7 @@ def record_line(call: RecordedCall, shadow: ShadowRecord | None = None) -> Pendi
     if b"\n" in state or b"\r" in state:  # white space between tokens: inside a JSON string, both are escaped
         state = state.translate(None, b"\r\n")
     data = b"".join((head[:-1], _QUESTIONS, questions.derived(questions_to_bytes), _STATE, state, b"}\n"))
-    return PendingLine(data, call.started, call.decision_id, call.erasure_key, False)
+    return PendingLine(data, call.started, call.decision_id, call.erasure_key, call.caller, False)
 
 
 def _result_members(result: DecisionResponse | DecisionError, redacted: bool) -> dict[str, Any]:
@@ -183,7 +184,7 @@ def outcome_line(decision_id: str, erasure_key: str | None, outcome: Outcome) ->
         members = present(type="signal", name=outcome.name, value=outcome.value, note=outcome.note)
     head = present(kind="outcome", version=1, decisionId=decision_id, erasureKey=erasure_key, caller=outcome.caller)
     data = dumps({**head, "source": outcome.source, "at": outcome.at, **members}) + b"\n"
-    return PendingLine(data, outcome.at.timestamp(), decision_id, erasure_key, True)
+    return PendingLine(data, outcome.at.timestamp(), decision_id, erasure_key, outcome.caller, True)
 
 
 # Reading
@@ -248,10 +249,10 @@ def readable_members(line: bytes) -> dict[str, Any]:
 
 
 def _split(line: bytes) -> tuple[Any, QuestionSet | None, EncodedJson | None]:
-    """The parsed line. Its questions and state are parsed apart if they are where we or Minos.NET put them.
+    """The parsed line. Its questions and state are parsed separately if they are where we or Minos.NET put them.
 
-    The questions are then parsed once for all the lines that repeat them. A cut in the wrong place, inside some nested
-    value, leaves a part that is not JSON.
+    The questions are then parsed once for all the lines that repeat them. If a member's name is found inside a nested
+    value instead, one of the parts is not JSON, and the line is parsed whole.
     """
     questions_at = line.find(_QUESTIONS)
     if questions_at > 0 and (state_at := line.find(_STATE, questions_at)) > 0:

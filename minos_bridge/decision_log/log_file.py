@@ -15,9 +15,10 @@ Invariants:
 import contextlib
 import logging
 import os
+import re
 import stat
 import sys
-from codecs import BOM_UTF8
+from codecs import BOM_UTF8, BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Iterable, Iterator
 from typing import BinaryIO
 
@@ -31,6 +32,7 @@ MAX_LINE_BYTES = 256 * 2**20
 _PRIVATE = 0o600
 _BINARY = getattr(os, "O_BINARY", 0)
 _COPY_BYTES = 2**20
+_COMPRESSED = re.compile(rb"\x1f\x8b|BZh\d1AY&SY|\xfd7zXZ|\x28\xb5\x2f\xfd|PK\x03\x04")  # gzip, bzip2, xz, zstd, zip
 
 if sys.platform == "win32":
     from filelock import lock_descriptor as _lock
@@ -57,10 +59,22 @@ def prepare(path: str | os.PathLike[str]) -> str:
     # A file's mode restricts no reader on Windows. A folder made with 0o700 does, and its files inherit that.
     os.makedirs(os.path.dirname(real_path), 0o700 if sys.platform == "win32" else 0o777, exist_ok=True)
     for file_path in (real_path, f"{real_path}.lock"):
-        with open(file_path, "ab", opener=_open_private) as file:
+        with open(file_path, "a+b", opener=_open_private) as file:
+            if file_path == real_path:  # on Windows, reading a lock file that someone holds is an error
+                check_encoding(file, path)
             if stat.S_IMODE(os.fstat(file.fileno()).st_mode) != _PRIVATE:
                 os.chmod(file_path, _PRIVATE)
     return real_path
+
+
+def check_encoding(file: BinaryIO, path: str | os.PathLike[str]) -> None:
+    """Refuse a log that was compressed or saved as UTF-16. No line of it could be read, so none would be erased."""
+    file.seek(0)
+    start = file.read(16)
+    if _COMPRESSED.match(start):
+        raise ValueError(f"{os.fspath(path)!r} is compressed. Decompress it to use it as a decision log.")
+    if start.startswith((BOM_UTF16_LE, BOM_UTF16_BE)):
+        raise ValueError(f"{os.fspath(path)!r} is in UTF-16. Save it as UTF-8 to use it as a decision log.")
 
 
 # Locks

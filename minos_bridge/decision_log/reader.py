@@ -1,7 +1,7 @@
 """Reads a decision log in two passes, since any later line may replace, erase or add to a record.
 
-The first pass notes where each line starts and links the lines that share a decision id, in about 32 bytes a line.
-The second takes each id's lines together when it comes to the first of them.
+The first pass notes where each line starts and links the lines that share a decision id, in about 35 bytes a line.
+The second reads all the lines of an id when it comes to the first of them.
 """
 
 import os
@@ -47,6 +47,7 @@ def read_decisions(
         # Two buffers, so that a jump to an outcome does not discard what was read ahead.
         with open(path, "rb", _BUFFER_BYTES) as file, open(path, "rb") as second_file:
             if os.path.sameopenfile(file.fileno(), second_file.fileno()):  # or it was replaced in between
+                log_file.check_encoding(file, path)
                 yield from _Reader(file, second_file, on_problem or warn).records()
                 return
 
@@ -129,7 +130,7 @@ class _Reader:
         return parsed if line.strip() else None
 
     def _combine(self, indexes: list[int], first: object) -> list[_Decision]:
-        """The decisions that the lines of one id come to, with their outcomes. `first` is the first line, parsed."""
+        """The decisions in the lines of one id, with their outcomes. `first` is the first of those lines, parsed."""
         decisions: dict[tuple[object, ...], _Decision] = {}
         outcomes: list[tuple[int, OutcomeLine]] = []
         nearby = self._starts[indexes[0]] + _NEARBY_BYTES

@@ -53,7 +53,7 @@ class DecisionRecorder(Closeable):
     """Appends to the log at `path`, beside any other thread or process that does. The file's mode is 0600.
 
     Each call waits for its own line. When more than `capacity` lines wait, because the disk or the lock is slow, new
-    calls wait before they are sent. Each `_sync` method is its namesake for blocking code.
+    calls wait before they are sent. The methods that end in `_sync` are for blocking code.
     """
 
     path: str
@@ -64,7 +64,8 @@ class DecisionRecorder(Closeable):
             raise ValueError("capacity must be at least 1.")
         self.path = log_file.prepare(path)
         self._capacity = capacity
-        self._recent_keys: OrderedDict[str, str | None] = OrderedDict()  # by id; None if the id had several
+        # By decision id, the erasure key and the caller. The key is None if the id has had several of either.
+        self._recent_keys: OrderedDict[str, tuple[str | None, str | None]] = OrderedDict()
         loops.reset_now_and_after_fork(self)
         _recorders.add(self)
 
@@ -118,7 +119,10 @@ class DecisionRecorder(Closeable):
     async def _add_outcome(self, decision_id: str, erasure_key: str | None, outcome: Outcome) -> None:
         self.check_open()
         decision_id = check_name(decision_id, "decision_id")
-        key = check_optional_name(erasure_key, "erasure_key") or self._recent_keys.get(decision_id)
+        key = check_optional_name(erasure_key, "erasure_key")
+        recent_key, recent_caller = self._recent_keys.get(decision_id, (None, None))
+        if key is None and outcome.caller in (None, recent_caller):  # another caller may use the same id
+            key = recent_key
         if self._is_full():
             await self.flush()
         await self.append(outcome_line(decision_id, key, outcome))
@@ -209,16 +213,17 @@ class DecisionRecorder(Closeable):
                 self._lines.append(line)
                 self._bytes += len(line.data)
                 if line.erasure_key is not None and not line.is_outcome:
-                    self._remember_key(line.decision_id, line.erasure_key)
+                    self._remember_key(line)
         try:  # noqa: SIM105 (`suppress` costs a microsecond of every call)
             await self._next_write(deadline)
         except TimeoutError:
             pass
 
-    def _remember_key(self, decision_id: str, key: str) -> None:
+    def _remember_key(self, line: PendingLine) -> None:
         """An outcome that is given its decision's key can be erased wherever rotation takes the record."""
-        if self._recent_keys.setdefault(decision_id, key) != key:
-            self._recent_keys[decision_id] = None
+        owner = line.erasure_key, line.caller
+        if self._recent_keys.setdefault(line.decision_id, owner) != owner:
+            self._recent_keys[line.decision_id] = None, None
         if len(self._recent_keys) > _REMEMBERED_KEYS:
             self._recent_keys.popitem(last=False)
 

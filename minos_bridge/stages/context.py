@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Self, TypeAlias, TypeVar
 
+from .._core.checks import check_optional_text
 from ..minos import DecisionError
 
 if TYPE_CHECKING:
@@ -79,7 +80,7 @@ def before_each_retry(gate: Gate) -> setting:
 
 def on_behalf_of(name: str | None) -> setting:
     """Calls in this block are this caller's: they take turns with other callers' in queues, and are cached apart."""
-    return setting(caller, name)
+    return setting(caller, check_optional_text(name, "name"))
 
 
 def current_caller() -> str | None:

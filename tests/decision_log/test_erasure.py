@@ -1,7 +1,9 @@
 """Erasure: every byte goes, in flight or rotated away too, and writers go on meanwhile."""
 
 import asyncio
+import bz2
 import gzip
+import lzma
 import os
 import subprocess
 import time
@@ -280,3 +282,38 @@ def test_any_text_is_a_key(log, key):
         record(client, "kept", key=key + "2")
     complain(log, key)
     assert (erase(log, key), states(log)) == (1, ["kept"])
+
+
+def test_a_file_of_the_users_own_is_not_taken_for_a_rotated_log(log):
+    with RecordingDecisionClient(numbered(), log) as client:
+        record(client, "SECRET", "d", key="k")
+    (labels := log.with_name("decisions.labels.jsonl")).write_text(content := '{"decisionId":"d","label":true}\n')
+    assert (erase(log), labels.read_text()) == (1, content)
+
+
+def test_an_outcome_is_not_erased_by_the_key_of_another_caller_who_used_its_id(log):
+    with RecordingDecisionClient(numbered(), log) as client:
+        for caller, key in (("ann", "k"), ("bob", None)):
+            with DecisionScope("d", erasure_key=key, caller=caller):
+                client.evaluate_sync(ask(caller))
+        for caller in ("ann", "bob"):
+            client.recorder.confirm_sync("d", {"urgent": True}, source="desk", caller=caller)
+    assert (log.read_text().count('"erasureKey":"k"'), erase(log)) == (2, 1)
+    assert [(kept.caller, len(kept.outcomes)) for kept in read_decisions(log)] == [("bob", 1)]
+
+
+@pytest.mark.parametrize(
+    ("encode", "cause"),
+    [
+        *((library.compress, "compressed") for library in (gzip, bz2, lzma)),
+        (lambda data: data.decode().encode("utf-16"), "UTF-16"),
+    ],
+)
+def test_a_log_in_another_encoding_is_refused_and_not_taken_for_an_empty_one(log, encode, cause):
+    with RecordingDecisionClient(numbered(), log) as client:
+        record(client, "SECRET", key="k")
+    log.write_bytes(encoded := encode(log.read_bytes()))
+    for use in (erase, states):
+        with pytest.raises(ValueError, match=cause):
+            use(log)
+    assert log.read_bytes() == encoded

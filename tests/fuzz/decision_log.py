@@ -1,6 +1,6 @@
-"""Any bytes as a decision log: reading, replaying and erasing never raise, and what is read is written back alike."""
+"""Any bytes as a decision log: only another encoding is refused, and what is read is written back alike."""
 
-from codecs import BOM_UTF8
+import re
 from pathlib import Path
 
 from minos_bridge.decision_log import erasure, lines
@@ -9,6 +9,8 @@ from minos_bridge.stages import ReplayDecisionClient, read_decisions
 from tests.support.scratch import file_with
 
 LOG = (Path(__file__).parents[1] / "fixtures/stored/decision-log-1.jsonl").read_bytes()
+STARTS = rb"\x1f\x8b|BZh|\xfd7zXZ|\(\xb5/\xfd|PK|\xff\xfe|\xfe\xff"
+LATER_START = re.compile(rb"\n(\xef\xbb\xbf|%b)" % STARTS)
 
 
 def corpus():
@@ -29,7 +31,11 @@ def read(path):
 
 def check(data):
     path = file_with(data, "decisions.jsonl")
-    records = read(path)
+    try:
+        records = read(path)
+    except ValueError:
+        assert re.match(STARTS, data)
+        return
     ReplayDecisionClient(records)
     for record in records:
         request = DecisionRequest(record.encoded_state, record.questions)
@@ -42,7 +48,7 @@ def check(data):
         assert (again.result, again.outcomes) == (record.result, record.outcomes)
         assert (again.caller, again.shadow is None) == (record.caller, record.shadow is None)
     erasure.erase(str(path), "erasureKey", "customer-1")
-    if b"\n" + BOM_UTF8 in data:  # such a line is bad, but reads once it has become the first
+    if LATER_START.search(data):  # such a line is bad, but has a meaning once it has become the first
         return
     # An outcome goes if it has the key, or shares its id with a line that has.
     kept = [record._replace(outcomes=()) for record in records if record.erasure_key != "customer-1"]

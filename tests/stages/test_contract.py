@@ -400,3 +400,9 @@ async def test_callers_have_cache_entries_of_their_own_unless_they_are_shared():
             with stages.on_behalf_of(caller):
                 seen.append((await client.evaluate(request())).is_cached)
         assert seen == hits
+
+
+@pytest.mark.parametrize("name", [17, b"ann", "\ud800"])
+def test_a_callers_name_must_be_text_that_a_log_can_hold(name):
+    with pytest.raises((TypeError, ValueError), match="name"):
+        stages.on_behalf_of(name)

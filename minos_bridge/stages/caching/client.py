@@ -136,7 +136,7 @@ class CachingDecisionClient(DelegatingDecisionClient):
         if key is None:
             return await self.call(self.inner, request)
         if (name := current_caller()) is not None and not self._shared_by_callers:
-            key = sha256(key + name.encode(errors="surrogatepass")).digest()
+            key = sha256(key + name.encode()).digest()
         deadline, unusable_results = request.deadline, 0
         while (entry := self._memory.get(key)) is None:
             mine = Flight(deadline)
