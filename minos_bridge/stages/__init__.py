@@ -5,32 +5,42 @@ from typing import TYPE_CHECKING
 from .._core.imports import lazy_names
 
 if TYPE_CHECKING:
-    from .base import DelegatingDecisionClient, reachable_clients
-    from .builder import DecisionClientBuilder
-    from .caching import CachingDecisionClient
-    from .context import before_each_retry, current_caller, has_alternative, on_behalf_of, single_attempt, unless_busy
-    from .costs import Prices, paid_calls
-    from .escalation import EscalatingDecisionClient
-    from .events import Event, listening
-    from .fallback import FallbackDecisionClient, FallbackStep, is_provider_failure
-    from .hedging import HedgingDecisionClient
-    from .logs import LoggingDecisionClient
-    from .rate_limiting import RateLimitingDecisionClient
-    from .recording import (
+    from ..decision_log import (
         ConfirmedOutcome,
         DecisionRecord,
         DecisionRecorder,
-        DecisionScope,
         LogProblem,
-        RecordingDecisionClient,
-        ReplayDecisionClient,
-        ShadowOptions,
         ShadowRecord,
         SignalOutcome,
         read_decisions,
     )
+    from ..minos.calls import DeadlineExceeded, RejectedResponse
+    from ..minos.fingerprint import fingerprint
+    from .base import DelegatingDecisionClient, reachable_clients
+    from .builder import DecisionClientBuilder
+    from .caching import CachingDecisionClient
+    from .context import (
+        before_each_retry,
+        current_caller,
+        has_alternative,
+        may_retry,
+        on_behalf_of,
+        outer_retry,
+        single_attempt,
+        unless_busy,
+    )
+    from .costs import Prices, paid_calls
+    from .escalation import EscalatingDecisionClient
+    from .events import Event, listening, logging_to
+    from .fallback import FallbackDecisionClient, FallbackStep, is_provider_failure
+    from .hedging import HedgingDecisionClient
+    from .logs import LoggingDecisionClient
+    from .rate_limiting import RateLimitingDecisionClient
+    from .recording import DecisionScope, RecordingDecisionClient
+    from .replay import ReplayDecisionClient
     from .retry import DecisionRetryOptions, RetryingDecisionClient
     from .routing import PathBuilder, Race, RoutingDecisionClient, for_another_provider
+    from .shadow import ShadowOptions
     from .spend_limit import Spend, SpendLimitingDecisionClient, is_over_spend_limit
     from .telemetry import OpenTelemetryDecisionClient
     from .thresholds import Thresholds
@@ -40,6 +50,7 @@ __all__ = [
     "Busy",
     "CachingDecisionClient",
     "ConfirmedOutcome",
+    "DeadlineExceeded",
     "DecisionClientBuilder",
     "DecisionRecord",
     "DecisionRecorder",
@@ -60,6 +71,7 @@ __all__ = [
     "Race",
     "RateLimitingDecisionClient",
     "RecordingDecisionClient",
+    "RejectedResponse",
     "ReplayDecisionClient",
     "RetryingDecisionClient",
     "RoutingDecisionClient",
@@ -74,13 +86,17 @@ __all__ = [
     "before_each_retry",
     "current_caller",
     "end_of_wait",
+    "fingerprint",
     "for_another_provider",
     "has_alternative",
     "is_over_spend_limit",
     "is_provider_failure",
     "listening",
+    "logging_to",
+    "may_retry",
     "not_sent",
     "on_behalf_of",
+    "outer_retry",
     "paid_calls",
     "reachable_clients",
     "read_decisions",
@@ -90,6 +106,17 @@ __all__ = [
 
 # Every provider imports the retry stage, and should not pay at start-up for the stages that it does not use.
 _HOMES = {
+    ".decision_log": [
+        "ConfirmedOutcome",
+        "DecisionRecord",
+        "DecisionRecorder",
+        "LogProblem",
+        "ShadowRecord",
+        "SignalOutcome",
+        "read_decisions",
+    ],
+    ".minos.calls": ["DeadlineExceeded", "RejectedResponse"],
+    ".minos.fingerprint": ["fingerprint"],
     "base": ["DelegatingDecisionClient", "reachable_clients"],
     "builder": ["DecisionClientBuilder"],
     "caching": ["CachingDecisionClient"],
@@ -97,32 +124,24 @@ _HOMES = {
         "before_each_retry",
         "current_caller",
         "has_alternative",
+        "may_retry",
         "on_behalf_of",
+        "outer_retry",
         "single_attempt",
         "unless_busy",
     ],
     "costs": ["Prices", "paid_calls"],
     "escalation": ["EscalatingDecisionClient"],
-    "events": ["Event", "listening"],
+    "events": ["Event", "listening", "logging_to"],
     "fallback": ["FallbackDecisionClient", "FallbackStep", "is_provider_failure"],
     "hedging": ["HedgingDecisionClient"],
     "logs": ["LoggingDecisionClient"],
     "rate_limiting": ["RateLimitingDecisionClient"],
-    "recording": [
-        "ConfirmedOutcome",
-        "DecisionRecord",
-        "DecisionRecorder",
-        "DecisionScope",
-        "LogProblem",
-        "RecordingDecisionClient",
-        "ReplayDecisionClient",
-        "ShadowOptions",
-        "ShadowRecord",
-        "SignalOutcome",
-        "read_decisions",
-    ],
+    "recording": ["DecisionScope", "RecordingDecisionClient"],
+    "replay": ["ReplayDecisionClient"],
     "retry": ["DecisionRetryOptions", "RetryingDecisionClient"],
     "routing": ["PathBuilder", "Race", "RoutingDecisionClient", "for_another_provider"],
+    "shadow": ["ShadowOptions"],
     "spend_limit": ["Spend", "SpendLimitingDecisionClient", "is_over_spend_limit"],
     "telemetry": ["OpenTelemetryDecisionClient"],
     "thresholds": ["Thresholds"],

@@ -63,7 +63,7 @@ class DelegatingDecisionClient(DecisionClient):
         self.metadata = inner.get_service(DecisionClientMetadata)
         self._inherited_capabilities = inner.get_service(DecisionCapabilities)
         self.capabilities = self.capabilities or self._inherited_capabilities
-        self._keeps_deadlines = self._checks_itself  # this package's stages ask only through `call`
+        self._keeps_deadlines = self._checks_itself  # this package's stages call clients only through `call`
         self._background: dict[Future[Any], _Work] = {}
 
     def _declared_capabilities(self) -> DecisionCapabilities | None:
@@ -89,7 +89,7 @@ class DelegatingDecisionClient(DecisionClient):
 
         No stage further out would repeat that call or fall back from it, so it keeps its own retries and waits.
         """
-        with context.setting(context.outer_retry, None), context.setting(context.alternatives, ()):
+        with context.setting(context.single_attempts, None), context.setting(context.alternatives, ()):
             return await self.call(client, request)
 
     def spawn(self, work: Coroutine[Any, Any, T], *, grace: float = 5.0) -> "Future[T]":
@@ -99,7 +99,8 @@ class DelegatingDecisionClient(DecisionClient):
         An exception is logged by its class, and is on the future.
         """
         loop, future, ended = loops.background_loop(), Future[T](), Future[None]()
-        self._background[future] = _Work(os.getpid(), check_seconds(grace, "grace", allow_zero=True), ended)
+        background = self._background  # the callbacks must not keep a stage alive that nobody closed
+        background[future] = _Work(os.getpid(), check_seconds(grace, "grace", allow_zero=True), ended)
         ended.set_running_or_notify_cancel()
         if self.closed:  # read after joining `_background`, so that a close on another thread is never missed
             future.cancel()
@@ -117,7 +118,7 @@ class DelegatingDecisionClient(DecisionClient):
             elif (error := task.exception()) is not None:
                 events.UNEXPECTED_EXCEPTION.log(operation="background", exception_type=type(error).__name__)
             loops.settle(future, task.result)
-            del self._background[future]
+            del background[future]
             ended.set_result(None)
 
         loop.call_soon_threadsafe(start, context=contextvars.Context())

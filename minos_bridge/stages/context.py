@@ -18,25 +18,25 @@ T = TypeVar("T")
 Gate: TypeAlias = Callable[[], Awaitable[DecisionError | None]]
 
 
-class OuterRetry:
-    """A `with` block in which retrying is done further out, by `policy` if that is known.
+class single_attempt:
+    """A `with` block in which every retry stage tries once, because the caller retries. Clients still pace.
 
-    It is `active` only until the block ends, so a task that was started in it and lives on gets its retries back.
+    `policy` is the caller's, if it has one, and tells the stages inside which waits for a limit it accepts.
     """
 
-    def __init__(self, policy: "DecisionRetryOptions | None") -> None:
+    def __init__(self, policy: "DecisionRetryOptions | None" = None) -> None:
         self.policy = policy
 
     def __enter__(self) -> Self:
-        self.active, self._token = True, outer_retry.set(self)
+        self._is_active, self._token = True, single_attempts.set(self)
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self.active = False
-        outer_retry.reset(self._token)
+        self._is_active = False  # so that a task that was started in the block and lives on gets its retries back
+        single_attempts.reset(self._token)
 
 
-outer_retry: ContextVar[OuterRetry | None] = ContextVar("minos_outer_retry", default=None)
+single_attempts: ContextVar[single_attempt | None] = ContextVar("minos_single_attempt", default=None)
 alternatives: ContextVar[tuple[Callable[[], bool], ...]] = ContextVar("minos_alternatives", default=())
 retry_gates: ContextVar[tuple[Gate, ...]] = ContextVar("minos_retry_gates", default=())
 caller: ContextVar[str | None] = ContextVar("minos_caller", default=None)
@@ -58,9 +58,10 @@ class setting:
         self._variable.reset(self._token)
 
 
-def single_attempt() -> OuterRetry:
-    """In this block every retry stage tries once, because whoever made the call retries. Clients still pace."""
-    return OuterRetry(None)
+def outer_retry() -> single_attempt | None:
+    """The `single_attempt` block that the current call is in, if a stage further out makes the retries."""
+    block = single_attempts.get()
+    return block if block is not None and block._is_active else None
 
 
 def unless_busy(check: Callable[[], bool]) -> setting:
@@ -74,8 +75,16 @@ def has_alternative() -> bool:
 
 
 def before_each_retry(gate: Gate) -> setting:
-    """In this block every repeated attempt first awaits `gate()`, and an error from that ends the call."""
+    """In this block every repeated attempt first awaits `gate()`, and is not made if that returns an error."""
     return setting(retry_gates, (*retry_gates.get(), gate))
+
+
+async def may_retry() -> bool:
+    """Await the gates that `before_each_retry` set for the current call. False if one of them forbids the retry."""
+    for gate in retry_gates.get():
+        if await gate() is not None:
+            return False
+    return True
 
 
 def on_behalf_of(name: str | None) -> setting:

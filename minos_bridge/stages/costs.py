@@ -66,7 +66,8 @@ class Prices:
     """US dollars for a million input tokens and a million output tokens, by model.
 
     It takes a mapping such as `{"jev": (0.04, 0)}`, or a prices file of Minos.NET's, as a path or parsed. A price
-    applies to the model of that name and to those that go on with a `-`, such as `jev-1.13.0`. The longest name wins.
+    applies to the model of that name and to those that add a suffix after a `-`, such as `jev-1.13.0`.
+    The longest name wins.
     """
 
     def __init__(self, prices: "PriceList | None" = None) -> None:
@@ -98,8 +99,8 @@ class Prices:
         return sum((tokens or 0) * price for tokens, price in billed) / 1e6
 
 
-def _read_prices(given: object) -> dict[str, tuple[float, float]]:
-    members = check_json_object(given, "prices")
+def _read_prices(prices: object) -> dict[str, tuple[float, float]]:
+    members = check_json_object(prices, "prices")
     listed = members.get("prices")
     if isinstance(listed, list | tuple):
         entries = [check_json_object(entry, "Each of prices") for entry in listed]
@@ -107,13 +108,13 @@ def _read_prices(given: object) -> dict[str, tuple[float, float]]:
     return {check_text(model, "Each key of prices"): _read_price(model, price) for model, price in members.items()}
 
 
-def _read_price(model: str, given: object) -> tuple[float, float]:
+def _read_price(model: str, pair: object) -> tuple[float, float]:
     name = f"The price of {model!r}"
-    if isinstance(given, Mapping):
-        given = given.get("inputPerMillion"), given.get("outputPerMillion")
-    if not isinstance(given, list | tuple) or len(given) != 2:
-        raise wrong_type(given, name, "a pair: dollars for a million input tokens, and for a million output tokens")
-    first, second = (check_number(price, name) for price in given)
+    if isinstance(pair, Mapping):
+        pair = pair.get("inputPerMillion"), pair.get("outputPerMillion")
+    if not isinstance(pair, list | tuple) or len(pair) != 2:
+        raise wrong_type(pair, name, "a pair: dollars for a million input tokens, and for a million output tokens")
+    first, second = (check_number(price, name) for price in pair)
     if not (isfinite(first + second) and min(first, second) >= 0):
         raise ValueError(f"{name} must be finite and not negative.")
     return first, second

@@ -4,6 +4,7 @@ Fields are names, counts and kinds: never a message, which may quote content.
 """
 
 import logging
+import time
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from typing import NamedTuple, TypeAlias
@@ -14,12 +15,17 @@ LOGGER = logging.getLogger("Minos.DecisionClient")
 """Where every stage logs, unless a logging stage around it was given another logger."""
 LOGGER.addHandler(logging.NullHandler())
 
-current_logger: ContextVar[logging.Logger] = ContextVar("minos_logger", default=LOGGER)
+_logger: ContextVar[logging.Logger] = ContextVar("minos_logger", default=LOGGER)
 
 Fields: TypeAlias = Mapping[str, str | float | None]
 Listener: TypeAlias = Callable[["Event", Fields], None]
 
 _listeners: ContextVar[tuple[Listener, ...]] = ContextVar("minos_listeners", default=())
+
+
+def logging_to(logger: logging.Logger) -> setting:
+    """Events of the calls made in this block are logged on this logger."""
+    return setting(_logger, logger)
 
 
 def listening(listener: Listener) -> setting:
@@ -38,7 +44,7 @@ class Event(NamedTuple):
         """Log the fields that are not None, in the message and as attributes of the record."""
         for listener in _listeners.get():
             listener(self, fields)
-        logger = current_logger.get()
+        logger = _logger.get()
         if logger.isEnabledFor(self.level):
             # `repr` keeps a line break or a terminal escape in a provider's model name or request id as text.
             shown = " ".join(f"{name}={item!r}" for name, item in fields.items() if item is not None)
@@ -48,6 +54,11 @@ class Event(NamedTuple):
             for name, item in {"event_id": self.id, "event_name": self.name, **fields}.items():
                 vars(record).setdefault(name, item)
             logger.handle(record)
+
+
+def milliseconds_since(started: float) -> float:
+    """An event's `duration_ms`, from a `time.monotonic()` value."""
+    return round((time.monotonic() - started) * 1000, 3)
 
 
 EVALUATION_SUCCEEDED = Event(1001, "EvaluationSucceeded", logging.DEBUG)

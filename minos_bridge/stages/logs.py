@@ -46,48 +46,42 @@ class LoggingDecisionClient(ObservingDecisionClient):
     async def evaluate(self, request: DecisionRequest) -> DecisionResponse | DecisionError:
         """The inner client's result, unchanged."""
         self.check_open()
-        token = events.current_logger.set(self.logger)
-        started = time.monotonic()
-        try:
-            result = await self.call(self.inner, request)
-        except Exception as error:
-            events.UNEXPECTED_EXCEPTION.log(operation=OPERATION, exception_type=type(error).__name__)
-            raise
-        else:
+        started, model = time.monotonic(), request.model or self._default_model
+        with events.logging_to(self.logger):
+            try:
+                result = await self.call(self.inner, request)
+            except Exception as error:
+                events.UNEXPECTED_EXCEPTION.log(operation=OPERATION, exception_type=type(error).__name__)
+                raise
             if isinstance(result, DecisionError):
-                self._failed(events.EVALUATION_FAILED, OPERATION, request.model or self._default_model, result, started)
+                self._failed(events.EVALUATION_FAILED, OPERATION, model, result, started)
             elif self.logger.isEnabledFor(logging.DEBUG):
                 events.EVALUATION_SUCCEEDED.log(
                     operation=OPERATION,
                     provider=self._provider,
-                    model=result.model or request.model or self._default_model,
+                    model=result.model or model,
                     question_count=len(request.questions),
-                    duration_ms=_milliseconds_since(started),
+                    duration_ms=events.milliseconds_since(started),
                     cached=result.is_cached,
                 )
-            return result
-        finally:
-            events.current_logger.reset(token)
+        return result
 
     async def list_models(self) -> tuple[ModelInfo, ...]:
         """The inner client's models."""
         self.check_open()
-        token = events.current_logger.set(self.logger)
         started = time.monotonic()
-        try:
-            models = await self.inner.list_models()
-        except DecisionError as error:
-            self._failed(events.MODELS_LIST_FAILED, "list-models", None, error, started)
-            raise
-        except Exception as error:
-            events.UNEXPECTED_EXCEPTION.log(operation="list-models", exception_type=type(error).__name__)
-            raise
-        else:
-            duration = _milliseconds_since(started)
+        with events.logging_to(self.logger):
+            try:
+                models = await self.inner.list_models()
+            except DecisionError as error:
+                self._failed(events.MODELS_LIST_FAILED, "list-models", None, error, started)
+                raise
+            except Exception as error:
+                events.UNEXPECTED_EXCEPTION.log(operation="list-models", exception_type=type(error).__name__)
+                raise
+            duration = events.milliseconds_since(started)
             events.MODELS_LISTED.log(provider=self._provider, model_count=len(models), duration_ms=duration)
-            return models
-        finally:
-            events.current_logger.reset(token)
+        return models
 
     def _failed(
         self, event: events.Event, operation: str, model: str | None, error: DecisionError, started: float
@@ -99,9 +93,5 @@ class LoggingDecisionClient(ObservingDecisionClient):
             error_kind=error.kind.label,
             status_code=error.status_code,
             request_id=error.request_id,
-            duration_ms=_milliseconds_since(started),
+            duration_ms=events.milliseconds_since(started),
         )
-
-
-def _milliseconds_since(started: float) -> float:
-    return round((time.monotonic() - started) * 1000, 3)

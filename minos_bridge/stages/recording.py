@@ -9,15 +9,7 @@ from typing import Self, TypeVar
 
 from .._core.checks import wrong_type
 from ..bridge.metadata import metadata_to_upstream
-from ..decision_log import (
-    ConfirmedOutcome,
-    DecisionRecord,
-    DecisionRecorder,
-    LogProblem,
-    ShadowRecord,
-    SignalOutcome,
-    read_decisions,
-)
+from ..decision_log import DecisionRecorder
 from ..decision_log.lines import UNKNOWN, RecordedCall, Redact, check_redact, record_line, redacted
 from ..decision_log.log_file import LOGGER, MAX_LINE_BYTES
 from ..decision_log.records import check_name, check_optional_name
@@ -26,22 +18,7 @@ from ..minos.calls import Result
 from ..minos.fingerprint import fingerprint
 from . import context
 from .base import DelegatingDecisionClient
-from .replay import ReplayDecisionClient
 from .shadow import Shadow, ShadowOptions
-
-__all__ = [
-    "ConfirmedOutcome",
-    "DecisionRecord",
-    "DecisionRecorder",
-    "DecisionScope",
-    "LogProblem",
-    "RecordingDecisionClient",
-    "ReplayDecisionClient",
-    "ShadowOptions",
-    "ShadowRecord",
-    "SignalOutcome",
-    "read_decisions",
-]
 
 S = TypeVar("S")
 
@@ -178,7 +155,7 @@ class RecordingDecisionClient(DelegatingDecisionClient):
         if not scope._should_record(request_key, began, isinstance(result, DecisionError)):
             await self.recorder.append(None, request.deadline)  # or it would overtake the answer that was recorded
             return result
-        ids = scope.decision_id, scope.erasure_key, scope.caller or context.caller.get()
+        ids = scope.decision_id, scope.erasure_key, scope.caller or context.current_caller()
         call = RecordedCall(*ids, started, latency, *self._provider, shown is not request, key, shown, result)
         await self.recorder.append(record_line(call), request.deadline)
         if self._shadow is not None and known is None:

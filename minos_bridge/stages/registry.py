@@ -30,8 +30,9 @@ from .fallback import FallbackDecisionClient, FallbackStep
 from .hedging import HedgingDecisionClient
 from .logs import LoggingDecisionClient
 from .rate_limiting import RateLimitingDecisionClient
-from .recording import RecordingDecisionClient, ShadowOptions
+from .recording import RecordingDecisionClient
 from .retry import RetryingDecisionClient
+from .shadow import ShadowOptions
 from .spend_limit import SpendLimitingDecisionClient
 from .telemetry import OpenTelemetryDecisionClient
 
@@ -58,7 +59,7 @@ def _register(
     read: Reader,
     build: Callable[..., DecisionClient] | None = None,
 ) -> Callable[Concatenate["StageMethods", P], "DecisionClientBuilder"]:
-    """Add the stage to `STAGES`, and give its builder method, which takes the stage's arguments but for `inner`."""
+    """Add the stage to `STAGES`, and return its builder method, which takes the stage's arguments except `inner`."""
     untyped: Callable[..., DecisionClient] = stage
     STAGES[name] = Stage(settings.optional(read), build or (lambda inner, _, **options: untyped(inner, **options)))
 

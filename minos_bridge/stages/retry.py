@@ -22,9 +22,9 @@ from ..minos import DecisionClient, DecisionError, DecisionErrorKind, DecisionRe
 from ..minos.calls import Result
 from . import events
 from .base import DelegatingDecisionClient, check_seconds
-from .context import OuterRetry, has_alternative, outer_retry, retry_gates
+from .context import has_alternative, may_retry, outer_retry, single_attempt
 from .pacing import Attempt, Pacer
-from .waiting import MAX_QUEUE_WAIT, Busy, BusyNotSent, NotSent, end_of_wait, not_sent
+from .waiting import MAX_QUEUE_WAIT, Busy, NotSent, end_of_wait, not_sent
 
 S = TypeVar("S")
 
@@ -106,7 +106,7 @@ class RetryingDecisionClient(DelegatingDecisionClient):
         should_retry: Callable[[DecisionError], bool] | None = None,
     ) -> None:
         super().__init__(inner)
-        given: dict[str, Any] = {
+        arguments: dict[str, Any] = {
             "max_retries": max_retries,
             "initial_backoff": initial_backoff,
             "max_retry_delay": max_retry_delay,
@@ -114,7 +114,7 @@ class RetryingDecisionClient(DelegatingDecisionClient):
             "should_retry": should_retry,
         }
         start = inner.get_service(DecisionRetryOptions) or DecisionRetryOptions()
-        self.options = replace(start, **{name: item for name, item in given.items() if item is not None})
+        self.options = replace(start, **{name: item for name, item in arguments.items() if item is not None})
         self.pacer = Pacer()
         # A limit is the provider's, so the retry stage nearest to it learns it for every pipeline around.
         self._is_innermost = inner.get_service(RetryingDecisionClient) is None
@@ -166,9 +166,9 @@ class RetryingDecisionClient(DelegatingDecisionClient):
         pacer, began = self.pacer, time.monotonic()
         pause = pacer.seconds_to_next_send()
         if has_alternative():
-            return not_sent("The provider is at its limit, and another client can answer.", pause, BusyNotSent())
+            return not_sent("The provider is at its limit, and another client can answer.", pause, busy=True)
         if began + (pause or 0.0) < call.give_up_at and await pacer.acquire(call.give_up_at, call):
-            events.QUEUED.log(duration_ms=round((time.monotonic() - began) * 1000, 3))
+            events.QUEUED.log(duration_ms=events.milliseconds_since(began))
             return None
         if pacer.closed:
             return DecisionError.disposed()
@@ -177,11 +177,10 @@ class RetryingDecisionClient(DelegatingDecisionClient):
         return not_sent(message, pacer.seconds_to_next_send())
 
     def _end_attempt(self, call: "_Call", result: Result | None) -> None:
-        call.was_refused = isinstance(result, DecisionError) and self._is_refusal(result, call.policy)
-        if call.was_refused:
-            assert isinstance(result, DecisionError)
-            call.is_slowed = self.pacer.refused(call, result.retry_after)
+        if isinstance(result, DecisionError) and self._is_refusal(result, call.policy):
+            call.was_refused, call.is_slowed = True, self.pacer.refused(call, result.retry_after)
         else:
+            call.was_refused = False
             self.pacer.release(call, answered=isinstance(result, DecisionResponse))
 
     def _is_refusal(self, error: DecisionError, policy: DecisionRetryOptions) -> bool:
@@ -202,7 +201,7 @@ class RetryingDecisionClient(DelegatingDecisionClient):
             return error.replace(exception=Busy(is_answering=pacer.may_be_throttling(call)))
         wait = call.policy.wait_before(call.retries + 1, error) if call.is_outermost else None
         if is_refused:
-            # Earlier calls will show whether the provider only throttles. A retry with no wait could not be paced yet.
+            # Before the provider's first answer, wait for the calls in flight to show whether it only throttles.
             until = call.give_up_at if wait is None else min(failed_at + call.policy.initial_backoff, call.give_up_at)
             while (
                 not (pacer.is_answering or self.closed) and pacer.may_be_throttling(call) and time.monotonic() < until
@@ -226,31 +225,27 @@ class RetryingDecisionClient(DelegatingDecisionClient):
         await pacer.sleep(failed_at + wait)
         if self.closed or self.inner.closed:
             return DecisionError.disposed()
-        for gate in retry_gates.get():
-            if await gate() is not None:
-                return error
-        return None
+        return None if await may_retry() else error
 
     async def _release(self) -> None:
         self.pacer.close()
         await super()._release()
 
 
-class _Call(OuterRetry, Attempt):
+class _Call(single_attempt, Attempt):
     """One call's attempts. Inside its `with` block, retry stages further in try once."""
 
     policy: DecisionRetryOptions
     retries = 0
     repeats = 0  # retries, and the attempts after a refusal that used up none
-    was_refused = is_slowed = False
+    was_refused = False  # whether the latest attempt got a 429 that is worth waiting out
+    is_slowed = False  # whether the pacer will space the next attempt, which then needs no backoff
 
     def __init__(self, options: DecisionRetryOptions, deadline: float | None) -> None:
         self.deadline = deadline
-        outer = outer_retry.get()
-        if outer is None or not outer.active:
-            self.is_outermost, self.policy = True, options
-        else:
-            self.is_outermost, self.policy = False, outer.policy or options
+        outer = outer_retry()
+        self.is_outermost = outer is None
+        self.policy = options if outer is None else outer.policy or options
 
     @cached_property
     def give_up_at(self) -> float:

@@ -1,4 +1,4 @@
-"""What the rate limit and the spend limit need to be shared by processes through Redis or Valkey."""
+"""Lets processes share a rate limit or a spend limit through Redis or Valkey."""
 
 import asyncio
 import logging
@@ -17,9 +17,10 @@ LOGGER = logging.getLogger("Minos.Limits")
 
 _HEARTBEAT_SECONDS = 2.0
 _LIMITS_TIMEOUT = 1.0
-_LEAST_WAIT = 0.1  # even past a deadline, since a command that nobody waits for is not sent
+_LEAST_WAIT = 0.1  # for a reply, even past a deadline, since a command that nobody waits for is not sent
 
-# Each script of a limit starts so. KEYS: the limit's state, its live processes, its calls in flight.
+# The start of every script. `reply` puts the number of processes first.
+# KEYS: the limit's state, its live processes, its calls in flight.
 _PRELUDE = """
 local clock = redis.call('TIME')
 local now = clock[1] + clock[2] / 1e6
@@ -41,7 +42,7 @@ _least_processes = 1
 
 
 def expect_processes(count: int) -> None:
-    """Say that this process is one of so many, so that its limits take a share even if Redis is never reached."""
+    """Say that this process is one of `count`, so that its limits take a share even if Redis is never reached."""
     global _least_processes
     _least_processes = count
 
@@ -53,7 +54,11 @@ def limits_server(url: str) -> RedisServer:
 
 
 class SharedLimit:
-    """One limit's keys on a server, and the count of the processes that share it, which a heartbeat keeps fresh."""
+    """One limit's keys on a server, and the number of processes that share it.
+
+    Limits with the same `name` and `kind` have the same keys. After `join`, a heartbeat keeps this process counted
+    and awaits `refresh`, until the stage is closed or garbage-collected. So `refresh` must not refer to the stage.
+    """
 
     def __init__(
         self,
@@ -64,13 +69,13 @@ class SharedLimit:
         refresh: Callable[[], Awaitable[object]],
     ) -> None:
         self._owns_server = not isinstance(server, RedisServer)
-        self.server = server if isinstance(server, RedisServer) else limits_server(server)
+        self._server = server if isinstance(server, RedisServer) else limits_server(server)
         provider = stage.metadata and (stage.metadata.provider_name, stage.metadata.endpoint)
         digest = sha256(dumps([provider if name is None else check_text(name, "name"), kind])).hexdigest()[:32]
-        self.keys = [f"minos:limit:1:{digest}{suffix}" for suffix in ("", ":processes", ":calls")]
+        self._keys = [f"minos:limit:1:{digest}{suffix}" for suffix in ("", ":processes", ":calls")]
         self.processes = _least_processes
-        self._stage = weakref.ref(stage)  # so that the heartbeat ends with a stage that nobody closed
-        self._refresh = weakref.WeakMethod(refresh)
+        self._stage = weakref.ref(stage)
+        self._refresh = refresh
         self._pid = 0
 
     def join(self) -> None:
@@ -83,8 +88,8 @@ class SharedLimit:
         """The numbers that the script gives to `reply`, or None while the server is down or too slow."""
         self.join()
         seconds = None if deadline is None else min(max(deadline - time.monotonic(), _LEAST_WAIT), 3600)
-        command = "EVAL", _PRELUDE + script, len(self.keys), *self.keys, *arguments
-        replies = await self.server.ask(command, seconds=seconds)
+        command = "EVAL", _PRELUDE + script, len(self._keys), *self._keys, *arguments
+        replies = await self._server.ask(command, seconds=seconds)
         if replies is None:
             return None
         self.processes = max(_least_processes, replies[0][0])
@@ -92,15 +97,14 @@ class SharedLimit:
 
     async def _heartbeat(self) -> None:
         while self._stage() is not None:
-            if await self.run(_JOIN, self.member) is not None and (refresh := self._refresh()) is not None:
-                await refresh()
-                del refresh
+            if await self.run(_JOIN, self.member) is not None:
+                await self._refresh()
             await asyncio.sleep(_HEARTBEAT_SECONDS)
         if self._owns_server:
-            await self.server.aclose()
+            await self._server.aclose()
 
     async def aclose(self) -> None:
         """Leave the limit to the other processes."""
-        await self.server.ask(("ZREM", self.keys[1], self.member))
+        await self._server.ask(("ZREM", self._keys[1], self.member))
         if self._owns_server:
-            await self.server.aclose()
+            await self._server.aclose()

@@ -2,24 +2,24 @@
 
 A call books what it is expected to cost before it is sent, so calls in flight count, and books the difference when it
 ends. Until a first call has shown what one costs, calls go one at a time.
-
-With Redis, the server's total decides, and `_spent` is the last that was seen of it. While Redis is down this process
-books each amount once for every process, so it spends only its share of what was left. `_owed` holds what the server
-has yet to be told. All of it changes under the queue's lock.
 """
 
+import threading
 import time
 from collections.abc import Sequence
-from math import inf, isfinite
+from math import inf
 from typing import NamedTuple
 
 from .._core.checks import check_integer, check_number
+from .._core.loops import reset_now_and_after_fork
 from ..minos import (
     CallStatus,
+    DecisionCall,
     DecisionClient,
     DecisionError,
     DecisionErrorKind,
     DecisionRequest,
+    DecisionUsage,
     QuestionFailure,
 )
 from ..minos.calls import RejectedResponse, Result
@@ -31,10 +31,11 @@ from .shared_limit import LOGGER, SharedLimit
 from .waiting import NotSent, WaitQueue, end_of_wait, not_sent
 
 _RULE = "spendLimit"
+_KEPT_MODELS = 1024
 _SLACK = 1 + 1e-9  # ten calls of 0.1 fit a limit of 1
 
-# ARGV: the period or 0; then three amounts each of: owed, to book, the limits, and the total last seen, with its
-# seconds left. That last restores a server that has restarted empty.
+# ARGV: the period or 0; then four amounts of three numbers: the unreported one, the one to book, the limits (-1 for
+# none) and the total last seen; then the seconds left in its period. The last two restore an emptied server.
 _BOOK = """
 local names, period = {'cost', 'tokens', 'calls'}, tonumber(ARGV[1])
 local stored = redis.call('HMGET', KEYS[1], 'cost', 'tokens', 'calls')
@@ -64,7 +65,7 @@ class Spend(NamedTuple):
     calls: float = 0.0
 
     def plus(self, other: "Spend", times: float = 1) -> "Spend":
-        """This amount and so many times the other."""
+        """This amount plus `times` the other."""
         return Spend(self[0] + times * other[0], self[1] + times * other[1], self[2] + times * other[2])
 
 
@@ -74,6 +75,127 @@ _NOTHING = Spend()
 def is_over_spend_limit(error: DecisionError) -> bool:
     """Whether a spend limit refused the call, here or behind a gateway, because it is used up or cannot be measured."""
     return any(failure.rule == _RULE for failure in error.failures)
+
+
+class _Ledger:
+    """The total of the current period, kept in this process. All of it changes under `_lock`.
+
+    `_seen` is the last total that Redis gave, and `_unreported` is what Redis has yet to be told.
+    """
+
+    is_total_known = True
+    period = 0  # how many have ended
+    period_end = inf
+    _processes = 1
+
+    def __init__(self, limits: Spend, per: float | None) -> None:
+        self._limits, self._per = limits, per
+        self._spent = self._seen = _NOTHING
+        reset_now_and_after_fork(self)
+
+    def _reset(self) -> None:
+        self._lock = threading.RLock()
+        self._unreported = _NOTHING  # after a fork, it is the parent's to report
+
+    def spent(self) -> Spend:
+        """The total so far."""
+        with self._lock:
+            self._end_period_if_due()
+            return self._spent
+
+    def exceeded_by(self, amount: Spend) -> str | None:
+        """The measure whose limit the amount does not fit."""
+        for name, spent, more, limit in zip(Spend._fields, self.spent(), amount, self._limits, strict=True):
+            if spent * _SLACK >= limit or spent + more > limit * _SLACK:
+                return name
+        return None
+
+    async def book(self, amount: Spend, deadline: float | None) -> bool:
+        """Add the amount to the total, if it fits."""
+        with self._lock:
+            if self.exceeded_by(_NOTHING.plus(amount, self._processes)):
+                return False
+            if self._per is not None and self.period_end == inf:
+                self.period_end = time.monotonic() + self._per
+            self._add(amount)
+            return True
+
+    async def correct(self, difference: Spend, period: int, deadline: float | None) -> None:
+        """Change an amount that was booked in this period, unless the period has ended."""
+        with self._lock:
+            self._end_period_if_due()
+            if period == self.period:
+                self._add(difference)
+
+    async def aclose(self) -> None:
+        """Nothing is held."""
+
+    def _add(self, amount: Spend) -> None:
+        self._spent = self._spent.plus(amount, self._processes)
+        self._unreported = self._unreported.plus(amount)
+
+    def _end_period_if_due(self) -> None:
+        if time.monotonic() >= self.period_end:
+            self._spent = self._seen = self._unreported = _NOTHING
+            self.period_end, self.period = inf, self.period + 1
+
+
+class _SharedLedger(_Ledger):
+    """The total that Redis keeps for all processes.
+
+    While Redis is down, each amount counts here once for every process, so this one spends only its share of the rest.
+    """
+
+    is_total_known = False
+
+    def __init__(
+        self,
+        stage: DelegatingDecisionClient,
+        limits: Spend,
+        per: float | None,
+        server: str | RedisServer,
+        name: str | None,
+    ) -> None:
+        super().__init__(limits, per)
+        self._limit = SharedLimit(stage, server, name, ["spend", per, [limit < inf for limit in limits]], self._report)
+        self._limit.join()
+
+    async def book(self, amount: Spend, deadline: float | None) -> bool:
+        fits = await self._report(amount, deadline)
+        return self.is_total_known and await super().book(amount, deadline) if fits is None else fits
+
+    async def correct(self, difference: Spend, period: int, deadline: float | None) -> None:
+        await super().correct(difference, period, deadline)
+        await self._report(deadline=deadline)
+
+    async def aclose(self) -> None:
+        if any(self._unreported):
+            await self._report()
+        await self._limit.aclose()
+
+    async def _report(self, amount: Spend = _NOTHING, deadline: float | None = None) -> bool | None:
+        """Send what is unreported, and book the amount. Returns whether it fits, or None if the server is down."""
+        per = self._per or 0
+        with self._lock:
+            self._end_period_if_due()
+            unreported, self._unreported, period = self._unreported, _NOTHING, self.period
+            # A period that is about to end is not restored, or its end on the server would start it again.
+            left = self.period_end - time.monotonic()
+            seen, left = (self._seen, min(left, per)) if left > 1 else (_NOTHING, per)
+        limits = [limit if limit < inf else -1 for limit in self._limits]
+        reply = await self._limit.run(_BOOK, per, *unreported, *amount, *limits, *seen, left, deadline=deadline)
+        with self._lock:
+            self._processes = self._limit.processes
+            if reply is None:
+                if period == self.period:
+                    self._unreported = self._unreported.plus(unreported)
+                return None
+            fits, *total, left = reply
+            self.is_total_known, self._seen = True, Spend(*total)
+            self._spent = self._seen.plus(self._unreported)
+            self._end_period_if_due()
+            self.period_end = time.monotonic() + left if left >= 0 else inf
+        return bool(fits)
 
 
 class SpendLimitingDecisionClient(DelegatingDecisionClient):
@@ -108,31 +230,26 @@ class SpendLimitingDecisionClient(DelegatingDecisionClient):
             raise ValueError("A spend limit needs max_cost, max_tokens or max_calls.")
         self.per = None if per is None else check_seconds(per, "per", longest=366 * 86400)
         self._prices = Prices(prices)
-        self._expected = Spend(calls=1)
+        self._expected = Spend(calls=1)  # a moving average of what calls cost
         self._is_measured = self.limits.cost == self.limits.tokens == inf
         self._measured_models: set[str | None] = set()
         self._unmeasurable: str | None = None
         self._queue = WaitQueue(inf if self._is_measured else 1)
-        self._spent = self._owed = self._seen = _NOTHING
-        self._period_end = inf
-        self._period = 0
-        self._shared, self._knows_total = None, redis_url is None
-        if redis_url is not None:
-            kind = ["spend", self.per, [limit < inf for limit in self.limits]]
-            self._shared = SharedLimit(self, redis_url, name, kind, self._tell_server)
-            self._shared.join()
+        self._ledger = (
+            _Ledger(self.limits, self.per)
+            if redis_url is None
+            else _SharedLedger(self, self.limits, self.per, redis_url, name)
+        )
 
     @property
     def is_shared(self) -> bool:
         """Whether other processes share the limit through Redis."""
-        return self._shared is not None
+        return isinstance(self._ledger, _SharedLedger)
 
     @property
     def spent(self) -> Spend:
         """What has been spent in this period, calls in flight included."""
-        with self._queue.lock:
-            self._end_period_if_due()
-            return self._spent
+        return self._ledger.spent()
 
     def cache_identity(self) -> Sequence[object]:
         """Nothing: this stage changes no answer."""
@@ -146,22 +263,16 @@ class SpendLimitingDecisionClient(DelegatingDecisionClient):
             message = "The call was not sent: the spend limit is still waiting to learn what a first call costs."
             return DecisionError.disposed() if self.closed else not_sent(message)
         try:
-            booked = self._expected
+            booked, ledger = self._expected, self._ledger
             if self._unmeasurable is not None:
                 return _refusal(self._unmeasurable)
-            fits = None if self._shared is None else await self._tell_server(booked, request.deadline)
-            if not (self._book_here(booked) if fits is None else fits):
+            if not await ledger.book(booked, request.deadline):
                 return self._used_up(booked)
-            period = self._period
+            period, is_too_late = ledger.period, request.deadline is not None and time.monotonic() >= request.deadline
             result = await self.call(self.inner, request)  # if it is cancelled, the booking stands
-            difference = self._price(result, booked).plus(booked, -1)
-            if any(difference):
-                with queue.lock:
-                    self._end_period_if_due()
-                    if period == self._period:
-                        self._add_here(difference)
-                if self._shared is not None:
-                    await self._tell_server(deadline=request.deadline)
+            cost = _NOTHING if is_too_late and isinstance(result, DecisionError) else self._price(result, booked)
+            if any(difference := cost.plus(booked, -1)):
+                await ledger.correct(difference, period, request.deadline)
             return result
         finally:
             queue.release()
@@ -174,98 +285,54 @@ class SpendLimitingDecisionClient(DelegatingDecisionClient):
             if not self._is_measured:  # or a provider that is down would fail its calls one at a time
                 self._queue.slots *= 2
             return expected if result.kind in BILLED_FAILURES else _NOTHING
-        total, silent = _NOTHING, 0
+        total, unreported = _NOTHING, 0
         for call in paid_calls(result):
-            usage = call.usage
-            cost = self._prices.cost(call.model, usage)
-            counts = () if usage is None else [n for n in (usage.input_tokens, usage.output_tokens) if n is not None]
-            has_cost = cost is not None and isfinite(cost) and cost >= 0
-            has_tokens = bool(counts) and 0 <= min(counts) <= max(counts) < 2**63
-            if (has_cost or self.limits.cost == inf) and (has_tokens or self.limits.tokens == inf):
-                total = total.plus(Spend(cost or 0.0 if has_cost else 0.0, sum(counts) if has_tokens else 0, 1))
-                if len(self._measured_models) < 1024:
-                    self._measured_models.add(call.model)
-                continue
-            silent += 1
-            if call.status is CallStatus.ANSWERED and call.model not in self._measured_models:
-                self._cannot_measure(call.model, "tokens" if has_cost or self.limits.cost == inf else "cost")
-        if silent:
-            total = total.plus(total if total.calls else expected, silent / (total.calls or expected.calls))
+            if (amount := self._measure(call)) is None:
+                unreported += 1
+            else:
+                total = total.plus(amount)
+        if unreported:
+            total = total.plus(total if total.calls else expected, unreported / (total.calls or expected.calls))
         if total.calls:
             with self._queue.lock:
                 usual = self._expected.plus(total.plus(self._expected, -1), 0.2) if self._is_measured else total
                 self._expected, self._is_measured, self._queue.slots = usual._replace(calls=1), True, inf
         return total
 
-    def _cannot_measure(self, model: str | None, measure: str) -> None:
-        source = "The provider" if model is None else f"The model {model[:80]!r}"
-        hint = ", and prices has no price for it that its token counts fit" if measure == "cost" else ""
-        self._unmeasurable = (
-            f"The call was not sent: the spend limit cannot be measured. {source} reports no {measure}{hint}."
-        )
-        LOGGER.error("%s", self._unmeasurable)
-
-    def _end_period_if_due(self) -> None:
-        if time.monotonic() >= self._period_end:
-            self._spent = self._owed = self._seen = _NOTHING
-            self._period_end, self._period = inf, self._period + 1
-
-    def _exceeded(self, amount: Spend) -> str | None:
-        """The measure whose limit the amount does not fit."""
-        for name, spent, more, limit in zip(Spend._fields, self._spent, amount, self.limits, strict=True):
-            if spent * _SLACK >= limit or spent + more > limit * _SLACK:
-                return name
+    def _measure(self, call: DecisionCall) -> Spend | None:
+        """What one provider call cost, or None if it does not report a measure that is limited."""
+        usage = call.usage or DecisionUsage()
+        cost = self._prices.cost(call.model, usage)
+        counts = [count for count in (usage.input_tokens, usage.output_tokens) if count is not None]
+        cost = cost if cost is not None and 0 <= cost < inf else None
+        tokens = sum(counts) if counts and 0 <= min(counts) <= max(counts) < 2**63 else None
+        if cost is None and self.limits.cost < inf:
+            missing = "cost, and prices has no price for it that its token counts fit"
+        elif tokens is None and self.limits.tokens < inf:
+            missing = "tokens"
+        else:
+            if len(self._measured_models) < _KEPT_MODELS:
+                self._measured_models.add(call.model)
+            return Spend(cost or 0.0, tokens or 0, 1)
+        if call.status is CallStatus.ANSWERED and call.model not in self._measured_models:
+            source = "The provider" if call.model is None else f"The model {call.model[:80]!r}"
+            self._unmeasurable = (
+                f"The call was not sent: the spend limit cannot be measured. {source} reports no {missing}."
+            )
+            LOGGER.error("%s", self._unmeasurable)
         return None
 
-    def _book_here(self, amount: Spend) -> bool:
-        with self._queue.lock:
-            self._end_period_if_due()
-            processes = 1 if self._shared is None else self._shared.processes
-            if not self._knows_total or self._exceeded(_NOTHING.plus(amount, processes) if processes > 1 else amount):
-                return False
-            if self.per is not None and self._period_end == inf:
-                self._period_end = time.monotonic() + self.per
-            self._add_here(amount)
-            return True
-
-    def _add_here(self, amount: Spend) -> None:
-        if self._shared is None:
-            self._spent = self._spent.plus(amount)
-        else:
-            self._spent, self._owed = self._spent.plus(amount, self._shared.processes), self._owed.plus(amount)
-
-    async def _tell_server(self, amount: Spend = _NOTHING, deadline: float | None = None) -> bool | None:
-        """Send what is owed, and book the amount. Gives whether it fits, or None if the server is down."""
-        assert self._shared is not None
-        with self._queue.lock:
-            self._end_period_if_due()
-            owed, self._owed, period = self._owed, _NOTHING, self._period
-            # A period that is about to end is not restored, or its end on the server would start it again.
-            left = self._period_end - time.monotonic()
-            seen, left = (self._seen, min(left, self.per or 0)) if left > 1 else (_NOTHING, self.per or 0)
-        limits = [limit if limit < inf else -1 for limit in self.limits]
-        reply = await self._shared.run(_BOOK, self.per or 0, *owed, *amount, *limits, *seen, left, deadline=deadline)
-        with self._queue.lock:
-            if reply is None:
-                if period == self._period:
-                    self._owed = self._owed.plus(owed)
-                return None
-            self._knows_total, self._seen = True, Spend(*reply[1:4])
-            self._spent = self._seen.plus(self._owed)
-            self._end_period_if_due()
-            self._period_end = time.monotonic() + reply[4] if reply[4] >= 0 else inf
-        return bool(reply[0])
-
     def _used_up(self, amount: Spend) -> DecisionError:
-        if not self._knows_total:  # an outage, which is worth a retry, and not a spent budget
+        ledger = self._ledger
+        if not ledger.is_total_known:  # an outage, which is worth a retry, and not a spent budget
             events.NOT_SENT.log(limit="spend")
             message = "The call was not sent: Redis, which holds the spend limit's total, has not been reached."
             return DecisionError(DecisionErrorKind.OVERLOADED, message, retry_after=PAUSE, exception=NotSent())
-        measure = self._exceeded(amount) or next(name for name, limit in self.limits._asdict().items() if limit < inf)
-        limit = getattr(self.limits, measure)
-        shown = f"${limit:,g}" if measure == "cost" else f"{limit:,} {measure}"
-        period = "" if self.per is None else f" in {self.per:,g} s"
-        left = None if self._period_end == inf else max(self._period_end - time.monotonic(), 0.0)
+        limits = self.limits._asdict()
+        measure = ledger.exceeded_by(amount) or next(name for name, limit in limits.items() if limit < inf)
+        shown = f"${limits[measure]:,.12g}" if measure == "cost" else f"{limits[measure]:,} {measure}"
+        period = "" if self.per is None else f" in {self.per:,.12g} s"
+        left = None if ledger.period_end == inf else max(ledger.period_end - time.monotonic(), 0.0)
         return _refusal(f"The call was not sent: it would exceed the spend limit of {shown}{period}.", left)
 
     async def _release(self) -> None:
@@ -273,10 +340,7 @@ class SpendLimitingDecisionClient(DelegatingDecisionClient):
         try:
             await super()._release()
         finally:
-            if self._shared is not None:
-                if any(self._owed):
-                    await self._tell_server()
-                await self._shared.aclose()
+            await self._ledger.aclose()
 
 
 def _refusal(message: str, retry_after: float | None = None) -> DecisionError:

@@ -42,13 +42,17 @@ class Busy(Exception):
         """False if the provider refuses every call, which counts against its health."""
 
 
-class BusyNotSent(Busy, NotSent):
+class _BusyNotSent(Busy, NotSent):
     """`Busy`, for a call that would have had to queue."""
 
 
-def not_sent(message: str, retry_after: float | None = None, cause: NotSent | None = None) -> DecisionError:
-    """The `RateLimited` error of a call that a stage refused. It has no status code, and is not retried."""
-    return DecisionError(DecisionErrorKind.RATE_LIMITED, message, retry_after=retry_after, exception=cause or NotSent())
+def not_sent(message: str, retry_after: float | None = None, *, busy: bool = False) -> DecisionError:
+    """The `RateLimited` error of a call that a stage refused. It has no status code, and is not retried.
+
+    `busy` says that the call could have waited, but `has_alternative()`. Fallback sends it again if no other answers.
+    """
+    cause = _BusyNotSent() if busy else NotSent()
+    return DecisionError(DecisionErrorKind.RATE_LIMITED, message, retry_after=retry_after, exception=cause)
 
 
 def end_of_wait(deadline: float | None, longest: float = MAX_QUEUE_WAIT) -> float:
@@ -57,7 +61,7 @@ def end_of_wait(deadline: float | None, longest: float = MAX_QUEUE_WAIT) -> floa
     return end if deadline is None else min(end, deadline - _TIME_TO_REFUSE)
 
 
-async def wait(waiter: asyncio.Future[None], until: float | None) -> None:
+async def _wait(waiter: asyncio.Future[None], until: float | None) -> None:
     """Return when the waiter is woken, or at that `time.monotonic()` value."""
     if until is None:
         return await waiter
@@ -68,8 +72,8 @@ async def wait(waiter: asyncio.Future[None], until: float | None) -> None:
         timer.cancel()
 
 
-def wake(waiter: asyncio.Future[None]) -> None:
-    """End a `wait`, from any thread."""
+def _wake(waiter: asyncio.Future[None]) -> None:
+    """End a `_wait`, from any thread."""
     with contextlib.suppress(RuntimeError):  # a closed loop has nobody left to wake
         waiter.get_loop().call_soon_threadsafe(_finish, waiter)
 
@@ -155,7 +159,7 @@ class WaitQueue:
             self._waiters_on[loop] += 1
             self.notify()
         try:
-            await wait(waiter, until)
+            await _wait(waiter, until)
         except BaseException:
             if self._leave(ticket):
                 self.release(ticket)
@@ -169,12 +173,12 @@ class WaitQueue:
             if self._heap:
                 self.notify()
 
-    async def sleep(self, until: float) -> None:
+    async def sleep(self, until: float | None = None) -> None:
         """Wait outside the queue until that `time.monotonic()` value, or until `close`."""
         self._sleepers.add(waiter := asyncio.get_running_loop().create_future())
         try:
             if not self.closed:  # read after joining `_sleepers`, so that a close on another thread is never missed
-                await wait(waiter, until)
+                await _wait(waiter, until)
         finally:
             self._sleepers.discard(waiter)
 
@@ -189,7 +193,7 @@ class WaitQueue:
                         return
                     self.in_flight += 1
                     self._turn, ticket.admitted = max(self._turn, place[0]), True
-                    wake(waiter)
+                    _wake(waiter)
                 if ticket.waiter is waiter:
                     self._remove(ticket)
                 heapq.heappop(self._heap)
@@ -200,7 +204,7 @@ class WaitQueue:
         with self.lock:
             self.closed = True
             for waiter in [*(entry[3] for entry in self._heap), *self._sleepers.copy()]:
-                wake(waiter)
+                _wake(waiter)
 
     async def __aenter__(self) -> None:
         if not await self.acquire():
@@ -210,7 +214,7 @@ class WaitQueue:
         self.release()
 
     def _new_place(self) -> tuple[int, int]:
-        """A caller's next call gets the turn after that caller's last one, so a flood delays only its own calls."""
+        """A caller's next call gets the turn after that caller's last one, so a flood delays only that caller."""
         name = context.caller.get()
         turn = self._last_turns[name] = max(self._turn, self._last_turns.get(name, 0)) + 1
         return turn, next(self._serial)
@@ -236,14 +240,14 @@ class WaitQueue:
         for loop in self._waiters_on:
             if due < self._timers.get(loop, inf):
                 self._timers[loop] = due
-                with contextlib.suppress(RuntimeError):  # closed
+                with contextlib.suppress(RuntimeError):  # the loop is closed
                     loop.call_soon_threadsafe(self._start_timer, loop, due, context=contextvars.Context())
 
     def _start_timer(self, loop: asyncio.AbstractEventLoop, due: float) -> None:
-        # A timer within one tick would ring at once, again and again, until the clock moved.
-        loop.call_later(min(max(due - time.monotonic(), 1e-6 + CLOCK_TICK), MAX_SECONDS), self._ring, loop, due)
+        # A timer within one tick would fire at once, again and again, until the clock moved.
+        loop.call_later(min(max(due - time.monotonic(), 1e-6 + CLOCK_TICK), MAX_SECONDS), self._on_timer, loop, due)
 
-    def _ring(self, loop: asyncio.AbstractEventLoop, due: float) -> None:
+    def _on_timer(self, loop: asyncio.AbstractEventLoop, due: float) -> None:
         with self.lock:
             if self._timers.get(loop) == due:
                 del self._timers[loop]

@@ -284,18 +284,22 @@ async def test_a_user_can_race_two_clients():
 
 
 @pytest.mark.parametrize(
-    "name", ["escalation", "fallback", "hedging", "logs", "telemetry", "rate_limiting", "spend_limit"]
+    "name",
+    [
+        *("caching.client", "escalation", "fallback", "health", "hedging", "logs", "pacing", "rate_limiting"),
+        *("recording", "retry", "shadow", "shared_limit", "spend_limit", "telemetry"),
+    ],
 )
 def test_built_in_stages_use_only_what_a_users_stage_can(name):
     tree = ast.parse(inspect.getsource(importlib.import_module(f"minos_bridge.stages.{name}")))
-    imports = [node for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)]
-    used = {
-        alias.name
-        for node in imports
-        if node.module in ("base", "context", "routing", "waiting")
-        for alias in node.names
-    }
-    conveniences = {"check_seconds", "minos_client", "logged_kind", "MAX_QUEUE_WAIT", "BusyNotSent"}
+    contract = "base", "context", "routing", "waiting", "minos.calls", "minos.fingerprint"
+    used = set()
+    for node in ast.walk(tree):
+        if isinstance(node, ast.ImportFrom) and node.module in contract:
+            used.update(alias.name for alias in node.names)
+        elif isinstance(node, ast.Attribute) and getattr(node.value, "id", None) in contract:
+            used.add(node.attr)
+    conveniences = {"check_seconds", "minos_client", "logged_kind", "setting", "Result", "MAX_QUEUE_WAIT", "CLOCK_TICK"}
     assert used - conveniences <= set(stages.__all__)
     inherited = stages.RoutingDecisionClient(ScriptedClient(), [])
     private = {member for member in dir(inherited) if member.startswith("_") and not member.endswith("__")}

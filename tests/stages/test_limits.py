@@ -2,10 +2,12 @@
 
 import asyncio
 import bisect
+import gc
 import json
 import subprocess
 import sys
 import time
+import weakref
 from contextlib import AsyncExitStack
 
 import pytest
@@ -237,6 +239,18 @@ def test_minos_json_declares_them_in_the_advised_order():
     assert hedge.target.closed
 
 
+async def test_a_call_whose_deadline_has_passed_spends_nothing():
+    client = SpendLimitingDecisionClient(provider := Provider(), max_calls=1)
+    for _ in range(2):
+        assert (await client.evaluate(request().replace(deadline=time.monotonic() - 0.001))).kind == "timeout"
+    assert (answered(await burst(client, 2)), len(provider.times)) == (1, 1)
+
+
+async def test_a_limit_is_named_in_full():
+    client = SpendLimitingDecisionClient(Provider(cost=2e6), max_cost=1_500_000, per=30 * 86_400)
+    assert "of $1,500,000 in 2,592,000 s." in (await burst(client, 2))[-1].message
+
+
 @pytest.mark.slow
 class TestThroughRedis:
     @pytest.fixture
@@ -311,6 +325,19 @@ class TestThroughRedis:
         with running_valkey(port=port):  # empty again
             await asyncio.sleep(2.5)
             assert answered(await burst(spends[0], 20)) == 5
+
+    @pytest.mark.parametrize(
+        ("stage", "options"),
+        [(SpendLimitingDecisionClient, {"max_calls": 9}), (RateLimitingDecisionClient, {"concurrency": 2})],
+    )
+    async def test_the_heartbeat_does_not_keep_a_stage_that_nobody_closed(self, url, stage, options):
+        client = stage(Provider(), redis_url=url, **options)
+        await client.evaluate(request())
+        reference, heartbeats = weakref.ref(client), list(client._background)
+        del client
+        gc.collect()
+        await asyncio.wait_for(asyncio.wrap_future(*heartbeats), 30)
+        assert reference() is None
 
     async def test_a_total_that_was_never_read_is_not_taken_for_zero(self):
         url = f"redis://127.0.0.1:{free_port()}"

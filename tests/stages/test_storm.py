@@ -2,9 +2,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.support.platforms import posix_only
 
-pytestmark = posix_only("/dev/fd")
+pytestmark = [posix_only("/dev/fd"), pytest.mark.slow]
 
 
 def storm(*arguments):

@@ -15,13 +15,13 @@ import time
 from collections.abc import Sequence
 from hashlib import sha256
 
-from ..._core.checks import check_flag, check_integer, check_number, check_optional_text, check_text
+from ..._core.checks import check_flag, check_integer, check_optional_text, check_text
 from ..._core.loops import reset_now_and_after_fork
 from ...minos import DecisionClient, DecisionError, DecisionErrorKind, DecisionRequest, DecisionResponse
 from ...minos.fingerprint import fingerprint
 from ..base import DelegatingDecisionClient, check_seconds
 from ..context import current_caller
-from ..waiting import wait, wake
+from ..waiting import WaitQueue
 from .entry import Entry, can_be_copied, is_degraded
 from .identity import identity
 from .memory import MemoryCache
@@ -39,7 +39,7 @@ _MAX_UNUSABLE_RESULTS = 2
 class Flight:
     """One call in flight. `degraded` marks an outcome that is an error, or an answer that is not kept."""
 
-    __slots__ = ("deadline", "degraded", "finished", "loop", "outcome", "waiters")
+    __slots__ = ("deadline", "degraded", "finished", "followers", "loop", "outcome")
 
     def __init__(self, deadline: float | None) -> None:
         self.loop = asyncio.get_running_loop()
@@ -47,13 +47,13 @@ class Flight:
         self.finished = False
         self.outcome: Entry | DecisionError | None = None
         self.degraded = False
-        self.waiters: list[asyncio.Future[None]] = []
+        self.followers: list[WaitQueue] = []
 
     def finish(self) -> None:
-        """Wake those who wait. With no outcome, they go on by themselves."""
+        """Wake the followers. If there is no outcome, they make the call themselves."""
         self.finished = True
-        for waiter in self.waiters.copy():
-            wake(waiter)
+        for queue in self.followers.copy():
+            queue.close()
 
     def outcome_for(self, deadline: float | None) -> Entry | DecisionError | None:
         """The outcome, but not a failure or a degraded answer for a caller who has more time to do better."""
@@ -76,10 +76,10 @@ class Flight:
         return None
 
     async def _wait(self, until: float | None) -> None:
-        waiter = asyncio.get_running_loop().create_future()
-        self.waiters.append(waiter)  # before the check: another thread may finish the call at any moment
-        if not self.finished:
-            await wait(waiter, until)
+        if not self.followers:  # two threads may each add a queue, and `finish` closes both
+            self.followers.append(WaitQueue())
+        if not self.finished:  # read after adding the queue: another thread may finish the call at any moment
+            await self.followers[0].sleep(until)
 
 
 class CachingDecisionClient(DelegatingDecisionClient):
@@ -87,7 +87,7 @@ class CachingDecisionClient(DelegatingDecisionClient):
 
     The process keeps up to `max_entries` answers in about `max_bytes`. With `redis_url`, processes also share
     them through Redis or Valkey, which gets `redis_timeout` seconds to reply. Only the same client with the
-    same `scope` reads an entry; a client that does not say who it is shares none until it is given a `scope`.
+    same `scope` reads an entry; a client that cannot be identified shares none until it is given a `scope`.
     Errors are not kept, nor is an answer on whose path a client failed or was skipped. Each caller of a gateway
     has entries of its own, unless `shared_by_callers` is set.
     """
@@ -106,10 +106,8 @@ class CachingDecisionClient(DelegatingDecisionClient):
         shared_by_callers: bool = False,
     ) -> None:
         super().__init__(inner)
-        self._expiration = check_number(expiration, "expiration")
-        if not 0 < self._expiration <= MAX_EXPIRATION:
-            raise ValueError(f"expiration must be above 0 and up to {MAX_EXPIRATION} seconds.")
-        self._memory = MemoryCache(_bound(max_entries, "max_entries"), _bound(max_bytes, "max_bytes"))
+        self._expiration = check_seconds(expiration, "expiration", longest=MAX_EXPIRATION)
+        self._memory = MemoryCache(_check_bound(max_entries, "max_entries"), _check_bound(max_bytes, "max_bytes"))
         self._default_model = None if self.metadata is None else self.metadata.default_model
         timeout, prefix = check_seconds(redis_timeout, "redis_timeout"), check_text(key_prefix, "key_prefix")
         self.scope = check_optional_text(scope, "scope")
@@ -118,8 +116,7 @@ class CachingDecisionClient(DelegatingDecisionClient):
         self._shared_by_callers = check_flag(shared_by_callers, "shared_by_callers")
         self._shared = None
         if redis_url is not None:
-            url, who = check_text(redis_url, "redis_url"), identity(inner, scope)
-            self._shared = SharedCache(url, prefix, who, self._expiration, timeout)
+            self._shared = SharedCache(redis_url, prefix, identity(inner, scope), self._expiration, timeout)
         reset_now_and_after_fork(self)
 
     def _reset(self) -> None:
@@ -139,10 +136,10 @@ class CachingDecisionClient(DelegatingDecisionClient):
             key = sha256(key + name.encode()).digest()
         deadline, unusable_results = request.deadline, 0
         while (entry := self._memory.get(key)) is None:
-            mine = Flight(deadline)
+            new = Flight(deadline)
             # Callers whose results are no use to each other must not queue up one behind another.
-            if unusable_results == _MAX_UNUSABLE_RESULTS or (flight := self._flights.setdefault(key, mine)) is mine:
-                return await self._lead(mine, key, request)
+            if unusable_results == _MAX_UNUSABLE_RESULTS or (flight := self._flights.setdefault(key, new)) is new:
+                return await self._lead(new, key, request)
             await flight.follow(deadline)
             outcome = flight.outcome_for(deadline)
             if outcome is not None:
@@ -172,7 +169,7 @@ class CachingDecisionClient(DelegatingDecisionClient):
             if isinstance(result, DecisionError):
                 flight.degraded, flight.outcome = True, result
                 return result
-            if not can_be_copied(result, request.questions):
+            if not can_be_copied(result):
                 flight.degraded = True
                 return result
             flight.degraded = is_degraded(result)
@@ -202,7 +199,7 @@ class CachingDecisionClient(DelegatingDecisionClient):
                 await self._shared.aclose()
 
 
-def _bound(given: object, name: str) -> int:
-    if (bound := check_integer(given, name)) < 0:
+def _check_bound(value: object, name: str) -> int:
+    if (bound := check_integer(value, name)) < 0:
         raise ValueError(f"{name} must not be negative.")
     return bound

@@ -11,12 +11,12 @@ from ...minos.json_form import response_to_json
 VERSION = 1
 """The version of the key and of the entry. The key covers it, so releases that differ never read each other."""
 
-# What CPython spends, rounded up: on an entry, on an answer, route or call, on a probability, and on a byte of JSON.
+# CPython's memory, rounded up, for an entry; an answer, route or call; a probability; and a byte of JSON.
 _ENTRY_BYTES, _PART_BYTES, _PROBABILITY_BYTES, _JSON_BYTES = 700, 400, 130, 24
 
 
 class Entry:
-    """A response without its questions, which may be large and which whoever asks again brings along."""
+    """A response without its questions, which may be large and which the next request supplies."""
 
     __slots__ = ("answers", "expires", "extensions", "id", "model", "path", "size", "upstream_provider", "usage")
 
@@ -63,10 +63,8 @@ def _answers_size(questions: QuestionSet) -> int:
     return size
 
 
-def can_be_copied(response: DecisionResponse, asked: QuestionSet) -> bool:
+def can_be_copied(response: DecisionResponse) -> bool:
     """Whether another caller can be given an equal response that shares nothing changeable with this one."""
-    if response.questions is not asked and response.questions != asked:
-        return False
     extensions = extensions_of(response)
     return not (extensions and not_json(extensions))
 

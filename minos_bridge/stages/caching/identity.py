@@ -53,7 +53,7 @@ class _Description:
                 return self.of(item)
             return [expand(part) for part in item] if isinstance(item, tuple | list) else item
 
-        if settings and not stage._checks_itself:  # two users' stages may well have equal settings
+        if not type(stage).__module__.startswith("minos_bridge."):  # two users' stages may well have equal settings
             settings.insert(0, type(stage).__name__)
         parts = expand(settings)
         parts += [self.of(client) for client in (stage.inner, *stage.clients().values()) if id(client) in unmentioned]
@@ -64,7 +64,7 @@ class _Description:
 
     def _of_client(self, client: DecisionClient) -> Any:
         from ...bridge import OverMinos, OverUpstream
-        from ..recording import ReplayDecisionClient
+        from ..replay import ReplayDecisionClient
 
         if type(client) is OverUpstream and type(client.inner) is OverMinos:
             return self.of(client.inner.inner)

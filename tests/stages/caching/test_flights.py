@@ -128,10 +128,13 @@ def test_blocking_calls_on_many_threads_share_one_call(monkeypatch):
     held = Held()
     with ThreadPoolExecutor(6) as threads:
         calls = [threads.submit(held.client.evaluate_sync, ask()) for _ in range(6)]
-        held.begun.wait()
-        while len(next(iter(held.client._flights.values())).waiters) < 5:
-            held.let_go.wait(0.002)
-        held.let_go.set()
+        try:
+            held.begun.wait()
+            (shared,) = held.client._flights.values()
+            while not shared.followers or len(shared.followers[0]._sleepers) < 5:
+                held.let_go.wait(0.002)
+        finally:
+            held.let_go.set()
     assert [call.result().id for call in calls] == ["first"] * 6
     assert len(held.inner.requests) == 1
 
