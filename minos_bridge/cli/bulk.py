@@ -47,7 +47,7 @@ def run(args: argparse.Namespace) -> int:
             client = clients.enter_context(limited(build_client(args), args.max_cost, args.rate, options.prices))
             options = replace(options, code_version=own_code_version(args))
         run_resumably(label_file(client, source, output, questions, options, summary))
-    return report(summary, output, source)
+    return tell_summary(summary, output, source)
 
 
 def run_resumably(work: Coroutine[Any, Any, T]) -> T:
@@ -110,16 +110,14 @@ def limited(client: DecisionClient, max_cost: float | None, rate: float | None, 
     return builder.build()
 
 
-def report(summary: Summary, output: OutputFile, source: Source) -> int:
+def tell_summary(summary: Summary, output: OutputFile, source: Source) -> int:
     """Say how a run ended, and return the exit status."""
     if summary.stopped:
         tell(f"Stopped, because {summary.stopped}")
-        tell(
-            f"{summary.saved:,} answered rows are kept. Run the same command to go on"
-            f"{', or add --saved-only to write them out' * bool(summary.saved)}."
-        )
+        other_way = ", or add --saved-only to write them out" if summary.saved else ""
+        tell(f"{summary.saved:,} answered rows are kept. Run the same command to go on{other_way}.")
         return FAILED
-    part = f", with the first {summary.rows:,} of {source.count:,} rows" * (summary.rows < source.count)
+    part = f", with the first {summary.rows:,} of {source.count:,} rows" if summary.rows < source.count else ""
     tell(f"Wrote {output.path}{part}.")
     if degraded := summary.degraded("--retry-degraded"):
         tell(degraded)

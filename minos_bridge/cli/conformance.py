@@ -4,7 +4,6 @@ It writes conformance.json and conformance.md. The exit status is 0 when no chec
 """
 
 import argparse
-import re
 import sys
 from contextlib import ExitStack
 from datetime import UTC, datetime
@@ -12,7 +11,7 @@ from pathlib import Path
 
 from ..conformance import Outcome, Target, run_conformance_sync
 from .failures import FAILED
-from .options import add_client_options, build_client, client_overrides, declared_name, load_config
+from .options import add_client_options, build_client, client_overrides, declared_name, file_stem, load_config
 from .own_code import is_own_code
 from .terminal import say
 
@@ -38,7 +37,7 @@ def run(args: argparse.Namespace) -> int:
     with ExitStack() as clients:
         target = _target(args, clients)
         report = run_conformance_sync(target, record=args.record, replay=args.replay)
-    name = re.sub(r"[^\w.-]+|^\.", "-", report.target)[:64]  # a fixture may name its target anything
+    name = file_stem(report.target)  # a fixture may name its target anything
     folder = Path(args.out or f"minos-out/{name}-{datetime.now(UTC):%Y%m%d-%H%M%S}")
     say(f"{report.target}, model {report.model or 'not named'}")
     if args.record:

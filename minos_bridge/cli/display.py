@@ -23,9 +23,9 @@ from ..minos.content import content_text
 from ..minos.json_form import response_to_json
 from .terminal import say_json
 
-_BAR = 24
-_LABEL = 32
-_BETWEEN = len("  > " + "  100.0%  ")
+_BAR_WIDTH = 24
+_LABEL_WIDTH = 32
+_FIXED_WIDTH = len("  > " + "  100.0%  ")
 _EIGHTHS = " ▏▎▍▌▋▊▉"
 _REASONS = {
     RouteReason.CONFIDENT: "sure enough (certainty {primary:.2f})",
@@ -99,7 +99,8 @@ def call_lines(response: DecisionResponse) -> Iterator[str]:
     for number, call in enumerate(response.path.calls if response.path else (), 1):
         ended = "not called, no time left" if call.status is CallStatus.NOT_CALLED_NO_TIME_LEFT else call.status.value
         facts = [ended, call.error_kind and call.error_kind.label, call.model, *_usage(call.usage)]
-        yield f"call {number}, {call.client_name}: {', '.join(filter(None, facts))}{', cached' * call.is_cached}"
+        facts.append("cached" if call.is_cached else None)
+        yield f"call {number}, {call.client_name}: {', '.join(filter(None, facts))}"
 
 
 def _notes(answer: Answer) -> list[str]:
@@ -107,7 +108,7 @@ def _notes(answer: Answer) -> list[str]:
     if not isinstance(answer, NoulAnswer):
         if not isinstance(answer, ChoiceAnswer):
             facts.append(f"score {answer.expected:.2f}")
-        facts.append(f"confidence {answer.confidence:.2f}{' (assumed)' * answer.confidence_assumed}")
+        facts.append(f"confidence {answer.confidence:.2f}{' (assumed)' if answer.confidence_assumed else ''}")
     if answer.source is not ProbabilitySource.MODEL:
         facts.append(f"probabilities: {answer.source}")
     return [", ".join(facts)] if facts else []
@@ -141,9 +142,9 @@ def draw(blocks: Sequence[Block], footer: Iterable[str]) -> None:
     # Every string goes in as a Text, which rich does not read as markup.
     labels = [[Text(_encodable(label, console.encoding)) for label, _ in block.outcomes] for block in blocks]
     # A file or a pipe gets the same table from any terminal. On a narrow one, the bars give way first.
-    room = max(console.width - _BETWEEN, 8) if console.is_terminal else _LABEL + _BAR
-    width = min(_LABEL, room * 3 // 4, max(cell_len(label.plain) for names in labels for label in names))
-    length, ascii_only = min(_BAR, room - width), console.options.ascii_only
+    room = max(console.width - _FIXED_WIDTH, 8) if console.is_terminal else _LABEL_WIDTH + _BAR_WIDTH
+    width = min(_LABEL_WIDTH, room * 3 // 4, max(cell_len(label.plain) for names in labels for label in names))
+    length, ascii_only = min(_BAR_WIDTH, room - width), console.options.ascii_only
     lines = []
     for block, names in zip(blocks, labels, strict=True):
         lines.append(Text.assemble((printable(block.key), "bold cyan"), "  ", printable(block.question)))

@@ -5,7 +5,6 @@ report.json and thresholds.json. It also keeps every answer, so a later run into
 """
 
 import argparse
-import re
 from collections import Counter
 from contextlib import ExitStack
 from dataclasses import replace
@@ -16,11 +15,19 @@ from ..minos import DecisionClient, QuestionSet
 from ..stages import SpendLimitingDecisionClient
 from ..tables.files import FORMATS, OutputFile, create_writer, label_into
 from ..tables.progress import job_digest, job_parts, open_progress
-from ..tables.run import Run, RunOptions, Summary
+from ..tables.run import RunOptions, Summary, TableRun
 from ..tables.source import Source, folded, listed
 from . import bulk, report
 from .failures import FAILED
-from .options import TABLE_OPTIONS, add_client_options, add_table_options, build_client, own_code_version, provider_name
+from .options import (
+    TABLE_OPTIONS,
+    add_client_options,
+    add_table_options,
+    build_client,
+    file_stem,
+    own_code_version,
+    provider_name,
+)
 from .questions import add_question_options, optional_questions
 from .terminal import tell
 
@@ -36,8 +43,8 @@ EXAMPLES = """\
 _PROGRESS_FOLDER = "progress"
 
 
-class _Contender(NamedTuple):
-    """A provider under evaluation. `stem` is its name in the names of files, and `job` what its answers depend on."""
+class _Provider(NamedTuple):
+    """A provider under evaluation. `stem` starts its files' names, and `job` hashes what its answers depend on."""
 
     name: str
     stem: str
@@ -58,30 +65,31 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     """Check everything, label the file with each provider, and report."""
-    choices = _each_provider(args)
+    provider_args = _each_provider(args)
     options, questions = replace(bulk.run_options(args), by_state=True), optional_questions(args)
     reading = report.start_reading(args, questions, options.prices)
     from ..evaluation.sources import read_runs, with_names
 
     source = bulk.open_input(args, own_questions=questions is None)
     reading.columns = source.selection.state
-    _check_labels(source, reading, args, len(choices))
+    _check_labels(source, reading, args, len(provider_args))
     runs = [] if args.baseline is None else read_runs(with_names([args.baseline]), reading, has_baseline=True)
     with ExitStack() as clients:
-        contenders = [_contender(choice, source, questions, clients) for choice in choices]
-        if repeated := [stem for stem, uses in Counter(folded(each.stem) for each in contenders).items() if uses > 1]:
+        providers = [_open_provider(own_args, source, questions, clients) for own_args in provider_args]
+        if repeated := [stem for stem, uses in Counter(folded(each.stem) for each in providers).items() if uses > 1]:
             raise ValueError(f"Two providers have the name {repeated[0]!r}. Name each once.")
-        finished = bulk.run_resumably(_label(contenders, source, questions, options, args, clients))
+        finished = bulk.run_resumably(_label(providers, source, questions, options, args, clients))
     if finished is None:
         return FAILED
     # The outputs are our own: UTF-8, with one sheet, and with the input's rows and labels.
     reading = replace(reading, encoding=None, sheet=None, items={}, states_by_place=None)
-    labelled = [
-        read_runs([(each.name, path)], reading)[0] for each, (path, _) in zip(contenders, finished, strict=True)
-    ]
     for baseline in runs:
         baseline.name = "baseline"
-    status = report.finish(runs + labelled, args)
+    for provider, (path, summary) in zip(providers, finished, strict=True):
+        runs += read_runs([(provider.name, path)], reading)
+        if not summary.resumed:  # an earlier run may have had another concurrency
+            runs[-1].concurrency = min(options.concurrency, summary.rows)
+    status = report.finish(runs, args)
     return FAILED if any(summary.failed for _, summary in finished) and not report.has_gate(args) else status
 
 
@@ -113,41 +121,43 @@ def _check_labels(source: Source, reading: "Reading", args: argparse.Namespace, 
     if answered := [key for key in unlabelled if key in table.answered_keys]:
         message += f": a column with {answered[0]}.probability or .probabilities beside it holds a model's answers"
     if not labelled and (providers == 1 or report.has_gate(args)):
+        if table.label_keys:
+            raise ValueError(f"{message}: nothing is filled in under {listed(table.label_keys)}.")
         columns = listed([*source.columns.values()])
-        raise ValueError(f"{message}. They go in columns named after the questions; it has {columns}.")
+        raise ValueError(f"{message}. They go in columns named after the questions' keys; it has {columns}.")
     tell(f"{message}.")
 
 
-def _contender(
+def _open_provider(
     args: argparse.Namespace, source: Source, questions: QuestionSet | None, clients: ExitStack
-) -> _Contender:
+) -> _Provider:
     client, name = clients.enter_context(build_client(args)), provider_name(args)
     version = own_code_version(args)
     job = job_digest(job_parts(questions, client, source.selection.state, args.json_state, version))
-    return _Contender(name, re.sub(r"[^\w.-]+|^\.", "-", name)[:64], job, client, version)
+    return _Provider(name, file_stem(name), job, client, version)
 
 
-def _progress_files(contenders: list[_Contender], folder: Path) -> list[Path]:
+def _progress_files(providers: list[_Provider], folder: Path) -> list[Path]:
     """Each provider has a file for each job. One that was renamed goes on with the file of its old name."""
-    own = [folder / f"{each.stem}.{each.job}.progress" for each in contenders]
-    for at, contender in enumerate(contenders):
+    own = [folder / f"{each.stem}.{each.job}.progress" for each in providers]
+    for at, provider in enumerate(providers):
         if not own[at].exists():
-            same_job = sorted(folder.glob(f"*.{contender.job}.progress"))
+            same_job = sorted(folder.glob(f"*.{provider.job}.progress"))
             own[at] = next((path for path in same_job if path not in own), own[at])
     return own
 
 
-def _announcement(contender: _Contender, progress: Path, args: argparse.Namespace) -> str:
-    start = f"{'Reading the saved answers of' if args.saved_only else 'Asking'} {contender.name}"
-    if (owner := progress.name.rsplit(".", 2)[0]) != contender.stem:
+def _announcement(provider: _Provider, progress: Path, args: argparse.Namespace) -> str:
+    start = f"{'Reading the saved answers of' if args.saved_only else 'Asking'} {provider.name}"
+    if (owner := progress.name.rsplit(".", 2)[0]) != provider.stem:
         return f"{start}, which takes over the answers of {owner}: the provider, model and settings are the same."
-    if not progress.exists() and any(progress.parent.glob(f"{contender.stem}.*.progress")):
+    if not progress.exists() and any(progress.parent.glob(f"{provider.stem}.*.progress")):
         return f"{start}. Its earlier answers are kept, but are of other questions, columns or settings."
     return f"{start}."
 
 
 async def _label(
-    contenders: list[_Contender],
+    providers: list[_Provider],
     source: Source,
     questions: QuestionSet | None,
     options: RunOptions,
@@ -161,17 +171,20 @@ async def _label(
     folder.mkdir(parents=True, exist_ok=True)
     finished, money_left = [], args.max_cost
     with open_progress(folder / "outputs.progress", "--out") as written:
-        outputs = [OutputFile(out / f"{each.stem}{suffix}", input_path, written.path) for each in contenders]
+        outputs = [OutputFile(out / f"{each.stem}{suffix}", input_path, written.path) for each in providers]
         for output in outputs:
             output.check_unchanged(written)
-        for contender, output, path in zip(contenders, outputs, _progress_files(contenders, folder), strict=True):
-            tell(_announcement(contender, path, args))
-            client = clients.enter_context(bulk.limited(contender.client, money_left, args.rate, options.prices))
+        paths = _progress_files(providers, folder)
+        if args.saved_only and not any(map(Path.exists, paths)):
+            raise ValueError(f"{out} has no saved answers for these questions, providers and settings.")
+        for provider, output, path in zip(providers, outputs, paths, strict=True):
+            tell(_announcement(provider, path, args))
+            client = clients.enter_context(bulk.limited(provider.client, money_left, args.rate, options.prices))
             with open_progress(path, "--out") as progress:
-                own_options = replace(options, code_version=contender.code_version)
-                run = Run(None if args.saved_only else client, source, questions, progress, own_options, Summary())
+                own_options = replace(options, code_version=provider.code_version)
+                run = TableRun(None if args.saved_only else client, source, questions, progress, own_options, Summary())
                 await label_into(output, written, writer, run)
-            bulk.report(run.summary, output, source)
+            bulk.tell_summary(run.summary, output, source)
             if run.summary.stopped:
                 return None
             if money_left is not None and (limit := client.get_service(SpendLimitingDecisionClient)):

@@ -1,6 +1,7 @@
-"""Options that commands share: who answers, with the client that those describe, and how a file is labelled."""
+"""Options that commands share: which client answers, and how a file is labelled."""
 
 import argparse
+import re
 from collections.abc import Collection
 from contextlib import suppress
 from math import inf
@@ -39,7 +40,7 @@ TABLE_OPTIONS: dict[str, tuple[str | None, str, dict[str, Any]]] = {
     "--sheet": ("NAME", "a workbook's sheet (default: the only one that has the column)", {}),
     "--id-column": (
         "NAME",
-        "the column of each row's id, for a decision log, or a report (default there: id)",
+        "the column of row ids, for a decision log or a report (a report's default: id)",
         {},
     ),
     "--erasure-key-column": ("NAME", "the column of the key that erases each row from the decision log", {}),
@@ -78,8 +79,7 @@ def add_client_options(parser: argparse.ArgumentParser, *, several: bool = False
         action="append" if several else "store",
         help="a provider or pipeline of the configuration (default: its Active one); module:name for a client, a "
         f"pipeline or a function of your own; or one of {', '.join(PROVIDERS)}"
-        + "; repeat it to compare several with the first"
-        * several,
+        + ("; repeat it to compare several with the first" if several else ""),
     )
     group.add_argument("--model", metavar="ID", help="the model (default: the provider's)")
     group.add_argument("--chat", action="store_true", default=None, help="ask the provider's chat model")
@@ -119,6 +119,11 @@ def provider_name(args: argparse.Namespace) -> str:
     """What the user calls who answers."""
     provider: str = args.provider
     return declared_name(args, load_config(args)) or (provider if ":" in provider else provider.lower())
+
+
+def file_stem(name: str) -> str:
+    """A provider's name as part of a file's name."""
+    return re.sub(r"[^\w.-]+|^\.", "-", name)[:64]
 
 
 def own_code_version(args: argparse.Namespace) -> str | None:

@@ -59,7 +59,7 @@ def add_report_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("gates", "Each sets the exit status to 1 when it fails.").add_argument
     add("--min-accuracy", metavar="SHARE", type=_share, help="the least accuracy; a failed call counts as wrong")
     add("--fail-if-worse", action="store_true", help="no later run may be clearly worse than the first")
-    add("--baseline", metavar="FILE", help="earlier answers, than which no run may be clearly worse")
+    add("--baseline", metavar="FILE", help="a file of earlier answers; no run may be clearly worse than those")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -82,7 +82,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def start_reading(args: argparse.Namespace, questions: QuestionSet | None, prices: Prices) -> "Reading":
-    """Check all that the report will need, and say how its sources are read."""
+    """Check the extra and the report's options before any call is paid for, and return how files are to be read."""
     from ..evaluation.fitting import check_target
     from ..evaluation.labelled import Reading
 
@@ -115,7 +115,7 @@ def finish(runs: "list[Run]", args: argparse.Namespace) -> int:
     report = build_report(runs, accuracy=args.target_accuracy, confidence=args.confidence, show_states=args.show_states)
     failures = check_baseline(report) if args.fail_if_worse or args.baseline is not None else []
     if args.min_accuracy is not None:
-        judged = replace(report, runs=report.runs[args.baseline is not None :])
+        judged = replace(report, runs=report.runs if args.baseline is None else report.runs[1:])
         failures += check_min_accuracy(judged, args.min_accuracy)
     page = report.write(args.out)
     print(f"{report}\n", flush=True)  # its users' text is already escaped

@@ -16,7 +16,6 @@ from ..minos import (
     CallStatus,
     Choice,
     ChoiceAnswer,
-    DecisionCall,
     DecisionError,
     DecisionPath,
     DecisionResponse,
@@ -30,7 +29,8 @@ from ..minos import (
 )
 from ..minos.json_form import questions_to_bytes
 from ..minos.questions import QuestionBase
-from ..stages.costs import PriceList, Prices, paid_calls, total_usage
+from ..stages.costs import PriceList, Prices
+from ..tables.meter import Spending, spending
 from .labels import BadLabel, Level, Levels, plain_label, read_labels
 from .runs import MISSING, Answers, Run, outcome_names
 
@@ -87,16 +87,10 @@ def origins_of(path: DecisionPath | None, model: str | None) -> Mapping[str, Ori
     }
 
 
-def cost_of(calls: Sequence[DecisionCall], prices: Prices) -> float | None:
-    """What the calls cost, if that is known for each."""
-    costs = [cost for call in calls if (cost := prices.cost(call.model, call.usage)) is not None]
-    return sum(costs) if len(costs) == len(calls) else None
-
-
 class _Column:
     """One question's entries so far, in arrays that NumPy takes over without a copy."""
 
-    def __init__(self, key: str, question: Question, shared: dict[Any, Any]) -> None:
+    def __init__(self, key: str, question: Question, interned: dict[Any, Any]) -> None:
         self.key, self.question = key, question
         self.positions = {name: position for position, name in enumerate(outcome_names(question))}
         self.is_wide = isinstance(question, Choice) and len(self.positions) > _OPTIONS_KEPT
@@ -106,11 +100,11 @@ class _Column:
         self.certainty, self.expected, self.escalated_from = array("d"), array("d"), array("d")
         self.labels: list[str | Level] = []
         self.names: list[str | None] = []  # the source, the model and the client of each entry, end to end
-        self._shared = shared.setdefault
+        self._interned = interned.setdefault
         self._label_positions: dict[str | Level, int] = {}
 
     def add(self, row: int, answer: Answer | Pick | None, typed_label: object, origin: Origin) -> None:
-        shared, label = self._shared, typed_label if type(typed_label) is str else plain_label(typed_label)
+        interned, label = self._interned, typed_label if type(typed_label) is str else plain_label(typed_label)
         pick, certainty, expected, probabilities = MISSING, nan, None, None
         if isinstance(answer, Pick):
             pick, certainty, _, probabilities, expected = answer
@@ -129,10 +123,10 @@ class _Column:
         self.picks.append(pick)
         self.certainty.append(certainty)
         self.expected.append(nan if expected is None else expected)
-        self.labels.append(shared(label, label))
+        self.labels.append(interned(label, label))
         model, client, escalated_from = origin
         self.escalated_from.append(escalated_from)
-        self.names += None if answer is None else answer.source, shared(model, model), shared(client, client)
+        self.names += None if answer is None else answer.source, interned(model, model), interned(client, client)
 
     def _squared_error(self, probabilities: list[float], label: str | Level) -> float:
         if label not in self._label_positions:
@@ -177,7 +171,7 @@ class RunBuilder:
     def _start(self) -> None:
         self._columns: dict[tuple[str, Question], _Column] = {}
         self._columns_by_set: dict[bytes, dict[str, _Column]] = {}
-        self._shared: dict[Any, Any] = {}  # one copy of each label, and of each model's and client's name
+        self._interned: dict[Any, Any] = {}  # one copy of each label, and of each model's and client's name
         self._ids: list[object] = []
         self._errors: list[str | None] = []
         self._models: list[str | None] = []
@@ -206,10 +200,9 @@ class RunBuilder:
         if not labels.keys() <= questions.keys():
             unknown = next(key for key in labels if key not in questions)
             raise ValueError(f"Row {row_id!r} has a label for {unknown!r}, which is not one of its questions.")
-        usage, cost = self._spent(result)
-        numbers = latency, usage.input_tokens, usage.output_tokens, cost, result.is_cached
+        numbers = latency, *self._spending(result), result.is_cached
         self._numbers.fromlist([nan if number is None else number for number in numbers])
-        row, model = len(self._ids), self._shared.setdefault(result.model, result.model)
+        row, model = len(self._ids), self._interned.setdefault(result.model, result.model)
         self._ids.append(row_id)
         self._errors.append(result.error if isinstance(result, PartialResult) else None)
         self._models.append(model)
@@ -243,26 +236,24 @@ class RunBuilder:
         if (columns := self._columns_by_set.get(encoded)) is None:
             for pair in questions.items():
                 if pair not in self._columns:
-                    self._columns[pair] = _Column(*pair, self._shared)
+                    self._columns[pair] = _Column(*pair, self._interned)
             columns = self._columns_by_set[encoded] = {pair[0]: self._columns[pair] for pair in questions.items()}
         return columns
 
-    def _spent(self, result: DecisionResponse | PartialResult) -> tuple[DecisionUsage, float | None]:
-        """The tokens that were paid for, and the cost if that of every paid call is known."""
-        if isinstance(result, PartialResult):
-            return result.usage or _NO_USAGE, self._prices.cost(result.model, result.usage)
-        calls = paid_calls(result)
-        usage = calls[0].usage if len(calls) == 1 else total_usage(calls)
-        return usage or _NO_USAGE, cost_of(calls, self._prices)
+    def _spending(self, result: DecisionResponse | PartialResult) -> Spending:
+        if isinstance(result, DecisionResponse):
+            return spending(result, self._prices)
+        usage = result.usage or _NO_USAGE
+        return Spending(usage.input_tokens, usage.output_tokens, self._prices.cost(result.model, result.usage))
 
 
 def _fits(result: DecisionResponse | PartialResult, questions: QuestionSet) -> bool:
     if isinstance(result, DecisionResponse):
         return result.questions is questions or result.questions == questions
-    return all(key in questions and _answers(answer, questions[key]) for key, answer in result.answers.items())
+    return all(key in questions and _answer_fits(answer, questions[key]) for key, answer in result.answers.items())
 
 
-def _answers(answer: Answer | Pick, question: Question) -> bool:
+def _answer_fits(answer: Answer | Pick, question: Question) -> bool:
     if isinstance(question, Noul) or isinstance(answer, NoulAnswer):
         return isinstance(question, Noul) and isinstance(answer, NoulAnswer)
     outcomes = question.options if isinstance(question, Choice) else question.levels

@@ -14,7 +14,7 @@ Calibration: TypeAlias = Literal["calibrated", "overconfident", "underconfident"
 _BINS = 10
 _DRAWS = 2000
 # With enough labels any error is beyond chance. One below this is too small to act on.
-_SMALL_ERROR = 0.02
+_SMALL_ERROR = 0.05
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,6 +1,6 @@
-"""From the cells that a table run added to a row, back to the row's result: the inverse of `tables.columns.Layout`.
+"""Reads a row's result back from the cells that a table run added: the inverse of `tables.columns.Layout`.
 
-Only a question's answer columns are needed, and of those a Choice or a Score may lack its probabilities.
+Only the answers' columns are required, and a Choice or a Score may lack its probabilities.
 """
 
 import ast
@@ -13,7 +13,6 @@ from typing import Any, TypeAlias
 from .._core.checks import check_probability
 from .._core.jsons import loads
 from ..minos import (
-    CallStatus,
     Choice,
     DecisionErrorKind,
     DecisionUsage,
@@ -29,9 +28,11 @@ from ..minos.content import content_text
 from ..minos.json_form import path_from_json
 from ..stages.costs import Prices
 from ..tables.columns import FoundColumns
+from ..tables.meter import routed_spending
 from ..tables.source import cell_text, folded, is_blank
-from .builder import Origin, PartialResult, Pick, cost_of, origins_of
+from .builder import Origin, PartialResult, Pick, origins_of
 from .labels import YES, BadLabel, plain_label, read_labels
+from .runs import NOT_ASKED
 
 Cells: TypeAlias = Mapping[Any, Any]
 """A row's cells, by their columns' keys."""
@@ -42,9 +43,9 @@ NO_COLUMN = object()
 _ReadAnswer: TypeAlias = Callable[[Cells], NoulAnswer | Pick | None]
 
 _ERROR_KINDS = {kind.label for kind in DecisionErrorKind}
-_UNSURE = RouteReason.TARGET_FAILED, RouteReason.NO_TIME_LEFT
+_ESCALATION_FAILED = RouteReason.TARGET_FAILED, RouteReason.NO_TIME_LEFT
 _MODEL = ProbabilitySource.MODEL
-_GROUPED = re.compile(
+_WITH_THOUSANDS_MARKS = re.compile(
     r"(?P<whole>[1-9][0-9]{0,2}(?P<mark>[,.\s'])[0-9]{3}(?:(?P=mark)[0-9]{3})*)"
     r"(?:(?!(?P=mark))[,.](?P<decimals>[0-9]+))?"
 )
@@ -93,7 +94,7 @@ class ResultReader:
         get, text = cells.get, self._text
         if message := text(get(self._error)):
             kind = text(get(self._error_kind)) or message.partition(":")[0].partition(" (")[0]
-            return PartialResult(error=kind if kind in _ERROR_KINDS else "NotAsked")
+            return PartialResult(error=kind if kind in _ERROR_KINDS else NOT_ASKED)
         result = PartialResult(answers := {}, model=text(get(self._model)) or self._default_model)
         for key, read in self._readers(questions):
             try:
@@ -114,8 +115,7 @@ class ResultReader:
             path = path_from_json(loads(path_text))
             result.origins = origins_of(path, result.model)
             if result.usage and result.usage.cost is None:  # the tokens are of several models
-                paid = [call for call in path.calls if call.status is CallStatus.ANSWERED and not call.is_cached]
-                cost = cost_of(paid, self._prices)
+                cost = routed_spending(path.calls, self._prices).cost
                 result.usage = result.usage.replace(cost=nan if cost is None else cost)
             return
         origins = result.origins = {}
@@ -127,7 +127,7 @@ class ResultReader:
                 origins[key] = Origin(None, client, 0.0)
             else:
                 certainty = answer.confidence if isinstance(answer, Pick) else answer.certainty
-                origins[key] = Origin(result.model, client, certainty if reason in _UNSURE else nan)
+                origins[key] = Origin(result.model, client, certainty if reason in _ESCALATION_FAILED else nan)
 
     def _answer_reader(self, key: str, question: Question) -> _ReadAnswer:
         suffixes = "", ".probability", ".probabilities", ".confidence", ".expected", ".source"
@@ -160,7 +160,7 @@ class ResultReader:
         return read_pick
 
     def _distribution(self, question: Choice | Score, cell: object) -> list[float] | None:
-        if (values := nested(cell)) is None:
+        if (values := nested_value(cell)) is None:
             return None
         if isinstance(question, Score):
             fits = isinstance(values, list) and len(values) == len(question.levels)
@@ -239,7 +239,7 @@ def _number(cell: Any) -> float | None:
     except (ValueError, TypeError, OverflowError):
         if is_blank(cell):
             return None
-        if type(cell) is str and (grouped := _GROUPED.fullmatch(cell.strip())):
+        if type(cell) is str and (grouped := _WITH_THOUSANDS_MARKS.fullmatch(cell.strip())):
             return float(f"{re.sub('[^0-9]', '', grouped['whole'])}.{grouped['decimals'] or 0}")
         raise ValueError(f"{str(cell)[:40]!r} is not a number.") from None
     return None if number != number else number
@@ -247,13 +247,13 @@ def _number(cell: Any) -> float | None:
 
 def _count(cell: object) -> int | None:
     """A whole number, in which a mark before three digits can only group thousands."""
-    if type(cell) is str and not cell.isdecimal() and (grouped := _GROUPED.fullmatch(cell.strip())):
+    if type(cell) is str and not cell.isdecimal() and (grouped := _WITH_THOUSANDS_MARKS.fullmatch(cell.strip())):
         cell = re.sub("[^0-9]", "", grouped["whole"])
     number = _number(cell)
     return int(number) if number is not None and 0 <= number < 2**63 else None
 
 
-def nested(cell: object) -> Any:
+def nested_value(cell: object) -> Any:
     """A cell's object or list, also from JSON text, or from the text that pandas saves for a dict. None if blank."""
     if cell is None or type(cell) in (dict, list):
         return cell
@@ -270,6 +270,6 @@ def nested(cell: object) -> Any:
 
 def _nested_or_none(cell: object) -> Any:
     try:
-        return nested(cell)
+        return nested_value(cell)
     except ValueError:  # reading the answers names the row
         return None

@@ -36,7 +36,7 @@ def export(log: Path, out: Path) -> tuple[int, list[str]]:
         raise ValueError(f"{log} is not a decision log.")
     if out.exists():
         raise ValueError(f"{out} exists, and will not be overwritten. Choose another --out.")
-    source = _Confirmed(log, form)
+    source = _ConfirmedDecisions(log, form)
     if not source.count:
         raise ValueError(" ".join([f"{log} has no decision with a confirmed answer.", *source.notes]))
     partial = out.with_name(f"{out.name}.partial")
@@ -49,7 +49,7 @@ def export(log: Path, out: Path) -> tuple[int, list[str]]:
     return source.count, source.notes
 
 
-class _Confirmed(Source):
+class _ConfirmedDecisions(Source):
     """The decisions that have a confirmed answer, as a table of ids, states and questions."""
 
     def __init__(self, log: Path, form: str) -> None:

@@ -174,6 +174,7 @@ class RunFigures:
     questions: Mapping[str, QuestionFigures]
     notes: tuple[str, ...]
     exports_thresholds: bool
+    concurrency: int | None
 
     def __getitem__(self, name: str) -> QuestionFigures:
         return self.questions[name]
@@ -215,7 +216,8 @@ def run_figures(
             models=_model_figures(run, answers, accuracy, confidence),
             **(_labelled_figures(run, answers, entries, outcomes, show_states) if len(entries) else {}),
         )
-    return RunFigures(name, every_call, figures, tuple(map(printable, run.notes)), run.exports_thresholds)
+    notes = tuple(map(printable, run.notes))
+    return RunFigures(name, every_call, figures, notes, run.exports_thresholds, run.concurrency)
 
 
 def _call_figures(run: Run, rows: Integers | slice) -> CallFigures:

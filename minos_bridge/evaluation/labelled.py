@@ -12,7 +12,7 @@ from ..tables.delimited import DelimitedSource, unescape_formula
 from ..tables.requests import identifier, own_questions
 from ..tables.source import DEFAULT_COLUMN, QUESTIONS_COLUMN, Source, cell_text, folded, listed, only_match
 from .builder import PartialResult, RunBuilder
-from .cells import NO_COLUMN, Cells, ResultReader, nested
+from .cells import NO_COLUMN, Cells, ResultReader, nested_value
 from .figures import STATE_CHARACTERS
 from .labels import BadLabel, Levels, plain_label, stored_labels
 from .runs import MISSING, Run
@@ -47,14 +47,14 @@ class Reading:
     items: dict[str, Item] = field(default_factory=dict)
     """The rows of the data sets, by id. Their labels replace a run's own."""
     states_by_place: dict[str, int] | None = None
-    """Where tables are joined: the hash of each row's state, in those that have no ids."""
+    """A hash of each row's state, to check that tables without ids line up. None if there is only one table."""
 
     def builder(self, name: str) -> RunBuilder:
         """A builder with these prices and levels."""
         return RunBuilder(name, prices=self.prices, levels=self.levels)
 
-    def truth(self, row_id: str, own: Item) -> Item:
-        """A run's row, with what a data set says of the same id."""
+    def with_data_set(self, row_id: str, own: Item) -> Item:
+        """A run's row, with the labels and the state that a data set has for its id."""
         if (item := self.items.get(row_id)) is None:
             return own
         known = {key: label for key, label in item.labels.items() if key in own.questions}
@@ -64,17 +64,17 @@ class Reading:
 class Table:
     """A table's columns of ids, states, questions, true labels and answers, as far as it has them.
 
-    `default_ids` are for a table that has no column of ids. Without them, its rows count from 1. One that `is_input`
-    has yet to be asked, so a column with only a confidence beside it holds labels.
+    `default_ids` are for a table that has no column of ids. Without them, its rows count from 1. In the input of
+    `eval` (`is_input`), a column `team` beside `team.confidence` holds true labels; in any other table, answers.
     """
 
     def __init__(
         self, source: Source, reading: Reading, default_ids: Sequence[object] | None = None, *, is_input: bool = False
     ) -> None:
         self.source, self._reading, self._default_ids = source, reading, default_ids
-        self._plain: Callable[[str], str] = unescape_formula if isinstance(source, DelimitedSource) else str
-        self._keys = {self._plain(name): key for key, name in source.columns.items()}
-        self._names = [*map(self._plain, source.columns.values())]
+        self._unescape: Callable[[str], str] = unescape_formula if isinstance(source, DelimitedSource) else str
+        self._keys = {self._unescape(name): key for key, name in source.columns.items()}
+        self._names = [*map(self._unescape, source.columns.values())]
         self._id = self._named(reading.id_column) if reading.id_column else self._find(ID_COLUMN)
         self._own_questions = self._find(QUESTIONS_COLUMN) if reading.questions is None else NO_COLUMN
         usual = ("state", DEFAULT_COLUMN) if self._own_questions is not NO_COLUMN else (DEFAULT_COLUMN, "state")
@@ -96,6 +96,11 @@ class Table:
         """The questions that it has answers to."""
         return [*self._found.answers]
 
+    @property
+    def label_keys(self) -> list[str]:
+        """The questions that it has a column of true labels for, filled in or not."""
+        return [*self._labels]
+
     def _find(self, name: str, among: Sequence[str] | None = None) -> Any:
         found = only_match(self._names if among is None else among, name, self.source.name)
         return NO_COLUMN if found is None else self._keys[found]
@@ -107,9 +112,9 @@ class Table:
 
     def _text(self, cell: object) -> str | None:
         text = cell if type(cell) is str else None if cell is None else cell_text(cell)
-        return self._plain(text) if text and not text.isspace() else None
+        return self._unescape(text) if text and not text.isspace() else None
 
-    def _at(self, line: object, problem: object) -> ValueError:
+    def _error_at(self, line: object, problem: object) -> ValueError:
         return ValueError(f"{self.source.name}, {self.source.line_word} {line}: {problem}")
 
     def _with_questions(self) -> Iterator[tuple[int, Cells, QuestionSet]]:
@@ -119,7 +124,7 @@ class Table:
                 try:
                     questions = own_questions(cells.get(self._own_questions)) or _NO_QUESTIONS
                 except (ValueError, TypeError) as error:
-                    raise self._at(line, f"its questions cannot be read. {error}") from None
+                    raise self._error_at(line, f"its questions cannot be read. {error}") from None
             yield line, cells, questions
 
     def _row_id(self, position: int, cells: Cells) -> str:
@@ -141,7 +146,7 @@ class Table:
     def _item(self, cells: Cells, questions: QuestionSet) -> Item:
         labels = {}
         if self._expected is not NO_COLUMN and (text := cell_text(cells.get(self._expected)) or "")[:1] == "{":
-            expected = {key: label for key, label in nested(text).items() if label is not None}
+            expected = {key: label for key, label in nested_value(text).items() if label is not None}
             if self._own_questions is not NO_COLUMN and (unknown := expected.keys() - questions.keys()):
                 raise ValueError(f"it expects an answer to {min(unknown)[:80]!r}, which is not one of its questions.")
             labels = stored_labels(questions, {key: label for key, label in expected.items() if key in questions})
@@ -152,19 +157,19 @@ class Table:
         shown = self._state_text(cells)[: STATE_CHARACTERS + 1] if is_shown else None
         return Item(questions, labels, shown)
 
-    def _run(self, name: str, add: Callable[[RunBuilder, str, Item, Cells], None]) -> Run:
+    def _build_run(self, name: str, add: Callable[[RunBuilder, str, Item, Cells], None]) -> Run:
         builder, lines = self._reading.builder(name), array("q")
         for position, (line, cells, questions) in enumerate(self._with_questions()):
             try:
                 add(builder, self._row_id(position, cells), self._item(cells, questions), cells)
             except (ValueError, TypeError) as error:
-                raise self._at(line, error) from None
+                raise self._error_at(line, error) from None
             lines.append(line)
         try:
             return builder.build()
         except BadLabel as error:
-            row_id = f" (id {str(error.row_id)[:80]!r})" * (self._id is not NO_COLUMN)
-            raise self._at(f"{lines[error.row]}{row_id}", error.problem) from None
+            row_id = "" if self._id is NO_COLUMN else f" (id {str(error.row_id)[:80]!r})"
+            raise self._error_at(f"{lines[error.row]}{row_id}", error.problem) from None
 
     def read_labels(self, *, as_data_set: bool) -> list[str]:
         """Check every true label, and give the keys that have any. A data set's rows go to `Reading.items`."""
@@ -180,7 +185,7 @@ class Table:
                 if items.setdefault(row_id, item := distinct.setdefault(content, item))[:2] != item[:2]:
                     raise ValueError(f"the id {row_id[:80]!r} is also that of an earlier row, with other labels.")
 
-        answers = self._run("labels", add).answers
+        answers = self._build_run("labels", add).answers
         return [*dict.fromkeys(column.key for column in answers if (column.labels != MISSING).any())]
 
     def read_answers(self, name: str, *, is_baseline: bool = False) -> Run:
@@ -197,18 +202,21 @@ class Table:
             raise ValueError(f"{self.source.name} has no answers to the question {missing[0]!r}.")
 
         def add(builder: RunBuilder, row_id: str, item: Item, cells: Cells) -> None:
-            questions, labels, state = reading.truth(row_id, item)
+            questions, labels, state = reading.with_data_set(row_id, item)
             result = reader.result(cells, questions)
             builder.add(row_id, questions, result, labels=labels, latency=reader.latency(cells), state=state)
 
         try:
-            run = self._run(name, add)
+            run = self._build_run(name, add)
         except ValueError as error:
-            advice = " The questions were inferred from the columns; give them, with --questions." * is_inferred
-            raise ValueError(f"{error}{advice}") from None
+            if not is_inferred:
+                raise
+            raise ValueError(
+                f"{error} The questions were inferred from the columns; give them, with --questions."
+            ) from None
         run.exports_thresholds = not (is_inferred or is_baseline)
         if reading.show_states and not (self._state or reading.items):
             run.notes.append("The table has no column of states to show. Name it with --column.")
         if is_inferred and not is_baseline:
-            run.notes.append("The questions were not given, so thresholds.json, which needs their wording, has none.")
+            run.notes.append("The questions were not given, so thresholds.json leaves them out. Add --questions.")
         return run

@@ -10,6 +10,7 @@ import numpy as np
 
 from ..minos import Choice, Noul, Question, Score
 from ..minos.content import content_text
+from ..tables.source import listed
 from .runs import MISSING, Integers, outcome_names
 
 Levels: TypeAlias = Literal["auto", "names", "numbers"]
@@ -66,7 +67,7 @@ def read_labels(
         if isinstance(text, Level):
             found = [int(text)] if isinstance(question, Score) and 0 <= text < len(question.levels) else []
         else:
-            found = read(text) if _folded(text) else [MISSING]
+            found = read(text) if _normalised(text) else [MISSING]
         if len(found) != 1:
             row = texts.index(text)
             problem = f"the label {str(text)[:60]!r} of {key!r} {_problem(question, str(text), found)}"
@@ -93,7 +94,7 @@ def plain_label(label: object) -> str | Level:
     return str(getattr(label, "value", label))  # an enum member stands for its value
 
 
-def _folded(text: str) -> str:
+def _normalised(text: str) -> str:
     """The text without what typing or saving changes: letter case, spacing, and the spelling of a whole number."""
     text = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
     number = _WHOLE_NUMBER.fullmatch(text)
@@ -106,13 +107,13 @@ def _by_name(names: Iterable[tuple[int, str]]) -> Reader:
     loose: dict[str, list[int]] = {}
     for position, name in names:
         exact.setdefault(name, []).append(position)
-        loose.setdefault(_folded(name), []).append(position)
+        loose.setdefault(_normalised(name), []).append(position)
 
     def read(text: str) -> list[int]:
         for spelling in (text, text.strip(), text.removeprefix("'")):
             if found := exact.get(spelling):
                 return found
-        return loose.get(_folded(text)) or loose.get(_folded(text.removeprefix("'")), [])
+        return loose.get(_normalised(text)) or loose.get(_normalised(text.removeprefix("'")), [])
 
     return read
 
@@ -130,14 +131,14 @@ def _reader(question: Question, levels: Levels, texts: list[str]) -> Reader:
     by_own_number = _by_name(enumerate(numbers) if len(set(numbers)) == len(names) else ())
 
     def spelled_out(text: str) -> list[int]:
-        level = _LEVEL.fullmatch(_folded(text))
+        level = _LEVEL.fullmatch(_normalised(text))
         return by_position(level[1]) if level else []
 
     def as_name(text: str) -> list[int]:
         return by_name(text) or by_own_number(text) or spelled_out(text)
 
     def as_number(text: str) -> list[int]:
-        if _WHOLE_NUMBER.fullmatch(_folded(text)):
+        if _WHOLE_NUMBER.fullmatch(_normalised(text)):
             return by_position(text)
         return as_name(text)
 
@@ -158,8 +159,7 @@ def _problem(question: Question, text: str, found: list[int]) -> str:
         return f"could mean {meanings}. Spell it exactly as the option is."
     if isinstance(question, Noul):
         return "is neither yes nor no. Write yes, no, true, false, 1 or 0, or leave it blank."
-    listed = ", ".join(repr(name[:40]) for name in names[:8]) + (", ..." if len(names) > 8 else "")
     if isinstance(question, Score):
-        return f"is not a level. Give levels by name ({listed}), or by number from 0 to {len(names) - 1}."
+        return f"is not a level. Give levels by name ({listed(names)}), or by number from 0 to {len(names) - 1}."
     close = get_close_matches(text[:200].lower(), names, n=1)
-    return f"is not an option. Did you mean {close[0]!r}?" if close else f"is not one of its options: {listed}."
+    return f"is not an option. Did you mean {close[0]!r}?" if close else f"is not one of its options: {listed(names)}."

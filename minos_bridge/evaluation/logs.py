@@ -1,6 +1,8 @@
 """Reads decision logs and Minos.NET's runs."""
 
-from collections.abc import Callable, Iterator, Mapping
+import re
+import stat
+from collections.abc import Iterator, Mapping
 from itertools import islice
 from pathlib import Path
 from typing import Any, Literal
@@ -16,28 +18,31 @@ from .builder import PartialResult, Pick, RunBuilder
 from .figures import STATE_CHARACTERS
 from .labelled import Item, Reading
 from .labels import stored_labels
-from .runs import Run
+from .runs import Run, distinct_namer
 from .wording import count
 
 _RUN_KIND = "minos-run"
+_LOG_KINDS = "record", "outcome", "erasure"
+_REPORT_START = re.compile(rb'\s*\{\s*"kind":\s*"minos(-bridge)?-(report|thresholds)"')
 _FIRST_LINES = 20
 _FIRST_BYTES = 2**16
 
 
 def kind_of_file(path: Path) -> Literal["log", "run", "table"]:
     """What a file holds, by its first lines: a rotated log has any name, and may start with a line cut short."""
-    if not path.is_file():
-        path.stat()
+    if path.is_dir():
+        raise ValueError(f"{path} is a folder. Name the file in it that holds the answers.")
+    if not stat.S_ISREG(path.stat().st_mode):
         raise ValueError(f"{path} must be a regular file, since it is read more than once.")
     with path.open("rb") as file:
+        if _REPORT_START.match(file.read(100)):
+            raise ValueError(f"{path} holds a report's results, not answers. Name a labelled file or a decision log.")
+        file.seek(0)
         for line in islice(iter(lambda: file.readline(_FIRST_BYTES), b""), _FIRST_LINES):
             members = readable_members(line.removeprefix(b"\xef\xbb\xbf"))
             if members.get("kind") == _RUN_KIND:
                 return "run"
-            if members.get("kind") in ("record", "outcome", "erasure") and members.keys() & {
-                "decisionId",
-                "erasureKey",
-            }:
+            if members.get("kind") in _LOG_KINDS and members.keys() & {"decisionId", "erasureKey"}:
                 return "log"
     return "table"
 
@@ -52,14 +57,9 @@ class LogReader:
 
     def decisions(self) -> Iterator[tuple[str, DecisionRecord]]:
         """Each decision. One whose id an earlier one has gets a number after it."""
-        uses: dict[str, int] = {}
+        distinct = distinct_namer()
         for record in read_decisions(self._path, on_problem=self._note):
-            distinct = base = record.decision_id
-            while distinct in uses:
-                uses[base] += 1
-                distinct = f"{base} ({uses[base]})"
-            uses[distinct] = 1
-            yield distinct, record
+            yield distinct(record.decision_id), record
 
     def _note(self, problem: LogProblem) -> None:
         self._first_problem = min(problem, self._first_problem or problem)
@@ -67,7 +67,7 @@ class LogReader:
 
     @property
     def notes(self) -> list[str]:
-        """A sentence on the lines that count for nothing, if there are any."""
+        """A sentence on the lines that were skipped, if there are any."""
         if (first := self._first_problem) is None:
             return []
         return [
@@ -89,7 +89,7 @@ def read_log(path: Path, name: str, reading: Reading) -> list[Run]:
     shadows: dict[tuple[str | None, ...], RunBuilder] = {}
     for row_id, record in log.decisions():
         own = stored_labels(record.questions, confirmed_answers(record)) if record.outcomes else {}
-        questions, labels, state = reading.truth(row_id, Item(record.questions, own, None))
+        questions, labels, state = reading.with_data_set(row_id, Item(record.questions, own, None))
         if labels and reading.show_states:
             whole = record.state
             state = (whole if isinstance(whole, str) else record.encoded_state.data.decode())[: STATE_CHARACTERS + 1]
@@ -113,7 +113,7 @@ def read_minos_run(path: Path, name: str, reading: Reading) -> Run:
         try:
             members = check_json_object(loads(text), "A line")
             if header is not None:
-                _add_item(builder.add, members, reading)
+                _add_item(builder, members, reading)
                 items += 1
             elif (header := members).get("kind") != _RUN_KIND or header.get("version") != 1:
                 raise ValueError("It is not the header of a run of version 1, the only one that this release reads.")
@@ -127,7 +127,7 @@ def read_minos_run(path: Path, name: str, reading: Reading) -> Run:
     return run
 
 
-def _add_item(add: Callable[..., None], members: Mapping[str, Any], reading: Reading) -> None:
+def _add_item(builder: RunBuilder, members: Mapping[str, Any], reading: Reading) -> None:
     if (item := reading.items.get(row_id := check_text(members["id"], "id"))) is None:
         raise ValueError(f"The data set has no item {row_id[:80]!r}.")
     answers = {}
@@ -144,7 +144,7 @@ def _add_item(add: Callable[..., None], members: Mapping[str, Any], reading: Rea
         check_flag(members.get("cached", False), "cached"),
     )
     latency = None if members.get("latencyMs") is None else check_number(members["latencyMs"], "latencyMs") / 1000
-    add(row_id, item.questions, result, labels=item.labels, latency=latency, state=item.state)
+    builder.add(row_id, item.questions, result, labels=item.labels, latency=latency, state=item.state)
 
 
 def _answer(key: str, question: Question, members: Mapping[str, Any]) -> NoulAnswer | Pick:

@@ -1,7 +1,7 @@
 """A report on one run or several, and the three files that it writes."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from os import PathLike
@@ -20,7 +20,7 @@ from ..stages.thresholds import FittedThreshold, Thresholds
 from .comparison import Comparison, NamedRun, compare
 from .figures import QuestionFigures, RunFigures, run_figures
 from .fitting import check_target
-from .runs import Run
+from .runs import Run, distinct_namer
 from .terminal import summary
 from .wording import Verdict, verdict
 
@@ -116,7 +116,7 @@ def _named(runs: Sequence[Run]) -> list[NamedRun]:
     """A question goes by its key, however each run words it. A key that one run words in several ways is numbered."""
     wordings = [(number, answers.key) for number, run in enumerate(runs) for answers in run.answers]
     varied = {key for (_, key), count in Counter(wordings).items() if count > 1}
-    name_run, name_wording = _namer(run.name for run in runs), _namer(key for _, key in wordings)
+    name_run, name_wording = distinct_namer(run.name for run in runs), distinct_namer(key for _, key in wordings)
 
     @cache
     def name(key: str, question: Question) -> str:
@@ -126,19 +126,6 @@ def _named(runs: Sequence[Run]) -> list[NamedRun]:
         NamedRun(name_run(run.name), run, {name(answers.key, answers.question): answers for answers in run.answers})
         for run in runs
     ]
-
-
-def _namer(reserved: Iterable[str]) -> Callable[[str], str]:
-    """Gives a name as it is the first time, and after that with a number that makes none of the `reserved` names."""
-    taken, uses = set(reserved), Counter[str]()
-
-    def distinct(name: str) -> str:
-        uses[name] += 1
-        while uses[name] > 1 and f"{name} ({uses[name]})" in taken:
-            uses[name] += 1
-        return name if uses[name] == 1 else f"{name} ({uses[name]})"
-
-    return distinct
 
 
 def _members(figures: Any) -> Any:

@@ -5,7 +5,7 @@ A missing outcome is -1, a missing number NaN, and missing text None. One value 
 """
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -23,6 +23,9 @@ Texts: TypeAlias = NDArray[np.object_]
 TextColumn: TypeAlias = Sequence[str | None] | Texts | str | None
 
 MISSING = -1
+
+NOT_ASKED = "NotAsked"
+"""The kind of error of a row that was never sent, because it was empty or its run had stopped."""
 
 
 def outcome_names(question: Question) -> list[str]:
@@ -110,8 +113,8 @@ class Run:
     `models` the served model, `latency` seconds and `cost` US dollars. `states` are read only when a report is asked
     to show them. One key may come several times, with differently worded questions.
 
-    A reader may add `notes`, sentences for the verdict, and clear `exports_thresholds` for a run whose thresholds
-    do not belong in `thresholds.json`.
+    A reader may add `notes`, sentences for the verdict; clear `exports_thresholds` for a run whose thresholds do not
+    belong in `thresholds.json`; and set `concurrency`, the most calls that were in flight when latency was measured.
     """
 
     def __init__(
@@ -148,6 +151,7 @@ class Run:
         self.states = states
         self.notes: list[str] = []
         self.exports_thresholds = True
+        self.concurrency: int | None = None
 
     def row_id(self, row: int) -> str:
         """The id of the row at a position, as text that is safe to print."""
@@ -155,6 +159,21 @@ class Run:
 
     def __repr__(self) -> str:
         return f"<Run {self.name[:40]!r} of {len(self.ids):,} rows and {len(self.answers):,} questions>"
+
+
+def distinct_namer(reserved: Iterable[str] = ()) -> Callable[[str], str]:
+    """A function that numbers a name when it comes again: `a`, `a (2)`. It skips numbered names that are `reserved`."""
+    skipped, uses = set(reserved), dict[str, int]()
+
+    def distinct(name: str) -> str:
+        numbered = name
+        while numbered in uses or (numbered != name and numbered in skipped):
+            uses[name] += 1
+            numbered = f"{name} ({uses[name]})"
+        uses[numbered] = 1
+        return numbered
+
+    return distinct
 
 
 def count_texts(column: Texts) -> dict[str, int]:

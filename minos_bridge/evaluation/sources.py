@@ -1,7 +1,6 @@
 """`score`: a report on stored answers, from whichever files and data frames hold them."""
 
 import os
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,7 +8,7 @@ from typing import Any
 from ..minos.typed.classes import Askable, questions_of
 from ..stages.costs import PriceList, Prices
 from ..tables.columns import answer_stem
-from ..tables.files import open_source
+from ..tables.files import input_format, open_source
 from ..tables.source import Selection, folded
 from .fitting import check_target
 from .labelled import EXPECTED_COLUMN, Reading, Table
@@ -72,13 +71,16 @@ def score(
 
 
 def with_names(sources: Sequence[Any]) -> list[tuple[str, Any]]:
-    """A file's run is named after it, by its whole path if another has the same stem."""
-    stems = [Path(source).stem if _is_path(source) else "run" for source in sources]
-    uses = Counter(stems)
-    return [
-        (os.fspath(source) if uses[stem] > 1 and _is_path(source) else stem, source)
-        for stem, source in zip(stems, sources, strict=True)
-    ]
+    """Names each file's run after the file: by its stem, or by as much of its path as sets it apart."""
+    paths = {Path(source) for source in sources if _is_path(source)}
+
+    def name(path: Path) -> str:
+        others = [other for other in paths - {path} if other.stem == path.stem]
+        tails = (path.parts[-size:] for size in range(1, len(path.parts) + 1))
+        own = next((tail for tail in tails if all(other.parts[-len(tail) :] != tail for other in others)), path.parts)
+        return Path(*own).as_posix() if others else path.stem
+
+    return [(name(Path(source)) if _is_path(source) else "run", source) for source in sources]
 
 
 def _is_path(source: object) -> bool:
@@ -120,10 +122,9 @@ def _open_table(source: Any, reading: Reading) -> Table:
     labels = {EXPECTED_COLUMN, *map(folded, reading.questions or ())}
     selection = Selection(is_heading=lambda name: answer_stem(name) is not None or folded(name) in labels)
     if _is_path(source):
-        suffix = Path(source).suffix.lower()
-        is_workbook = suffix in (".xlsx", ".xlsm")
-        encoding = None if is_workbook or suffix in (".parquet", ".pq") else reading.encoding
-        sheet = reading.sheet if is_workbook else None
+        form = input_format(Path(source))  # the options apply to those of a report's files that they can
+        encoding = None if form in ("xlsx", "parquet") else reading.encoding
+        sheet = reading.sheet if form == "xlsx" else None
         return Table(open_source(Path(source), selection, encoding=encoding, sheet=sheet), reading)
     from ..tables.frames import FrameSource
 

@@ -8,8 +8,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from .figures import CallFigures, QuestionFigures, RunFigures, excerpt
-from .wording import Verdict, certainty, count, dollars, duration, listed, percent, quoted
+from .figures import QuestionFigures, RunFigures, excerpt
+from .wording import Verdict, certainty, count, dollars, duration, joined, percent, quoted
 
 _QUESTIONS = 15
 _NAME_CHARACTERS = 28
@@ -21,7 +21,7 @@ def summary(verdict: Verdict, runs: Sequence[RunFigures]) -> str:
     """The headline and the comparisons, then each run's calls, questions and findings. Our own text is ASCII."""
     blocks = [[verdict.headline, *_findings(verdict, None)]]
     for run in runs:
-        head = f"{quoted(run.name)}: {', '.join(_calls(run.calls))}"
+        head = f"{quoted(run.name)}: {', '.join(_calls(run))}"
         blocks.append([head, *_who_answered(run), *_table(run.labelled)])
         blocks.append(_findings(verdict, run.name))
     return "\n\n".join("\n".join(block) for block in blocks if block)
@@ -31,7 +31,8 @@ def _findings(verdict: Verdict, run: str | None) -> list[str]:
     return [f"{_MARKS[finding.tone]:>2} {finding.text}" for finding in verdict.findings if finding.run == run]
 
 
-def _calls(calls: CallFigures) -> Iterator[str]:
+def _calls(run: RunFigures) -> Iterator[str]:
+    calls = run.calls
     yield count(calls.rows, "row")
     yield f"{calls.failed:,} failed"
     if calls.cache_hits:
@@ -39,19 +40,22 @@ def _calls(calls: CallFigures) -> Iterator[str]:
     if len(calls.models) == 1:
         yield f"served by {quoted(*calls.models)}"
     if calls.latency_median is not None and calls.latency_p95 is not None:
-        yield f"median {duration(calls.latency_median)}, p95 {duration(calls.latency_p95)}"
+        load = f" at concurrency {run.concurrency}" if run.concurrency else ""
+        yield f"median {duration(calls.latency_median)}, p95 {duration(calls.latency_p95)}{load}"
     if calls.cost is not None:
-        yield f"{dollars(calls.cost)} spent" + (f" and {count(calls.unpriced, 'call')} unpriced" * bool(calls.unpriced))
+        yield f"{dollars(calls.cost)} spent" + (
+            f" and {count(calls.unpriced, 'call')} unpriced" if calls.unpriced else ""
+        )
     elif calls.input_tokens is not None:
         yield count(calls.input_tokens + (calls.output_tokens or 0), "token")
 
 
 def _who_answered(run: RunFigures) -> Iterator[str]:
     if len(models := run.calls.models) > 1:
-        yield f"Calls by served model: {listed(f'{calls:,} {quoted(name)}' for name, calls in models.items())}"
+        yield f"Calls by served model: {joined(f'{calls:,} {quoted(name)}' for name, calls in models.items())}"
     clients = sum((Counter(question.answered_by) for question in run.questions.values()), Counter[str]())
     if clients:
-        yield f"Routed answers: {listed(f'{answers:,} {quoted(name)}' for name, answers in clients.most_common())}"
+        yield f"Routed answers: {joined(f'{answers:,} {quoted(name)}' for name, answers in clients.most_common())}"
 
 
 def _table(questions: list[QuestionFigures]) -> list[str]:
@@ -65,10 +69,8 @@ def _table(questions: list[QuestionFigures]) -> list[str]:
     for question in questions:
         table.add_row(*map(Text, _cells(question)))  # rich does not read a Text as markup
     Console(file=(file := StringIO()), width=300, color_system=None, force_jupyter=False).print(table)
-    return [
-        *file.getvalue().splitlines(),
-        *[f"These are the least accurate; the report has {more:,} more."] * (more > 0),
-    ]
+    lines = file.getvalue().splitlines()
+    return [*lines, f"These are the least accurate; the report has {more:,} more."] if more > 0 else lines
 
 
 def _cells(question: QuestionFigures) -> list[str]:

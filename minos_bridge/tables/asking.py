@@ -5,9 +5,9 @@ and a row that crashes the server are both 500. So after several failures with n
 with a text of our own decides. The invariants:
 
 - Everything runs on one event loop. While a trial holds `_trial`, no other call starts.
-- A transient failure is reported at once, and stays in `_suspect` until a trial, or a call that began after it, is
-  answered. The request is then asked again, at most twice, and its new result is reported too.
-- `_failing_since` is when the failures since the last answer began. All waiting ends `_patience` after it.
+- A transient failure is reported at once, and stays in `_awaiting_retry` until a trial, or a call that began after
+  it, is answered. The request is then asked again, at most twice, and its new result is reported too.
+- `_failing_since` is when the failures since the last answer began. All waiting ends `_wait_limit` after it.
 - Once `stopped` is set no call starts. Calls in flight finish, so that no paid answer is lost.
 """
 
@@ -33,7 +33,7 @@ TRANSIENT_FAILURES_BEFORE_TRIAL = 3
 
 _FIRST_PAUSE = 0.5
 _LONGEST_PAUSE = 15.0
-_LONGEST_WINDOW = 90.0  # a rate limit that lets nothing through for longer is more likely a key with no quota
+_LONGEST_FIRST_WAIT = 90.0  # a rate limit that lets nothing through for longer is more likely a key with no quota
 _SECONDS_BETWEEN_NOTICES = 30.0
 
 
@@ -59,7 +59,7 @@ class Stop(NamedTuple):
         return f"{self.reason}: {self.error}"
 
 
-Report = Callable[[Call, DecisionResponse | DecisionError, float], Awaitable[None]]
+OnResult = Callable[[Call, DecisionResponse | DecisionError, float], Awaitable[None]]
 """Takes a call, its result and the seconds that it took."""
 
 
@@ -72,7 +72,7 @@ class Asker:
         self,
         client: DecisionClient,
         batches: Iterator[list[Call]],
-        report: Report,
+        on_result: OnResult,
         meter: Meter,
         max_wait: float,
         tell: Callable[[str], None],
@@ -80,17 +80,17 @@ class Asker:
         self.stopped = None
         self._client = client
         self._batches = batches
-        self._report = report
+        self._on_result = on_result
         self._meter = meter
         self._max_wait = max_wait
         self._tell = tell
         self._queue: deque[Call] = deque()
         self._is_refilling = self._is_exhausted = False
-        self._suspect: list[Call] = []
+        self._awaiting_retry: list[Call] = []
         self._trial = asyncio.Lock()
         self._failures, self._trial_at = 0, FAILURES_BEFORE_TRIAL
         self._failing_since: float | None = None
-        self._patience = 0.0  # a provider that has neither answered nor throttled is not waited for
+        self._wait_limit = 0.0  # a provider that has neither answered nor throttled is not waited for
         self._trial_answered_at = self._told_at = float("-inf")
 
     async def run(self, concurrency: int) -> None:
@@ -103,8 +103,8 @@ class Asker:
                 for worker in workers:
                     worker.cancel()
                 await asyncio.gather(*workers, return_exceptions=True)
-            if self._suspect and self._patience and not self.stopped:  # an outage may have met the last rows
-                await self._make_trial(self._suspect[0].request)
+            if self._awaiting_retry and self._wait_limit and not self.stopped:  # an outage may have met the last rows
+                await self._make_trial(self._awaiting_retry[0].request)
                 self.stopped = None  # every row has been tried, whatever the trial says
             if self.stopped or not self._queue:
                 return
@@ -140,32 +140,32 @@ class Asker:
     async def _ask(self, call: Call) -> None:
         pause = _FIRST_PAUSE
         while True:
-            began, fine_start = time.monotonic(), time.perf_counter()  # the first may tick only every 16 ms
+            began, timer = time.monotonic(), time.perf_counter()  # monotonic may tick only every 16 ms
             with call.scope or nullcontext():
                 result = await calls.call(self._client, call.request)
-            latency = time.perf_counter() - fine_start
+            latency = time.perf_counter() - timer
             if isinstance(result, DecisionResponse):
                 self._note_answer(result, began)
-                await self._report(call, result, latency)
+                await self._on_result(call, result, latency)
                 return
             if self._stop_if_over_limit(result):
                 return
             if is_throttled := result.kind is DecisionErrorKind.RATE_LIMITED:
-                self._patience = self._patience or min(self._max_wait, _LONGEST_WINDOW)
+                self._wait_limit = self._wait_limit or min(self._max_wait, _LONGEST_FIRST_WAIT)
             if not (is_throttled and await self._wait(result, pause)):
                 break
             if not await self._may_call():
                 return
             pause *= 2
-        await self._report(call, result, latency)
+        await self._on_result(call, result, latency)
         call.failed_at = time.monotonic()
         if result.is_transient and call.tries_left:
             if began < self._trial_answered_at:  # it began in an outage that is over
                 self._ask_again(call, call.tries_left - 1)
                 return
-            self._suspect.append(call)
+            self._awaiting_retry.append(call)
         self._failures += 1
-        is_outage = self._patience and len(self._suspect) >= TRANSIENT_FAILURES_BEFORE_TRIAL
+        is_outage = self._wait_limit and len(self._awaiting_retry) >= TRANSIENT_FAILURES_BEFORE_TRIAL
         if (is_outage or self._failures >= self._trial_at) and not (self._trial.locked() or self.stopped):
             await self._make_trial(call.request)
 
@@ -178,13 +178,13 @@ class Asker:
         self._meter.add_usage(response)
         if response.is_cached:  # which says nothing about the provider
             return
-        self._patience, self._failing_since = self._max_wait, None
+        self._wait_limit, self._failing_since = self._max_wait, None
         self._failures, self._trial_at = 0, FAILURES_BEFORE_TRIAL
-        if self._suspect and not self._trial.locked():
-            suspect, self._suspect = self._suspect, []
-            for call in suspect:
+        if self._awaiting_retry and not self._trial.locked():
+            failed, self._awaiting_retry = self._awaiting_retry, []
+            for call in failed:
                 if (call.failed_at or 0) > began:
-                    self._suspect.append(call)
+                    self._awaiting_retry.append(call)
                 elif self._max_wait:  # an outage may be too short for a trial
                     self._ask_again(call, 0)
 
@@ -197,7 +197,7 @@ class Asker:
         now = time.monotonic()
         if self._failing_since is None:
             self._failing_since = now
-        left = self._failing_since + self._patience - now
+        left = self._failing_since + self._wait_limit - now
         if left <= (error.retry_after or 0):
             return False
         if now - self._told_at >= _SECONDS_BETWEEN_NOTICES:
@@ -207,12 +207,12 @@ class Asker:
         return True
 
     async def _make_trial(self, request: DecisionRequest) -> None:
-        """Try until the provider answers, and then queue the suspect calls again; or else stop the run."""
+        """Try until the provider answers, and then queue the failed calls again; or else stop the run."""
         pause, has_waited = _FIRST_PAUSE, False
         async with self._trial:
             while True:
-                unseen_by_any_cache = f"Hello, this is a test ({secrets.token_hex(4)})."
-                result = await calls.call(self._client, DecisionRequest(unseen_by_any_cache, request.questions))
+                uncached_text = f"Hello, this is a test ({secrets.token_hex(4)})."
+                result = await calls.call(self._client, DecisionRequest(uncached_text, request.questions))
                 if isinstance(result, DecisionResponse):
                     self._meter.add_usage(result)
                     break
@@ -232,6 +232,6 @@ class Asker:
             self._failures, self._told_at = 0, float("-inf")
         self._failing_since, self._trial_answered_at = None, time.monotonic()
         self._trial_at = max(2 * self._failures, FAILURES_BEFORE_TRIAL)
-        for call in self._suspect:
+        for call in self._awaiting_retry:
             self._ask_again(call, call.tries_left - 1 if has_waited else 0)
-        self._suspect = []
+        self._awaiting_retry = []

@@ -5,18 +5,15 @@ with an earlier column gets `answer.` in front until it does not, so a column of
 """
 
 from collections.abc import Iterable, Mapping, Sequence
-from math import isfinite
 from typing import Any, NamedTuple
 
 from .._core.jsons import dumps
 from ..minos import (
     Answer,
-    CallStatus,
     Choice,
     ChoiceAnswer,
     DecisionErrorKind,
     DecisionResponse,
-    DecisionUsage,
     Noul,
     NoulAnswer,
     Question,
@@ -25,13 +22,9 @@ from ..minos import (
 )
 from ..minos.content import content_text
 from ..minos.json_form import path_to_json
-from ..stages.costs import PRIMARY, Prices, paid_calls, total_usage
-from .source import (
-    MAX_COLUMNS,
-    ColumnType,
-    cell_text,
-    folded,
-)
+from ..stages.costs import PRIMARY, Prices
+from .meter import spending
+from .source import MAX_COLUMNS, ColumnType, cell_text, folded
 
 PREFIX = "answer."
 
@@ -74,18 +67,18 @@ def _answer_types(question: Question) -> dict[str, ColumnType]:
     return {"": str, ".expected": float, ".confidence": float, ".probabilities": list}
 
 
-def _answer_values(question: Question, answer: Answer) -> dict[str, Any]:
+def _put_answer(values: list[Any], at: Mapping[str, int], question: Question, answer: Answer) -> None:
+    """Put an answer in a row. `at` has the position of each of its columns, by suffix."""
     if isinstance(answer, NoulAnswer):
-        return {"": answer.value, ".probability": answer.probability}
+        values[at[""]], values[at[".probability"]] = answer.value, answer.probability
+        return
+    values[at[".confidence"]] = answer.confidence
     if isinstance(answer, ChoiceAnswer):
-        return {"": answer.choice, ".confidence": answer.confidence, ".probabilities": dict(answer.probabilities)}
-    assert isinstance(question, Score)
-    return {
-        "": content_text(question.levels[answer.level].description),
-        ".expected": answer.expected,
-        ".confidence": answer.confidence,
-        ".probabilities": [*answer.probabilities],
-    }
+        values[at[""]], values[at[".probabilities"]] = answer.choice, {**answer.probabilities}
+    else:
+        assert isinstance(question, Score)
+        values[at[""]] = content_text(question.levels[answer.level].description)
+        values[at[".expected"]], values[at[".probabilities"]] = answer.expected, [*answer.probabilities]
 
 
 def answer_types(question_sets: Iterable[QuestionSet]) -> dict[str, dict[str, ColumnType]]:
@@ -120,61 +113,56 @@ class Layout:
         self._taken = {*map(folded, input_names)}
         self._routed, self._details, self._prices = routed, details, prices or Prices()
         extras: dict[str, ColumnType] = {**(_ROUTE if routed else {}), **({".source": str} if details else {})}
-        self._stems = {key: self._add(key, {**types, **extras}) for key, types in answers.items()}
-        self._model = self._add("model", {"": str})
+        self._answers = {key: self._add(key, {**types, **extras}) for key, types in answers.items()}
+        self._model = self._add("model", {"": str})[""]
         call = {suffix: kind for suffix, kind in _CALL.items() if routed or suffix != ".path"}
         self._call = self._add("call", call if details else {})
-        self.error_column = self._add("error", {"": str})
+        self._error = self._add("error", {"": str})[""]
+        self.error_column = [*self.types][self._error]
         self._texts = [at for at, kind in enumerate(self.types.values()) if kind is str]
 
-    def _add(self, stem: str, types: Mapping[str, ColumnType]) -> str:
+    def _add(self, stem: str, types: Mapping[str, ColumnType]) -> dict[str, int]:
+        """Add a group of columns, and return their positions by suffix."""
         while any(folded(stem + suffix) in self._taken for suffix in types):
             stem = PREFIX + stem
+        positions = {suffix: at for at, suffix in enumerate(types, len(self.types))}
         self._taken.update(folded(stem + suffix) for suffix in types)
         self.types.update((stem + suffix, kind) for suffix, kind in types.items())
-        return stem
+        return positions
 
     def values(self, outcome: Outcome) -> list[Any]:
         """A row's value in each column, None where it has none."""
         result = outcome.result
-        cells: dict[str, Any] = {}
+        values: list[Any] = [None] * len(self.types)
         if isinstance(result, Failure):
-            cells[self.error_column] = result.message
+            values[self._error] = result.message
         else:
-            cells[self._model] = result.model
-            for at, (key, answer) in enumerate(result.answers.items()):
-                group = _answer_values(result.questions[key], answer)
+            values[self._model], questions = result.model, result.questions
+            for number, (key, answer) in enumerate(result.answers.items()):
+                _put_answer(values, at := self._answers[key], questions[key], answer)
                 if self._routed:
-                    route = result.path and result.path.routes[at]
-                    group[".answered_by"] = route.answered_by if route else outcome.answered_by or PRIMARY
-                    group[".reason"] = route.reason.value if route else FIRST_CHOICE
+                    route = result.path and result.path.routes[number]
+                    values[at[".answered_by"]] = route.answered_by if route else outcome.answered_by or PRIMARY
+                    values[at[".reason"]] = route.reason.value if route else FIRST_CHOICE
                 if self._details:
-                    group[".source"] = answer.source.value
-                stem = self._stems[key]
-                for suffix, value in group.items():
-                    cells[stem + suffix] = value
+                    values[at[".source"]] = str(answer.source)
         if self._details:
-            cells.update((self._call + suffix, value) for suffix, value in self._call_values(outcome).items())
-        values = [*map(cells.get, self.types)]
-        for at in self._texts:
-            values[at] = cell_text(values[at])
+            self._put_call(values, outcome)
+        for position in self._texts:  # a column whose type differs between rows holds text
+            if type(values[position]) is not str:
+                values[position] = cell_text(values[position])
         return values
 
-    def _call_values(self, outcome: Outcome) -> dict[str, Any]:
-        result = outcome.result
-        group: dict[str, Any] = {".latency_ms": outcome.latency and round(outcome.latency * 1000, 3)}
+    def _put_call(self, values: list[Any], outcome: Outcome) -> None:
+        result, at = outcome.result, self._call
+        values[at[".latency_ms"]] = outcome.latency and round(outcome.latency * 1000, 3)
         if isinstance(result, Failure):
-            return {**group, ".error_kind": result.kind and result.kind.label}
-        calls = paid_calls(result)
-        usage = total_usage(calls) if calls else DecisionUsage(0, 0)
-        priced = [call for call in calls if call.usage is not None or call.status is CallStatus.ANSWERED]
-        costs = [self._prices.cost(call.model, call.usage) for call in priced]
-        cost = None if None in costs else sum(filter(None, costs), 0.0)
-        group.update({".input_tokens": usage.input_tokens, ".output_tokens": usage.output_tokens})
-        group.update({".cost": cost if cost is not None and isfinite(cost) else None, ".cached": result.is_cached})
+            values[at[".error_kind"]] = result.kind and result.kind.label
+            return
+        values[at[".input_tokens"]], values[at[".output_tokens"]], values[at[".cost"]] = spending(result, self._prices)
+        values[at[".cached"]] = result.is_cached
         if self._routed and result.path:
-            group[".path"] = dumps(path_to_json(result.path)).decode()
-        return group
+            values[at[".path"]] = dumps(path_to_json(result.path)).decode()
 
 
 def answer_stem(name: str) -> str | None:

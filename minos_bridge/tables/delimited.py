@@ -156,7 +156,9 @@ class DelimitedWriter(Writer):
 
 
 def _cell(value: object) -> object:
-    if type(value) is int or (type(value) is float and isfinite(value)):
+    if type(value) is str:
+        return escape_formula(value)
+    if value is None or type(value) is int or (type(value) is float and isfinite(value)):
         return value
     text = cell_text(value)
     return text and escape_formula(text)

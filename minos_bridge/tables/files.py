@@ -14,7 +14,7 @@ from ..minos import DecisionClient, QuestionSet
 from .delimited import DelimitedSource, DelimitedWriter
 from .header import MAX_TITLE_ROWS
 from .progress import ProgressFile, open_progress
-from .run import Run, RunOptions, Summary
+from .run import RunOptions, Summary, TableRun
 from .source import DEFAULT_COLUMN, Selection, Source, Writer, matching
 from .text import JsonSource, JsonWriter, PlainTextSource, TextFile, filled_lines, opening
 
@@ -41,14 +41,18 @@ _STRUCTURED = re.compile(
 )
 
 
+def input_format(path: Path) -> str | None:
+    """The format that a file's extension stands for, if any."""
+    return {**FORMATS, ".xlsm": "xlsx"}.get(path.suffix.lower())
+
+
 def open_source(
     path: Path, selection: Selection, *, form: str | None = None, encoding: str | None = None, sheet: str | None = None
 ) -> Source:
     """The file at `path`, in the format `form` or that of its extension."""
     if not stat.S_ISREG(path.stat().st_mode):
         raise ValueError("--input must be a regular file, since it is checked to its end before the first call.")
-    suffix = path.suffix.lower()
-    form = form or {**FORMATS, ".xlsm": "xlsx"}.get(suffix)
+    form = form or input_format(path)
     if sheet is not None and form != "xlsx":
         raise ValueError(f"--sheet is for an .xlsx workbook, which {path} is not.")
     if encoding is not None and form in ("xlsx", "parquet"):
@@ -63,12 +67,12 @@ def open_source(
         return selection.open(lambda columns: ParquetSource(path, columns))
 
     file = TextFile(path, _other_encoding(encoding))
-    if form is None and (_UNREAD_SUFFIXES.fullmatch(suffix) or _STRUCTURED.match(opening(file))):
+    if form is None and (_UNREAD_SUFFIXES.fullmatch(path.suffix.lower()) or _STRUCTURED.match(opening(file))):
         raise ValueError(
             f"{path} seems to be a structured file, whose lines are not rows. Save it as CSV, JSON, Parquet or .xlsx, "
             "or name its format with --format. With --format text, each line is asked about."
         )
-    opening(file)
+    opening(file)  # refuses an empty file
     if form == "text" and selection.state:
         raise ValueError("A plain text file has no columns, so --format text takes no --column.")
     if form is None:
@@ -119,9 +123,10 @@ def create_writer(form: str, source: Source) -> Writer:
 
 
 class OutputFile:
-    """`path` appears when every row has been tried. Until then answers go to `progress`, and rows to `partial`.
+    """An output and its two helper files. Rows are written to `partial`, which is then renamed to `path`.
 
-    `progress` is beside it by default. Where several jobs write to one path in turn, it only remembers the outputs.
+    `progress` remembers each output that was written, so that no other file is ever replaced. By default it is beside
+    the output, and holds the answers too.
     """
 
     def __init__(self, path: Path, input_path: Path, progress: Path | None = None) -> None:
@@ -185,17 +190,18 @@ async def label_file(
         raise ValueError(f"There are no saved answers to write out: {output.progress} does not exist.")
     writer = create_writer(output.form, source)
     with open_progress(output.progress, "--out") as progress:
-        await label_into(output, progress, writer, Run(client, source, questions, progress, options, summary))
+        await label_into(output, progress, writer, TableRun(client, source, questions, progress, options, summary))
 
 
-async def label_into(output: OutputFile, outputs: ProgressFile, writer: Writer, run: Run) -> None:
-    """The steps of `label_file`. `outputs` is the open `output.progress`."""
-    resumed, source, tell = await run.resume(), writer.source, run.options.tell
+async def label_into(output: OutputFile, outputs: ProgressFile, writer: Writer, run: TableRun) -> None:
+    """Resume a run, ask, and write its output. `outputs` is the open progress file that remembers the outputs."""
+    source, tell = writer.source, run.options.tell
+    await run.resume()
     output.check_unchanged(outputs)
     for notes in (source.notes, writer.notes):
         while notes:  # once, though several runs share them
             tell(notes.pop(0))
-    if resumed:
+    if resumed := run.summary.resumed:
         tell(f"Resuming: {resumed:,} of {source.count:,} rows are already answered.")
     await run.ask()
     if run.summary.stopped:

@@ -16,7 +16,7 @@ from ..minos.typed.classes import Askable, questions_of
 from ..stages.base import minos_client
 from ..stages.costs import PriceList, Prices
 from .progress import Progress, open_progress
-from .run import DEFAULT_MAX_WAIT, Run, RunOptions, Summary
+from .run import DEFAULT_MAX_WAIT, RunOptions, Summary, TableRun
 from .source import QUESTIONS_COLUMN, ColumnType, Row, Selection, Source
 
 with needs_extra("tables", "A data frame or a Parquet file"):
@@ -99,7 +99,7 @@ async def _label(
     source = _selection(asked is None, options).open(lambda selection: FrameSource(table, selection))
     summary = Summary()
     with nullcontext(Progress()) if path is None else open_progress(path, "progress_file") as progress:
-        run = Run(client, source, asked, progress, _run_options(options), summary)
+        run = TableRun(client, source, asked, progress, _run_options(options), summary)
         await run.resume()
         await run.ask()
         layout = run.layout()
@@ -143,7 +143,7 @@ def narwhals_type(kind: ColumnType) -> Any:
 
 
 def check_questions_column(source: Source, is_nested: bool) -> None:
-    """A struct gives every row all the fields of any row, so one row's options could not be told from another's."""
+    """Refuse questions in a struct, which gives each row the fields of all rows and so mixes up their options."""
     if is_nested:
         raise ValueError(f"{source.name} must hold each row's {QUESTIONS_COLUMN} as JSON text, not as a struct.")
 

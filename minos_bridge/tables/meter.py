@@ -1,18 +1,49 @@
-"""How far a run is and what it has cost: the counts, and a bar for a terminal or a notebook."""
+"""What a row cost, how far a run is, and a progress bar for a terminal or a notebook."""
 
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from datetime import timedelta
-from typing import Any
+from math import isfinite
+from typing import Any, NamedTuple
 
-from ..minos import DecisionResponse
-from ..stages.costs import Prices, paid_calls
+from ..minos import CallStatus, DecisionCall, DecisionResponse, DecisionUsage
+from ..stages.costs import Prices, total_usage
 
 _SECONDS_BETWEEN_LINES = 10
 _SECONDS_BETWEEN_NOTEBOOK_UPDATES = 0.5
+
+
+class Spending(NamedTuple):
+    """The tokens and the dollars that a row paid. Each is None if it is not known."""
+
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cost: float | None = None
+
+
+def spending(response: DecisionResponse, prices: Prices) -> Spending:
+    """What a response paid for. A cache hit paid nothing."""
+    if response.is_cached:
+        return Spending(0, 0, 0.0)
+    if response.path is not None:
+        return routed_spending(response.path.calls, prices)
+    return _spending(response.usage, prices.cost(response.model, response.usage))
+
+
+def routed_spending(calls: Iterable[DecisionCall], prices: Prices) -> Spending:
+    """The sum over a path's calls, each at its own model's price. One that gave no answer and no usage counts as 0."""
+    paid = [call for call in calls if not call.is_cached and (call.usage or call.status is CallStatus.ANSWERED)]
+    costs = [prices.cost(call.model, call.usage) for call in paid]
+    usage = total_usage(paid) if paid else DecisionUsage(0, 0)
+    return _spending(usage, None if None in costs else sum(filter(None, costs), 0.0))
+
+
+def _spending(usage: DecisionUsage | None, cost: float | None) -> Spending:
+    cost = cost if cost is not None and isfinite(cost) else None
+    return Spending(cost=cost) if usage is None else Spending(usage.input_tokens, usage.output_tokens, cost)
 
 
 class Meter:
@@ -28,7 +59,12 @@ class Meter:
 
     def add_usage(self, response: DecisionResponse) -> None:
         """Count the provider calls that a response paid for, if anyone will see the figures."""
-        for call in paid_calls(response) if self._is_shown else ():
+        if not self._is_shown or response.is_cached:
+            return
+        calls: Iterable[DecisionCall | DecisionResponse] = response.path.calls if response.path else [response]
+        for call in calls:
+            if call.is_cached:
+                continue
             if usage := call.usage:
                 self.tokens += (usage.input_tokens or 0) + (usage.output_tokens or 0)
             if (cost := self._prices.cost(call.model, usage)) is not None:

@@ -16,6 +16,7 @@ with needs_extra("tables", "A Parquet file"):
     import pyarrow.parquet as pq  # type: ignore[import-untyped]
 
 _BATCH_ROWS = 16_384
+_SURVEY_ROWS = 128
 _BATCH_BYTES = 16 * 2**20
 _LONG_INTEGER = "an integer that 64 bits hold and a float does not"
 _ARROW_TYPES: dict[object, Any] = {
@@ -40,13 +41,16 @@ class ParquetSource(Source):
         self._path = path
         with self._opened() as file:
             self.schema = file.schema_arrow
-            groups = [file.metadata.row_group(number) for number in range(file.metadata.num_row_groups)]
-        row_bytes = max((group.total_byte_size // max(group.num_rows, 1) for group in groups), default=0)
-        self._batch_rows = max(1, min(_BATCH_ROWS, _BATCH_BYTES // max(row_bytes, 1)))
         self.columns = dict(enumerate(self.schema.names))
         self._wanted = {name: self.columns[at] for name, at in self._positions(self.schema.names).items()}
         if selection.own_questions:
             check_questions_column(self, pa.types.is_nested(self.schema.field(self._wanted[QUESTIONS_COLUMN]).type))
+        # The file's own sizes cannot say how large a batch is: a long text that many rows share is stored once.
+        # Categorical columns are left out, because every batch of one comes with its whole dictionary.
+        plain = [field.name for field in self.schema if not pa.types.is_dictionary(field.type)]
+        self._batch_rows = _SURVEY_ROWS
+        row_bytes = max((batch.nbytes // max(batch.num_rows, 1) for batch in self.batches(plain)), default=0)
+        self._batch_rows = max(1, min(_BATCH_ROWS, _BATCH_BYTES // max(row_bytes, 1)))
         self.count = sum(batch.num_rows for batch in self.batches())
 
     @contextmanager

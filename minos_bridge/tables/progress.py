@@ -138,11 +138,11 @@ class Progress:
 
     def answer(self, number: int, questions: QuestionSet) -> tuple[bytes, Outcome] | None:
         """What was saved for a row that has an answer."""
-        return self.failure(number)
+        return b"", self._outcomes[number]
 
     def failure(self, number: int) -> tuple[bytes, Outcome] | None:
         """What this run saved for a row that has no answer."""
-        return None if (outcome := self._outcomes.get(number)) is None else (b"", outcome)
+        return (b"", self._outcomes[number]) if number in self._outcomes else None
 
     def is_routed(self) -> bool:
         """Whether any saved answer says who gave it."""
@@ -165,7 +165,7 @@ class ProgressFile(Progress):
         self._option = option
         self._database = database
         self._run = run = database.execute
-        self._is_committing = False
+        self._unwritten: list[tuple[int, bytes, Outcome]] = []
         run("PRAGMA locking_mode = EXCLUSIVE")
         run("BEGIN EXCLUSIVE")
         if not run("SELECT 1 FROM sqlite_master").fetchall():
@@ -230,6 +230,7 @@ class ProgressFile(Progress):
         return bool(self._run("""SELECT 1 FROM answers WHERE instr(response, '"answeredBy":') LIMIT 1""").fetchall())
 
     def answer(self, number: int, questions: QuestionSet) -> tuple[bytes, Outcome] | None:
+        self._write()
         if (found := self._run("SELECT digest, response FROM answers WHERE row = ?", (number,)).fetchone()) is None:
             return None
         try:
@@ -241,6 +242,7 @@ class ProgressFile(Progress):
         return found[0], Outcome(response, latency, members.get("answeredBy"))
 
     def failure(self, number: int) -> tuple[bytes, Outcome] | None:
+        self._write()
         found = self._run("SELECT digest, message, kind, latency FROM failures WHERE row = ?", (number,)).fetchone()
         if found is None:
             return None
@@ -248,6 +250,13 @@ class ProgressFile(Progress):
         return digest, Outcome(Failure(message, kind and DecisionErrorKind(kind)), latency)
 
     def save(self, number: int, digest: bytes, outcome: Outcome) -> None:
+        self._unwritten.append((number, digest, outcome))
+
+    def _write(self) -> None:
+        while self._unwritten:
+            self._insert(*self._unwritten.pop(0))
+
+    def _insert(self, number: int, digest: bytes, outcome: Outcome) -> None:
         result, latency, answered_by = outcome
         if isinstance(result, Failure):
             row = number, digest, result.message, result.kind and result.kind.value, latency
@@ -262,13 +271,11 @@ class ProgressFile(Progress):
 
     async def commit(self) -> None:
         """Commit at the event loop's next turn, so that answers that arrive together share one write."""
-        if not self._is_committing:
-            self._is_committing = True
-            try:
-                await asyncio.sleep(0)
-            finally:
-                self._is_committing = False
-                self._database.commit()
+        try:
+            await asyncio.sleep(0)
+        finally:
+            self._write()
+            self._database.commit()
 
     def add_request(self, key: bytes, number: int) -> bool:
         return bool(self._run("INSERT OR IGNORE INTO requests VALUES (?, ?)", (key, number)).rowcount)

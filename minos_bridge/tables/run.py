@@ -63,9 +63,11 @@ class RunOptions:
 
 @dataclass(slots=True)
 class Summary:
-    """How a run ended. All but `stopped` and `saved` are counted as the outcomes are read."""
+    """How a run ended. The counts from `rows` on are made as the outcomes are read."""
 
     stopped: Stop | None = None
+    resumed: int = 0
+    """The rows that an earlier run answered."""
     saved: int = 0
     """The rows whose answers are in the progress file."""
     rows: int = 0
@@ -88,7 +90,7 @@ def _escalation_failed(response: DecisionResponse) -> bool:
 
 
 def _fell_back(response: DecisionResponse) -> bool:
-    """Escalation overwrites the routes' reasons, so the sign is a call that did not answer before one that did."""
+    """Whether a call that gave no answer came before one that did. The routes cannot say: escalation rewrites them."""
     if (path := response.path) is None:
         return False
     is_hedged = any(route.reason is RouteReason.HEDGED for route in path.routes)
@@ -102,7 +104,7 @@ def _is_degraded(outcome: Outcome) -> bool:
     return isinstance(result, Failure) or _fell_back(result) or _escalation_failed(result)
 
 
-class Run:
+class TableRun:
     """Labels one table. With no `client` nothing is asked, and with no `questions` each row has its own."""
 
     def __init__(
@@ -123,7 +125,7 @@ class Run:
         self._to_ask = source.count if options.limit is None else min(options.limit, source.count)
         self._to_write = self._to_ask
         self._digest: Callable[[Row], bytes] = source.state_digest if options.by_state else source.digest
-        if not isinstance(progress, ProgressFile):  # nothing outlives the run
+        if not isinstance(progress, ProgressFile):  # only a later run needs to recognise a row
             self._digest = lambda row: b""
         self._status = bytearray(source.count)
         self._meter = Meter(self._to_ask, options.prices)
@@ -142,7 +144,7 @@ class Run:
     def _request(self, row: Row) -> DecisionRequest:
         return request_of_row(row, self._source.selection, self._questions, self.options.json_state)
 
-    async def resume(self) -> int:
+    async def resume(self) -> None:
         """Take the progress file, and count its answered rows. A file of other results is refused.
 
         A table counts as the same while every answered row is in its place, so failed rows may be mended and new
@@ -150,7 +152,7 @@ class Run:
         """
         source, progress = self._source, self._progress
         if not isinstance(progress, ProgressFile):
-            return 0
+            return
         columns, options = source.selection.state, self.options
         progress.claim(job_parts(self._questions, self._client, columns, options.json_state, options.code_version))
         if options.by_state:
@@ -168,23 +170,23 @@ class Run:
                 self._status[number] = _ANSWERED
                 self._meter.resumed += number < self._to_ask
                 with suppress(ValueError, TypeError):
-                    progress.add_request(_key(self._request(row)), number)
+                    progress.add_request(_request_key(self._request(row)), number)
             self.summary.saved += 1
             self._to_write = max(self._to_write, number + 1)  # a lower limit never drops answers from the output
-        return self.summary.saved
+        self.summary.resumed = self.summary.saved
 
     async def ask(self) -> None:
         """Ask for each row that has no answer. Identical requests are asked once."""
-        if self._client is None:
+        if self._client is None or 0 < self._meter.resumed == self._to_ask:
             return
         options = self.options
-        asker = Asker(self._client, self._calls(), self._report, self._meter, options.max_wait, options.tell)
+        asker = Asker(self._client, self._calls(), self._save_result, self._meter, options.max_wait, options.tell)
         with self._meter.shown(options.progress_bar):
             await asker.run(max(1, min(options.concurrency, self._to_ask)))
         self.summary.stopped = asker.stopped
 
     def _calls(self) -> Iterator[list[Call]]:
-        """The calls to make, a few rows' at a time: code that takes turns with I/O runs at half the speed."""
+        """The calls to make, in batches: preparing rows one at a time, between reads from sockets, is twice as slow."""
         source, selection = self._source, self._source.selection
         has_scopes = selection.decision_id is not None or selection.erasure_key is not None
         calls: list[Call] = []
@@ -200,14 +202,14 @@ class Run:
             except (ValueError, TypeError):  # `outcomes` meets the same error, and puts it in the row
                 self._meter.failed += 1
                 continue
-            if self._progress.add_request(_key(request), number):
+            if self._progress.add_request(_request_key(request), number):
                 calls.append(Call(number, self._digest(row), request, scope))
                 size += len(request.encoded_state.data)
             else:
                 self._meter.repeated += 1
         yield calls
 
-    async def _report(self, call: Call, result: DecisionResponse | DecisionError, latency: float) -> None:
+    async def _save_result(self, call: Call, result: DecisionResponse | DecisionError, latency: float) -> None:
         failed = isinstance(result, DecisionError)
         self._meter.answered += not failed
         self._meter.failed += failed - (call.failed_at is not None)
@@ -272,7 +274,7 @@ class Run:
             request, scope = self._request(row), scope_of_row(row, self._source.selection)
         except (ValueError, TypeError) as error:
             return saved or Outcome(Failure(str(error)))
-        first = self._progress.first_row(_key(request))
+        first = self._progress.first_row(_request_key(request))
         if first is None or first == number or not (found := self._saved(first, row)):
             stopped = self.summary.stopped
             return saved or Outcome(Failure(f"Not asked, because {stopped}" if stopped else "Not asked yet."))
@@ -301,5 +303,5 @@ class Run:
             await stage.record(request, known)
 
 
-def _key(request: DecisionRequest) -> bytes:
+def _request_key(request: DecisionRequest) -> bytes:
     return (fingerprint(request) or b"")[:16]

@@ -60,7 +60,8 @@ class MissingColumn(ValueError):
 class Selection:
     """The columns that a run reads. With `own_questions`, each row has its questions in the column `questions`.
 
-    A reader that finds its own columns selects none, and gives `is_heading`: the header has a name that passes it.
+    A reader that finds its columns later, as a report does, names none. It gives `is_heading` instead, a test that at
+    least one of the header's names must pass.
     """
 
     state: tuple[str, ...] = ()
@@ -243,7 +244,7 @@ def is_blank(cell: object) -> bool:
     return cell is None or (not isinstance(cell, dict | list | int) and cell_json(cell) == b"null")
 
 
-def cell_json(cell: object, *, for_output: bool = False, room: int = _JSON_PARSER_DEPTH) -> bytes:
+def cell_json(cell: object, *, for_output: bool = False, depth_left: int = _JSON_PARSER_DEPTH) -> bytes:
     """A cell as JSON, with every digit of its numbers. A missing value is null.
 
     An output also keeps how a number was spelled, and has text for the bytes and infinities that a state refuses.
@@ -251,18 +252,18 @@ def cell_json(cell: object, *, for_output: bool = False, room: int = _JSON_PARSE
     if type(cell) in (str, dict, list):
         try:
             if b"null" not in (data := orjson.dumps(cell, option=_ONLY_PLAIN_TYPES)):  # as infinity would be written
-                return bytes(memoryview(data))  # without the room that orjson reserves
+                return bytes(memoryview(data))  # without the depth_left that orjson reserves
         except orjson.JSONEncodeError:
             pass  # something in it needs the steps below
     if type(cell) is SpelledNumber:
         return cell.text.encode() if for_output or not cell.is_exact else dumps(float(cell))
     if isinstance(cell, Decimal) and cell.is_finite():
         return f"{cell:f}".encode()
-    if room and type(cell) is list:
-        return b"[%b]" % b",".join([cell_json(item, for_output=for_output, room=room - 1) for item in cell])
-    if room and type(cell) is dict and all(type(name) is str for name in cell):
+    if depth_left and type(cell) is list:
+        return b"[%b]" % b",".join([cell_json(item, for_output=for_output, depth_left=depth_left - 1) for item in cell])
+    if depth_left and type(cell) is dict and all(type(name) is str for name in cell):
         members = [
-            b"%b:%b" % (dumps(name), cell_json(member, for_output=for_output, room=room - 1))
+            b"%b:%b" % (dumps(name), cell_json(member, for_output=for_output, depth_left=depth_left - 1))
             for name, member in cell.items()
         ]
         return b"{%b}" % b",".join(members)
@@ -270,8 +271,8 @@ def cell_json(cell: object, *, for_output: bool = False, room: int = _JSON_PARSE
         return dumps(pybase64.b64encode_as_string(cell))
     if for_output and isinstance(cell, float) and abs(cell) == float("inf"):
         return dumps(json.dumps(cell))
-    if room and type(cell) is tuple:  # an entry of an Arrow map
-        return cell_json([*cell], for_output=for_output, room=room)
+    if depth_left and type(cell) is tuple:  # an entry of an Arrow map
+        return cell_json([*cell], for_output=for_output, depth_left=depth_left)
     return dumps(cell_to_json(cell, "The row"))
 
 
@@ -279,5 +280,7 @@ def cell_text(cell: object) -> str | None:
     """A cell as text: a date in ISO 8601, and a number or a nested value as JSON. None if it is missing."""
     if cell is None or type(cell) is str:
         return cell
+    if type(cell) is bool:
+        return "true" if cell else "false"
     text = cell_json(cell, for_output=True).decode()
     return None if text == "null" else json.loads(text) if text[0] == '"' else text

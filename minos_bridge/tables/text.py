@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from .._core.jsons import dumps, loads
 from .source import (
@@ -167,7 +167,7 @@ class JsonSource(TextSource):
         super().__init__(file, selection)
         self._is_array = opening(file).startswith("[")
         self.count = 0
-        for row in self._rows(spelled=False):
+        for row in self._rows(keep_spelling=False):
             self.count += 1
             self.columns.update(zip(row.cells, row.cells, strict=True))
             if len(self.columns) > MAX_COLUMNS:
@@ -176,28 +176,33 @@ class JsonSource(TextSource):
             raise ValueError(f"{self.name} is empty.")
         if not all(matching(self.columns, name) for name in selection.names):
             raise self.missing_column([*self.columns])
+        if self.count == 1 and not self._is_array and _holds_columns([*row.cells.values()]):
+            raise ValueError(
+                f"{self.name} seems to hold a whole table in one object, column by column. Save one object for each "
+                'row, as to_json(orient="records") does in pandas. If it is a single row, put it in an array.'
+            )
 
     def _advice(self) -> str:
         return Source._advice(self)
 
     def rows(self, all_cells: bool = False) -> Iterator[Row]:
-        return self._rows(spelled=self.selection.is_heading is None)
+        return self._rows(keep_spelling=self.selection.is_heading is None)
 
-    def _rows(self, spelled: bool) -> Iterator[Row]:
+    def _rows(self, keep_spelling: bool) -> Iterator[Row]:
         wanted = self.selection.names
         for line, gap, text in _array_items(self.file) if self._is_array else filled_lines(self.file):
-            yield self._row(line, gap, text.strip(), wanted, spelled)
+            yield self._row(line, gap, text.strip(), wanted, keep_spelling)
 
-    def _row(self, line: int, gap: int, text: str, wanted: list[str], spelled: bool) -> Row:
+    def _row(self, line: int, gap: int, text: str, wanted: list[str], keep_spelling: bool) -> Row:
         place = f"{self.name}, line {line}"
         expected = "The file must be one array of objects or strings, or have one whole object or string on each line."
         try:
-            members = _SPELLING_DECODER.decode(text) if spelled and _MAYBE_FLOAT.search(text) else loads(text)
+            members = _SPELLING_DECODER.decode(text) if keep_spelling and _MAYBE_FLOAT.search(text) else loads(text)
         except ValueError as error:
             if _NOT_FINITE.search(text):
                 expected = "Python writes a missing number as NaN, and JSON has no NaN or Infinity: write null."
-            reason = str(error).replace(" at line 1 ", " at ")
-            raise ValueError(f"{place}: not JSON ({reason}{' of this record' * self._is_array}). {expected}") from None
+            reason = str(error).replace(" at line 1 ", " at ") + (" of this record" if self._is_array else "")
+            raise ValueError(f"{place}: not JSON ({reason}). {expected}") from None
         if isinstance(members, str):
             members, text = {DEFAULT_COLUMN: members}, f'{{"{DEFAULT_COLUMN}":{text}}}'
         elif not isinstance(members, dict):
@@ -206,6 +211,15 @@ class JsonSource(TextSource):
             name: members[name] if name in members else members.get(only_match(members, name, place)) for name in wanted
         }
         return Row(line, gap, members, selected, _LINE_BREAK.sub("", text) if self._is_array else text)
+
+
+def _holds_columns(members: list[Any]) -> bool:
+    """Whether an object's members are lists of one length, or objects with the same row labels as their keys."""
+    if not members or not all(isinstance(member, dict | list) for member in members):
+        return False
+    first, *others = ([*member] if isinstance(member, dict) else range(len(member)) for member in members)
+    is_numbered = isinstance(members[0], dict) and all(map(str.isdecimal, members[0]))
+    return len(first) > 1 and all(labels == first for labels in others) and (bool(others) or is_numbered)
 
 
 class _JsonReader:
@@ -254,7 +268,7 @@ class _JsonReader:
                 if not is_long and self._read_more():
                     continue
                 self._lines.row_start += lines_in
-                too_long = f", or a record longer than {MAX_ROW_CHARACTERS:,} characters" * is_long
+                too_long = f", or a record longer than {MAX_ROW_CHARACTERS:,} characters" if is_long else ""
                 raise self._lines.problem(f"not JSON ({error.msg.removesuffix(' at')}){too_long}.") from None
             if end - self._at > MAX_ROW_CHARACTERS:
                 raise self._lines.problem(f"the record is longer than {MAX_ROW_CHARACTERS:,} characters.")
@@ -305,6 +319,6 @@ class JsonWriter(Writer):
             before = between
 
         with path.open("wb") as file:
-            file.write(b"[" * self._as_array)
+            file.write(b"[" if self._as_array else b"")
             yield write
-            file.write(b"\n]\n" * self._as_array)
+            file.write(b"\n]\n" if self._as_array else b"")

@@ -174,7 +174,8 @@ def test_a_bad_option_stops_it_before_any_call(evaluate, options, providers, wor
     [
         ("id,text,urgent\n7,a,yes\n\n9,b,maybe\n", "in.csv, line 4 (id '9'): the label 'maybe' of 'urgent' is neither"),
         ("text,urgent\na,yes\nb,2\n", "in.csv, line 3: the label '2'"),
-        ("text,urgnt\na,yes\n", "no true labels for 'urgent'. They go in columns named after the questions"),
+        ("text,urgnt\na,yes\n", "no true labels for 'urgent'. They go in columns named after the questions' keys"),
+        ("text,urgent\na,\n", "no true labels for 'urgent': nothing is filled in under 'urgent'"),
         ("text,urgent,urgent.probability\na,true,0.9\n", "holds a model's answers"),
     ],
 )
@@ -249,6 +250,9 @@ def test_the_cost_limit_is_for_all_providers_and_saved_answers_can_be_reported(e
     evaluate("--saved-only", providers=["good", "bad"])
     assert (evaluate.asked(), urgent(1)["answered"]) == ([[], []], 2)
     assert report()["runs"][1]["calls"]["errors"] == {"NotAsked": 2}
+    assert [finding["text"] for finding in report()["verdict"]["findings"] if "leaves them out" in finding["text"]] == [
+        "2 of 4 rows had no call. Accuracy leaves them out."
+    ]
 
 
 def test_a_data_set_of_minos_net_is_taken_as_it_is(evaluate):
@@ -284,3 +288,29 @@ def test_the_output_has_the_format_of_the_input(evaluate, suffix):
     assert evaluate(source=f"in.{suffix}").status == 0
     assert (Path(f"out/good.{suffix}").exists(), urgent()["asked"], urgent()["answered"]) == (True, 2, 1)
     assert float(urgent()["mistakes"][0]["id"]) == 1
+
+
+def test_saved_only_with_nothing_saved_leaves_the_earlier_report(evaluate):
+    write("ab")
+    evaluate()
+    before = report(), Path("out/good.csv").read_bytes()
+    assert_one_line(evaluate("--saved-only", "--model", "other"), 2, "has no saved answers for these")
+    assert (report(), Path("out/good.csv").read_bytes()) == before
+
+
+def test_latency_comes_with_its_concurrency_where_that_is_known(evaluate):
+    write("abc")
+    assert "at concurrency 2" in evaluate("--concurrency", "2").out
+    again = evaluate()
+    assert ("at concurrency" in again.out, "rows/s" in again.err) == (False, False)
+    assert report()["runs"][0]["concurrency"] is None
+
+
+@pytest.mark.parametrize(
+    ("baseline", "words"),
+    [("out", "is a folder"), ("out/report.json", "not answers"), ("out/thresholds.json", "not answers")],
+)
+def test_a_report_is_not_taken_for_its_answers(evaluate, baseline, words):
+    write("ab")
+    evaluate()
+    assert_one_line(evaluate("--baseline", baseline), 2, words)

@@ -145,7 +145,7 @@ def test_coverage_counts_the_unlabelled_traffic_too():
 
 def test_the_verdict_says_how_many_labels_a_threshold_would_take():
     report = build_report(yes_no([0.9] * 20, [1] * 20))
-    assert 'No threshold is safe for 95% accuracy on "urgent": it would take about 45 labels.' in said(report)
+    assert 'No threshold is safe for 95% accuracy on "urgent": it would take about 45 labels in all.' in said(report)
 
 
 def test_answers_no_better_than_guessing_are_called_so():
@@ -164,3 +164,10 @@ def test_two_wordings_of_a_key_are_never_pooled():
     assert found == {"q": (1, 1), "q (3)": (0, 5), "q (2)": (2 / 3, 1)}
     assert report["q (3)"].mistakes[0].id == "b"
     assert 'Rows word "q" in several ways' in said(report)
+
+
+@pytest.mark.parametrize(("wrong", "warns"), [(35, False), (100, True)])
+def test_only_a_calibration_error_that_matters_is_warned_of(wrong, warns):
+    report = build_report(yes_no([0.99] * 1000, [0] * wrong + [1] * (1000 - wrong)))
+    assert report["urgent"].ece_equal_width > report["urgent"].ece_equal_width_by_chance.p95
+    assert ("Certainty is higher" in said(report)) == ('"urgent" (99% sure, 90% right)' in said(report)) == warns

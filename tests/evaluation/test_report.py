@@ -136,3 +136,10 @@ from minos_bridge.evaluation import Run, build_report
 build_report(Run("run", [], [])).to_html()"""
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert 'pip install ".[eval]"' in done.stderr.splitlines()[-1]
+
+
+@pytest.mark.parametrize(("model", "warns"), [("model-1", True), ("model-2", False)])
+def test_the_verdict_says_when_runs_of_one_served_model_share_a_threshold(model, warns):
+    report = build_report([simulated_run("a", skill=3), simulated_run("b", skill=0.5, calls={"models": model})])
+    assert ('"a" and "b" were served by "model-1", so escalation takes the strictest' in str(report)) == warns
+    assert isinstance(report.thresholds.lookup("team", TEAM, "model-1"), float) != warns

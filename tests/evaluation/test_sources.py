@@ -13,6 +13,7 @@ from pytest import approx
 
 from minos_bridge import evaluation, tables
 from minos_bridge.evaluation import build_report, run_from_results, score
+from minos_bridge.evaluation.sources import with_names
 from minos_bridge.minos import (
     Choice,
     ChoiceAnswer,
@@ -374,3 +375,18 @@ def test_a_run_that_does_not_fit_its_data_set_is_refused(item, header, message):
         score(["results.jsonl", "dataset.jsonl"])
     with pytest.raises(ValueError, match="Give its data set too"):
         evaluation.score("results.jsonl")
+
+
+def test_runs_are_named_by_as_little_of_their_paths_as_sets_them_apart():
+    paths = ["/a/old/small.csv", "/a/new/small.csv", "/a/new/large.csv", "x.csv", "x.jsonl", "b/x.csv"]
+    names = ["old/small.csv", "new/small.csv", "large", "x.csv", "x.jsonl", "b/x.csv"]
+    assert [name for name, _ in with_names(paths)] == names
+
+
+def test_a_call_that_timed_out_leaves_the_cost_known_in_a_table_and_in_responses_alike():
+    spare = ScriptedClient(lambda request: respond(request, model="m", usage=DecisionUsage(1, 1, 0.25)))
+    slow = ScriptedClient(lambda request: DecisionError("timeout", "Late."))
+    client = DecisionClientBuilder(slow).use_fallback(spare).build()
+    direct = build_report(run_from_results(URGENT, [client.ask_sync("a", URGENT)]))
+    stored = score(tables.label_sync(client, pa.table({"text": ["a"]}), URGENT, details=True), URGENT)
+    assert direct.runs[0].calls.cost == stored.runs[0].calls.cost == 0.25

@@ -283,3 +283,15 @@ def test_only_parquet_and_excel_need_the_extra(job, tmp_path, out, status):
     (tmp_path / "in.csv").write_text("text\na\n")
     ended = subprocess.run([sys.executable, "-c", WITHOUT_THE_EXTRA, *job.arguments(out=out)], capture_output=True)
     assert (ended.returncode, b"'tables' extra" in ended.stderr, job.asked()) == (status, bool(status), ["a"][status:])
+
+
+async def test_an_answer_is_committed_before_its_worker_asks_again_though_the_client_never_waits(tmp_path):
+    path, sizes = tmp_path / "run.progress", []
+
+    def answer(request):
+        sizes.append(path.with_name("run.progress-wal").stat().st_size)
+        return respond(request)
+
+    table = pa.table({"text": [*map(str, range(20))]})
+    await tables.label(ScriptedClient(answer), table, URGENT, concurrency=2, progress_file=path)
+    assert len(sizes) == 20 and max(map(sizes.count, sizes)) <= 2

@@ -173,6 +173,9 @@ REFUSED = [
     ("a.csv", "Tickets\n" * (MAX_TITLE_ROWS + 1) + CLEAN, "no column 'text'"),
     ("a.csv", "text" + ",a" * MAX_COLUMNS, "more than 16,384 columns"),
     ("a.csv", "\n \n", "is empty"),
+    ("a.json", '{"id":{"x":1,"y":2},"text":{"x":"a","y":"b"}}', "a whole table in one object"),
+    ("a.json", '{"text":{"0":"a","1":"b"}}', "column by column"),
+    ("a.jsonl", '{"id":[1,2],"text":["a","b"]}', 'orient="records"'),
     ("a.jsonl", LINES + '{"text": "cut', "line 3: not JSON"),
     ("a.jsonl", '{"text": ' + "[" * 10**5, "line 1: not JSON"),
     ("a.json", '[{"text": "a"},\n\n5]', "line 3: not an object"),
@@ -274,3 +277,12 @@ def test_bad_options(job, options, message):
     Path("in.csv").write_text("text\na\n")
     status, said = job.run_here(*options)
     assert (status, message in said, job.asked()) == (2, True, []), said
+
+
+@pytest.mark.parametrize(
+    "content",
+    ['{"text":{"a":1,"b":2}}', '{"text":["a","b"]}', '{"id":1,"text":["a","b"]}', '[{"id":[1,2],"text":["a","b"]}]'],
+)
+def test_one_row_with_a_nested_state_is_not_taken_for_columns(job, content):
+    Path("in.json").write_text(content)
+    assert (job.run_here(source="in.json")[0], len(job.asked())) == (0, 1)

@@ -128,6 +128,7 @@ def test_a_new_key_a_cache_or_other_retries_do_not_stop_a_resume(job):
     assert run({"ApiKey": "new-key"}, Escalation={"Target": "systemone"}) == (2, 0)
 
 
+@pytest.mark.slow
 def test_a_local_model_is_the_same_job_before_it_is_downloaded():
     questions = QuestionSet({"q": Noul("Urgent?")})
     with (

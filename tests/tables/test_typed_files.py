@@ -16,6 +16,8 @@ import pytest
 import xlsxwriter
 
 from minos_bridge.tables import excel, parquet
+from minos_bridge.tables.files import open_source
+from minos_bridge.tables.source import Selection
 from tests.support.bulk import labelled, probability, read_table
 
 TABLE = [["id", "text"], [1, "one"], [2, "two"]]
@@ -242,3 +244,11 @@ def test_a_cell_too_long_for_a_workbook_is_refused_before_any_call(job):
     Path("in.csv").write_text("text\nfine\n" + "😀" * 16_384, encoding="utf-8")
     status, said = job.run_here(out="out.xlsx")
     assert (status, "line 3: 'text' is longer than the 32,767" in said, job.asked()) == (2, True, [])
+
+
+def test_a_long_text_that_parquet_stores_once_is_read_in_small_batches(tmp_path, monkeypatch):
+    monkeypatch.setattr(parquet, "_BATCH_BYTES", 2**20)
+    pq.write_table(pa.table({"text": ["long " * 2000] * 1000}), path := tmp_path / "in.parquet")
+    source = open_source(path, Selection())
+    assert (source.count, path.stat().st_size < 2**16) == (1000, True)
+    assert max(batch.nbytes for batch in source.batches()) <= 2**20
