@@ -122,6 +122,8 @@ def read_minos_run(path: Path, name: str, reading: Reading) -> Run:
         except (ValueError, TypeError, OverflowError) as error:
             raise ValueError(f"{path}, line {line}: {error}") from None
     run = builder.build()
+    if header and type(header.get("parallelism")) is int and header["parallelism"] > 0:
+        run.concurrency = min(header["parallelism"], items)
     if header and (header.get("partial") or header.get("itemCount") != items):
         run.notes.append(f"The run was stopped or its file is incomplete: it has {count(items, 'item')}.")
     return run

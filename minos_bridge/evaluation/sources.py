@@ -98,8 +98,9 @@ def read_runs(named: Sequence[tuple[str, Any]], reading: Reading, *, has_baselin
         if len(data_sets) == len(named) or (has_baseline and not at) or not table.read_labels(as_data_set=True):
             of = "" if reading.questions is None else " to these questions"
             raise ValueError(
-                f"{table.source.name} has no answers{of}. `eval` asks for them. To use it as a data set, give it "
-                "beside the answers, with true labels in `expected` or in columns named after the --questions."
+                f"{table.source.name} has no answers{of}. Get them with `minos-bridge eval` or `tables.label`. To use "
+                "it as a data set, give it beside the answers, with true labels in `expected` or in columns named "
+                "after the --questions."
             )
     runs: list[Run] = []
     for at, (name, source) in enumerate(named):

@@ -199,7 +199,7 @@ def _about_answers(run: RunFigures) -> Iterator[tuple[Tone, str]]:
     if escalated := [question.name for question in labelled if question.escalated]:
         yield (
             "note",
-            f"Some answers to {_names(escalated)} were escalated, so only a higher threshold can be fitted.",
+            f"Some answers to {_names(escalated)} were escalated. No threshold is fitted on those.",
         )
     if any(each.answered < 0.9 * (each.asked - each.failed) for each in labelled):
         yield "note", "Only some answers have a label. The figures hold for the rest if those were picked at random."
@@ -235,7 +235,7 @@ def _about_thresholds(questions: Sequence[QuestionFigures], target: str) -> Iter
             if model.threshold:
                 safe.append((model.threshold.coverage, name))
                 unnamed |= model.model is None
-            else:
+            elif model.fitted_on or not model.labelled:  # the note on escalation covers the others
                 unsafe.setdefault(why_no_threshold(model), []).append(name)
     if len(safe) > _MOST_NAMED + 1:
         shares = f"{percent(min(safe)[0], 0)} to {percent(max(safe)[0], 0)}"

@@ -155,10 +155,10 @@ class FrameSource(Source):
         super().__init__("The table", selection)
         self._frame: Any = nw.from_native(table, pass_through=True)
         if not isinstance(self._frame, nw.DataFrame):
-            raise TypeError(
-                f"table must be a pandas or Polars DataFrame or a PyArrow Table, not {type_name(table)}. "
-                "Collect a lazy frame first, or label each of its partitions."
-            )
+            message = f"table must be a pandas or Polars DataFrame or a PyArrow Table, not {type_name(table)}."
+            if isinstance(self._frame, nw.LazyFrame):
+                message += " Collect a lazy frame first, or label each of its partitions."
+            raise TypeError(message)
         self.columns = {key: str(key) for key in self._frame.columns}
         keys = [*self.columns]
         self._wanted = {name: keys[at] for name, at in self._positions([*self.columns.values()]).items()}

@@ -138,7 +138,8 @@ class Source(ABC):
     def missing_column(self, names: Sequence[str]) -> MissingColumn:
         """The error for a table whose columns, `names`, lack one that is selected."""
         if not (wanted := self.selection.names):
-            return MissingColumn("", f"{self.name} has no column of answers or true labels; it has {listed(names)}.")
+            lacks = "no column of answers, and none named after one of the --questions"
+            return MissingColumn("", f"{self.name} has {lacks}; it has {listed(names)}.")
         missing = next((name for name in wanted if not matching(names, name)), wanted[0])
         advice = self._advice() if missing in self.selection.state else ""
         return MissingColumn(missing, f"{self.name} has no column {missing!r}; it has {listed(names)}.{advice}")

@@ -171,3 +171,9 @@ def test_only_a_calibration_error_that_matters_is_warned_of(wrong, warns):
     report = build_report(yes_no([0.99] * 1000, [0] * wrong + [1] * (1000 - wrong)))
     assert report["urgent"].ece_equal_width > report["urgent"].ece_equal_width_by_chance.p95
     assert ("Certainty is higher" in said(report)) == ('"urgent" (99% sure, 90% right)' in said(report)) == warns
+
+
+def test_answers_that_escalation_picked_get_a_note_and_no_warning_about_their_threshold():
+    answers = Answers("urgent", URGENT, probabilities=[0.9] * 60, labels=[1] * 60, escalated_from=0.6)
+    text = said(build_report(Run("run", range(60), [answers], models="large")))
+    assert "were escalated. No threshold is fitted on those." in text and "No threshold is safe" not in text

@@ -353,6 +353,8 @@ def test_a_run_of_minos_net_is_scored_on_its_data_set():
         assert (report["urgent"].brier, report["team"].brier, report["team"].mistakes[0].state) == (0.0625, None, "Y")
         calls = report.runs[0].calls
         assert (calls.errors, calls.latency_median, calls.cost, report.runs[0].notes) == ({"Timeout": 1}, 0.25, 9, ())
+    write_run(ITEM, {"id": "x"}, parallelism=2)
+    assert "at concurrency 2" in str(score(files))
     write_run(ITEM)
     assert "incomplete: it has 1 item" in str(score(files))
 
