@@ -8,6 +8,7 @@ import json
 import sys
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from datetime import datetime
 from decimal import Decimal
 from enum import Enum
@@ -31,6 +32,7 @@ INTEGER_BOUND: int = 10**MAX_DIGITS
 
 _SURELY_READABLE = INTEGER_BOUND // 10
 _SHOWN_STEPS = 8
+_COLLECTIONS = (list, tuple, set, frozenset, deque)
 _PLACES_OF_UNIT = {"ns": 9, "ps": 12, "fs": 15, "as": 18}
 
 
@@ -94,7 +96,8 @@ class _Converter:
             names = _distinct([_key_text(key, self.name) for key in item], self.name)
             children = self.children(zip(names, item.values(), strict=True), room, nan_is_null)
             return FrozenDict(zip(names, children, strict=True))
-        return self.convert(simplify(item, self.name), room, nan_is_null or _is_pandas(kind))
+        nan_is_null = _is_pandas(kind) or (nan_is_null and not hasattr(kind, "model_dump"))
+        return self.convert(simplify(item, self.name), room, nan_is_null)
 
     def children(self, pairs: Iterable[tuple[object, Any]], room: int, nan_is_null: bool) -> list[Any]:
         if not room:
@@ -243,29 +246,43 @@ def _from_numpy_time(item: Any, name: str, unit: str, step: int) -> Any:
 
 
 def _from_model(model: Any, name: str) -> Any:
-    # In JSON mode pydantic turns some NaNs into null, so they are looked for in the Python dump.
-    found, has_tuple = [model.model_dump()], False
-    for item in found:
-        if isinstance(item, str):
+    """A pydantic model's JSON dump. That dump hides some faults, so it is checked against the Python dump."""
+    python_dump = model.model_dump()
+    try:
+        dumped = model.model_dump(mode="json")
+    except (ValueError, TypeError, PydanticSerializationError):  # a fault, or a type that pydantic does not know
+        has_tuple = _check_dump([python_dump], name, MAX_DEPTH)
+        dumped = model.model_dump(mode="json", fallback=lambda item: freeze(item, name))
+    else:
+        with suppress(ValueError, TypeError):  # the `==` of a NumPy or pandas value need not give a bool
+            if dumped == python_dump:
+                return dumped
+        has_tuple = _check_dump([python_dump], name, MAX_DEPTH)
+    return _with_tuple_names(model, dumped) if has_tuple else dumped
+
+
+def _check_dump(items: Iterable[Any], name: str, room: int) -> bool:
+    """Refuse what pydantic would rewrite, such as NaN as null. Returns whether there is a tuple among the items."""
+    if room < 0:
+        raise TooDeep(f"{name} is nested more than {MAX_DEPTH} levels deep.")
+    has_tuple = False
+    for item in items:
+        if type(item) is str:
             if not item.isascii():
                 check_text(item, name)
-        elif isinstance(item, float):
-            _finite(item, name)
+        elif item is None or type(item) in (int, bool):
+            continue
         elif isinstance(item, dict):
             if None in item:
                 raise ValueError(f"{name} holds a model with None as a key, which pydantic writes as 'None'.")
-            found += item
-            found += item.values()
-        elif isinstance(item, (list, tuple, set, frozenset, deque)):
-            found += item
-            has_tuple = has_tuple or isinstance(item, tuple)
+            has_tuple |= _check_dump([*item, *item.values()], name, room - 1)
+        elif isinstance(item, float):
+            _finite(item, name)
+        elif isinstance(item, _COLLECTIONS):
+            has_tuple |= _check_dump(item, name, room - 1) or isinstance(item, tuple)
         elif isinstance(item, datetime) and item != item:
             raise ValueError(f"{name} holds a model with a missing date (NaT) in it. Use None there.")
-    try:
-        dumped = model.model_dump(mode="json")
-    except PydanticSerializationError:  # a type that pydantic does not know, such as NumPy's
-        dumped = model.model_dump(mode="json", fallback=lambda item: freeze(item, name))
-    return _with_tuple_names(model, dumped) if has_tuple else dumped
+    return has_tuple
 
 
 def _with_tuple_names(source: Any, dumped: Any) -> Any:

@@ -19,7 +19,8 @@ from .frozen import FrozenDict, FrozenList
 __all__ = ["MAX_DEPTH", "EncodedJson", "dumps", "freeze", "is_json", "loads", "raw_items", "raw_members"]
 
 _PIECE = 2**16
-_SLICE = 512
+_SLICE = 256
+_MANY_CHILDREN = 2**15
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _SCALARS = frozenset({str, int, float, bool, type(None)})
 _PLAIN = _SCALARS | {dict, list, tuple}
@@ -131,60 +132,71 @@ def _write_text(text: str) -> bytes:
 def _write_value(value: object, name: str) -> bytes | None:
     """The bytes of `dumps(freeze(value, name))` without a Python walk, or None if `freeze` may refuse the value.
 
-    orjson writes the value as it is, and hands each object that is not plain to `simplify`, as `freeze` does.
+    orjson writes the value as it is, with each object that is not plain replaced as `freeze` would replace it.
     """
     simplified: dict[int, object] = {}
-
-    def default(item: object) -> object:
-        simpler = simplified[id(item)] = simplify(item, name)
-        return simpler
-
-    data = bytes(memoryview(_orjson_dumps(value, default=default, option=_PASS_TO_DEFAULT)))
-    # orjson writes NaN and infinity as null. `rfind` scans a long text in a quarter of the time of `in`.
-    return data if _is_within_limits(value, name, simplified, check_floats=data.rfind(b"null") >= 0) else None
+    # The depth is checked first, because orjson 3.13 does not limit that of tuples and overflows its stack.
+    if not _is_within_limits(value, name, simplified):
+        return None
+    return bytes(memoryview(_orjson_dumps(value, default=lambda item: simplified[id(item)], option=_PASS_TO_DEFAULT)))
 
 
-def _is_within_limits(value: object, name: str, simplified: dict[int, object], check_floats: bool) -> bool:
-    """Whether a value that has no cycle is not too deep, and has only finite floats.
+def _is_within_limits(value: object, name: str, simplified: dict[int, object]) -> bool:
+    """Whether the value surely has no cycle, no deep nesting, and no NaN or infinity, which orjson writes as null.
 
-    `gc.get_referents` lists the children of a whole level in one call.
+    Each object that is not plain gets its replacement in `simplified`, by id. The check goes through a slice of
+    one level at a time, since `gc.get_referents` lists all the children of a slice in one call.
     """
     pending: list[tuple[list[Any], int]] = [([value], 0)]
     while pending:
         level, depth = pending.pop()
-        if len(level) > 8 * _SLICE:  # a slice and its children stay in the processor's cache between the passes
+        if len(level) > _SLICE:  # a slice and its children stay in the processor's cache between the passes
             pending += [(level[start : start + _SLICE], depth) for start in range(0, len(level), _SLICE)]
             continue
-        while not (kinds := set(map(type, level))) <= _PLAIN:
-            # orjson writes enum members and UUIDs without asking, so they are not among the simplified objects.
-            level = [
-                item if type(item) in _PLAIN else simplified.get(id(item)) or simplify(item, name) for item in level
-            ]
-        if check_floats and float in kinds and not isfinite(sum([item for item in level if type(item) is float])):
+        kinds = set(map(type, level))
+        if float in kinds and not isfinite(sum(level if len(kinds) == 1 else [x for x in level if type(x) is float])):
             return False
-        if not kinds <= _SCALARS:
-            if depth == MAX_DEPTH:
-                return False
-            pending.append((gc.get_referents(*level), depth + 1))
+        if kinds <= _SCALARS:
+            continue
+        if depth == MAX_DEPTH:
+            return False
+        if not kinds <= _PLAIN:
+            others = [item for item in level if type(item) not in _PLAIN]
+            level = [item for item in level if type(item) in _PLAIN]
+            for item in others:
+                if id(item) not in simplified:
+                    simplified[id(item)] = simplify(item, name)
+            pending.append(([simplified[id(item)] for item in others], depth + 1))
+        children = gc.get_referents(*level)
+        if len(children) > _MANY_CHILDREN and _repeats_a_container(level):
+            return False  # following a cycle from here would multiply the children at each turn
+        pending.append((children, depth + 1))
     return True
+
+
+def _repeats_a_container(level: list[Any]) -> bool:
+    ids = [id(item) for item in level if type(item) not in _SCALARS and item]
+    return len(set(ids)) < len(ids)
 
 
 class EncodedJson:
     """One JSON value as UTF-8 bytes, which requests, wires, adapters and the cache share."""
 
-    __slots__ = ("_hash", "_text", "data")
+    __slots__ = ("_hash", "_text", "data", "was_parsed")
     data: bytes
+    was_parsed: bool
+    """Whether the bytes are someone else's JSON text, which writing `value` again may not reproduce."""
     _text: str | None
     _hash: int | None
 
     def __init__(self, value: object, name: str = "The value") -> None:
-        self._hash = None
+        self._hash, self.was_parsed = None, False
         self._text = value if type(value) is str else None
         try:
             data = _write_value(value, name) if self._text is None else _write_text(self._text)
-        except (TypeError, ValueError) as error:
-            if not isinstance(error.__cause__, TypeError | ValueError | OverflowError | None):
-                raise error.__cause__ from None  # orjson wraps whatever `default` raises, even Ctrl-C
+        except (TypeError, ValueError, OverflowError) as error:
+            if not isinstance(error.__cause__, Exception | None):
+                raise error.__cause__ from None  # orjson wraps a Ctrl-C that comes while it calls `default`
             data = None
         # `freeze` also takes keys that are not text, long integers and pandas' NaN, and says where a refused value is.
         self.data = data or dumps(freeze(value, name))
@@ -195,10 +207,10 @@ class EncodedJson:
         parsed = loads(data)
         if type(parsed) is str:
             return cls(parsed, name)
-        if not _is_within_limits(parsed, name, {}, check_floats=True):
+        if not _is_within_limits(parsed, name, {}):
             freeze(parsed, name)  # which names what is too deep or too large
         self = cls("")
-        self._text, self.data = None, data.strip()
+        self._text, self.data, self.was_parsed = None, data.strip(), True
         return self
 
     @property

@@ -9,6 +9,7 @@ from .._core.checks import Distribution, check_integer, check_probability
 from .._core.frozen import FrozenDict, FrozenList
 from .._core.text import pascal_case
 from ..upstream.precision import mean_level
+from ..upstream.response import CheckedAnswers
 from . import keys
 
 TWO_PLACES = upstream.DecisionPrecision.TWO_DECIMAL_PLACES
@@ -27,8 +28,8 @@ def precision_named(name: object) -> upstream.DecisionPrecision | None:
     return _PRECISIONS.get(name) if isinstance(name, str) else None
 
 
-class _ConvertedAnswers(tuple[upstream.DecisionAnswer, ...]):
-    """Upstream answers with the Minos answers that converting them back would give, by the first law.
+class _ConvertedAnswers(CheckedAnswers):
+    """Upstream answers that keep the Minos answers they were made from, which converting them back would give.
 
     The tuple and its answers are immutable, so middleware that changes anything makes a tuple without `originals`.
     """
@@ -51,6 +52,7 @@ def answers_to_upstream(
         except upstream.DecisionProtocolException as error:
             raise upstream.DecisionProtocolException(f"Question {question.id!r}: {error}", error) from error
     result = _ConvertedAnswers(converted)
+    result.questions = questions
     result.originals = None if has_extensions else answers  # a stash that no longer fits must not come back
     return result
 

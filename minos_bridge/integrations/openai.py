@@ -70,7 +70,7 @@ class OpenAISdk(Sdk):
 
     def decide(self, client: Any, timeout: Any, request: DecisionRequest, state: Any, model: str) -> Any:
         """`decisions.create`. The SDK takes `extra_body` as it is, but walks `questions` against their types."""
-        members = {"questions": questions_to_json(request.questions)}
+        members = {"questions": request.questions.derived(questions_to_json)}
         create = client.decisions.with_raw_response.create
         return create(
             model=model, input=input_to_json(request, state), questions=(), extra_body=members, timeout=timeout

@@ -201,7 +201,7 @@ class ModelSdk(Sdk):
             return DecisionError.unsupported([minos.QuestionFailure("MIN206", None, problem)])
         asked = decision.DecisionRequest(
             state=with_image_marks(state, request),
-            questions={key: _question_from_minos(question) for key, question in request.questions.items()},
+            questions=dict(request.questions.derived(_questions_from_minos)),
             images=tuple(BinaryContent(image.data, media_type=image.media_type) for image in request.images),
         )
         settings = {**self.settings, "max_retries": 0, **({"timeout": timeout} if timeout else {})}
@@ -246,6 +246,10 @@ def _question_to_json(question: decision.DecisionQuestion, describes_in_instruct
     parts = {"": members["instructions"], "If yes: ": sides.true, "If no: ": sides.false}
     lines = [label + EncodedJson(part).text for label, part in parts.items() if part is not None]
     return {**members, "instructions": "\n".join(lines), "criteria": None}
+
+
+def _questions_from_minos(questions: minos.QuestionSet) -> dict[str, decision.DecisionQuestion]:
+    return {key: _question_from_minos(question) for key, question in questions.items()}
 
 
 def _question_from_minos(question: minos.Question) -> decision.DecisionQuestion:

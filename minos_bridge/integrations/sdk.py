@@ -14,14 +14,12 @@ import os
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable
-from contextlib import suppress
 from contextvars import ContextVar
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from math import isfinite
 from typing import Any, ClassVar, TypeAlias
 from urllib.parse import urlsplit
 
-import orjson
 from pydantic_core import to_jsonable_python
 
 from .._core.checks import check_text, wrong_type
@@ -43,7 +41,7 @@ from ..providers.threads import Workers
 from ..providers.transport import HttpResponse
 from ..wires import Secrets, Wire
 from ..wires.chat import Features
-from ..wires.masking import credentials
+from ..wires.masking import credentials, is_credential
 
 Outcome: TypeAlias = HttpResponse | DecisionResponse | DecisionError
 """What a call gave: the server's response, for the wire to read; or, if the library hides that, the result."""
@@ -173,7 +171,7 @@ class SdkDecisionClient(HttpDecisionClient):
         if problem := self._model_problem(model):
             return DecisionError.unsupported([QuestionFailure("modelName", None, problem)])
         state = encoded.value if sdk.parses_state else encoded.text
-        if type(state) is not str and not _is_written_alike(state, encoded):
+        if type(state) is not str and encoded.was_parsed and EncodedJson(state) != encoded:
             problem = (
                 f"A {type(sdk.client).__name__} would change the state: its JSON text has a repeated name, "
                 "or a number with more digits than a float holds."
@@ -187,14 +185,6 @@ class SdkDecisionClient(HttpDecisionClient):
 
     def __repr__(self) -> str:
         return f"<SdkDecisionClient over {type(self._sdk.client).__name__} at {self.metadata.endpoint}>"
-
-
-def _is_written_alike(parsed: object, encoded: EncodedJson) -> bool:
-    """Whether writing the parsed state gives the same JSON again. Most often it gives the very bytes."""
-    with suppress(orjson.JSONEncodeError):  # an integer beyond 64 bits
-        if orjson.dumps(parsed) == encoded.data:
-            return True
-    return EncodedJson(parsed) == encoded
 
 
 def _without_credentials(url: str) -> str:
@@ -231,6 +221,11 @@ def _capped(timeout: Any, limit: float) -> Any:
     return cap(timeout)
 
 
+@lru_cache(256)
+def _is_credential_header(name: bytes) -> bool:
+    return is_credential(name.decode("latin-1"))
+
+
 class _SentSecrets(Secrets):
     """The credentials to mask. One from a function or a token service is known only once it has been sent."""
 
@@ -238,11 +233,16 @@ class _SentSecrets(Secrets):
         super().__init__()
         self._known = known
         self._sent: deque[str] = deque(maxlen=_KEPT_KEYS)
+        self._last_headers: list[tuple[bytes, bytes]] = []
 
     def learn(self, request: Any) -> None:
+        headers = [(name, value) for name, value in request.headers.raw if _is_credential_header(name)]
+        if headers == self._last_headers:
+            return
         for secret in credentials(request.headers):
             if secret not in self._known and secret not in self._sent.copy():  # other threads append
                 self._sent.append(secret)
+        self._last_headers = headers
 
     def mask(self, item: Any) -> Any:
         return Secrets([*self._known, *self._sent.copy()]).mask(item)

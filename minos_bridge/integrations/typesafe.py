@@ -1,5 +1,6 @@
 """typesafe-sdk: its client as a Minos client, and its client on a pipeline."""
 
+import operator
 from collections.abc import Iterable
 from typing import Any
 
@@ -90,12 +91,14 @@ class TypeSafeSdk(Sdk):
         """Turn the SDK's retries off. Its `retry` argument would build the policy anew for each call."""
         kind: Any = typesafe_sdk.AsyncTypeSafeClient if self.is_async else typesafe_sdk.TypeSafeClient
         client._retry = kind(api_key=API_KEY, base_url=BASE_URL, retry=_ONE_ATTEMPT, http_client=http)._retry
+        # The SDK calls `_retry.copy()(attempt)`. For a single attempt, that loop only adds a tenth to the call's CPU.
+        client._retry.copy = lambda: operator.call
 
     def decide(self, client: Any, timeout: Any, request: DecisionRequest, state: Any, model: str) -> Any:
         """`system_one`, with images as assets."""
         return client.system_one(
             with_image_marks(state, request),
-            questions_to_json(request.questions),
+            request.questions.derived(questions_to_json),
             model=model,
             response_model=_Unread,
             timeout=timeout or _NO_LIMIT,

@@ -17,7 +17,9 @@ A = TypeVar("A", bound=Answer)
 class _Answers(FrozenDict[A]):
     """Answers by key. The error for an unknown key names the keys that exist."""
 
-    __slots__ = ()
+    __slots__ = ("questions",)
+    questions: QuestionSet
+    """The set that a response's answers were checked against, so that a copy of the response need not check them."""
 
     def __missing__(self, key: object) -> NoReturn:
         raise unknown_key(key, self)
@@ -107,6 +109,8 @@ class DecisionResponse(Value):
 
 def _in_question_order(questions: QuestionSet, answers: Mapping[str, Answer]) -> _Answers[Answer]:
     """The answers in question order, each checked against its question."""
+    if type(answers) is _Answers and getattr(answers, "questions", None) is questions:
+        return answers
     if not isinstance(answers, (dict, Mapping)):
         raise wrong_type(answers, "answers", "a mapping from key to answer")
     ordered: dict[str, Answer] = {}
@@ -129,4 +133,6 @@ def _in_question_order(questions: QuestionSet, answers: Mapping[str, Answer]) ->
         ordered[key] = answer
     if len(ordered) != len(answers):
         raise ValueError("There is an answer to a question that is not in the set.")
-    return _Answers(ordered)
+    checked = _Answers(ordered)
+    checked.questions = questions
+    return checked

@@ -159,8 +159,16 @@ class DecisionResponse(Value):
         return hash(self.answers)  # the usage is mutable
 
 
+class CheckedAnswers(tuple[DecisionAnswer, ...]):
+    """Answers that were built from `questions`, in order. A response to those takes them without checking them."""
+
+    questions: object = None
+
+
 def _check_answers(questions: tuple[Any, ...], answers: Any) -> tuple[DecisionAnswer, ...]:
     """The answers, each checked against the question in its place. A tuple that needs no change is kept."""
+    if isinstance(answers, CheckedAnswers) and answers.questions is questions:
+        return answers
     checked = answers if isinstance(answers, tuple) else check_sequence(answers, "answers")
     if len(checked) != len(questions):
         raise DecisionProtocolException("The response does not have one answer for each question.")

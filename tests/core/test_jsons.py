@@ -191,6 +191,32 @@ def test_every_kind_of_container_counts_towards_the_limit(wrap, innermost):
         EncodedJson(wrap(value))
 
 
+CONTAINERS = [lambda v: (v,), lambda v: [(v,)], lambda v: Pair(v, 0), Note, lambda v: OrderedDict(a=v)]
+
+
+@pytest.mark.parametrize("outer", [lambda v: v, lambda v: {"a": [v]}, Note, member, lambda v: Ticket(more=v)])
+@pytest.mark.parametrize("wrap", CONTAINERS)
+def test_nesting_that_would_overflow_the_writers_stack_is_refused(wrap, outer):
+    value = 0
+    for _ in range(300 if outer is member else 10_000):  # an enum hashes its value
+        value = wrap(value)
+    with pytest.raises(ValueError, match=f"more than {MAX_DEPTH} levels"):
+        EncodedJson(outer(value))
+
+
+@pytest.mark.parametrize("outer", [lambda v: v, Note, lambda v: Ticket(more=v)])
+def test_many_references_back_to_the_root_are_refused_without_multiplying(outer):
+    thread = {}
+    thread["replies"] = [{"thread": thread} for _ in range(3000)]
+    with pytest.raises(ValueError, match=f"more than {MAX_DEPTH} levels"):
+        EncodedJson(outer(thread))
+
+
+def test_a_long_list_that_stands_in_two_places_is_written():
+    numbers = [*range(20_000)]
+    assert EncodedJson([numbers, numbers]).value == [numbers, numbers]
+
+
 @pytest.mark.slow
 def test_nesting_has_a_limit():
     assert EncodedJson(nested(MAX_DEPTH)).value == nested(MAX_DEPTH)
