@@ -20,7 +20,7 @@ import pytest
 
 from minos_bridge._core import loops
 from minos_bridge._core.closing import Closeable
-from minos_bridge._core.loops import PerLoop
+from minos_bridge._core.loops import PerLoop, blocking, event_loops, threads
 from minos_bridge.minos.batches import in_order_sync
 
 # The other method of timing out sets a signal handler, with which the main thread would never borrow a loop.
@@ -53,8 +53,8 @@ def output_of(program, *arguments):
 @pytest.fixture
 def no_loops(monkeypatch):
     """As in a new process."""
-    monkeypatch.setattr(loops, "_loops", [])
-    monkeypatch.setattr(loops, "_warned_of", set())
+    monkeypatch.setattr(event_loops, "_loops", [])
+    monkeypatch.setattr(event_loops, "_logged_places", set())
 
 
 @pytest.fixture(params=["borrowing", "waiting"])
@@ -164,8 +164,9 @@ def test_calls_from_many_threads_do_not_stall_each_other(no_loops):
 
 
 def test_calls_beyond_the_limit_share_loops(no_loops, monkeypatch):
-    monkeypatch.setattr(loops, "MAX_LOOPS", 2)
-    monkeypatch.setattr(loops, "_STALLED_SECONDS", 60)
+    monkeypatch.setattr(event_loops, "MAX_LOOPS", 2)
+    monkeypatch.setattr(event_loops, "STALLED_SECONDS", 60)
+    monkeypatch.setattr(blocking, "STALLED_SECONDS", 60)
     begun = []
 
     async def meet():
@@ -193,7 +194,7 @@ def test_a_call_leaves_a_loop_that_an_earlier_calls_task_has_stalled(no_loops, e
 
 @pytest.mark.slow
 def test_a_call_that_is_held_up_names_the_cause_once(no_loops, either_way, monkeypatch, caplog):
-    monkeypatch.setattr(loops, "_WARNING_SECONDS", 0.1)
+    monkeypatch.setattr(event_loops, "_WARNING_SECONDS", 0.1)
 
     def slow_redact():
         time.sleep(1)
@@ -212,8 +213,27 @@ def test_a_call_that_is_held_up_names_the_cause_once(no_loops, either_way, monke
 
 
 @pytest.mark.slow
+def test_a_stall_that_moves_from_line_to_line_is_logged_once(no_loops, either_way, monkeypatch, caplog):
+    monkeypatch.setattr(event_loops, "_WARNING_SECONDS", 0.1)
+
+    def slow_hook():
+        time.sleep(0.5)
+        time.sleep(0.5)
+        time.sleep(0.5)
+
+    async def culprit():
+        slow_hook()
+
+    async def victim():
+        await asyncio.create_task(culprit())
+
+    loops.run(victim())
+    assert len(caplog.messages) == 1
+
+
+@pytest.mark.slow
 def test_a_slow_import_is_not_warned_of(no_loops, monkeypatch, tmp_path, caplog):
-    monkeypatch.setattr(loops, "_WARNING_SECONDS", 0.1)
+    monkeypatch.setattr(event_loops, "_WARNING_SECONDS", 0.1)
     monkeypatch.syspath_prepend(tmp_path)
     (tmp_path / "slow_to_import.py").write_text("import time; time.sleep(0.7)")
 
@@ -275,7 +295,7 @@ def test_an_exception_that_is_sent_to_a_thread_cancels_its_call(error):
 
     with ThreadPoolExecutor(1) as pool:
         call = pool.submit(loops.run, hang())
-        wait_until(lambda: begun and all(loop.selector.busy_since is None for loop in loops._loops if loop.calls))
+        wait_until(lambda: begun and all(loop.selector.busy_since is None for loop in event_loops._loops if loop.calls))
         ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(begun[0]), ctypes.py_object(error))
         assert isinstance(call.exception(60), error)
     assert ended.wait(60)
@@ -345,10 +365,10 @@ def test_ctrl_c_at_any_instant_leaves_no_work_and_spares_the_next_call(no_loops,
 
     for instant in itertools.count():
         interrupted = is_interrupted(lambda: work(call), instant)
-        for loop in loops._loops:
+        for loop in event_loops._loops:
             wait_until(lambda loop=loop: asyncio.run_coroutine_threadsafe(tasks(), loop).result() == 1)
             assert not loop.calls
-        assert loops.run(where())[1] in loops._loops
+        assert loops.run(where())[1] in event_loops._loops
         if not interrupted:
             break
     assert instant > 20
@@ -390,7 +410,7 @@ def test_a_thread_pool_keeps_to_its_size_and_skips_cancelled_work():
 def test_work_does_not_wait_for_a_busy_thread_when_no_other_can_be_started(monkeypatch):
     pool, release = loops.ThreadPool(2, "test"), threading.Event()
     pool.submit(release.wait)
-    monkeypatch.setattr(loops, "_start_raw_thread", Mock(side_effect=RuntimeError))
+    monkeypatch.setattr(threads, "start_raw_thread", Mock(side_effect=RuntimeError))
     assert pool.submit(int).result(10) == 0
     release.set()
 
@@ -402,8 +422,9 @@ def test_calls_work_when_no_thread_can_be_started(no_loops, monkeypatch):
     async def double(number):
         return await asyncio.to_thread(lambda: 2 * number)
 
-    monkeypatch.setattr(loops, "_start_raw_thread", refuse)
-    monkeypatch.setattr(loops, "_default_pool", loops.ThreadPool(1, "test"))
+    monkeypatch.setattr(threads, "start_raw_thread", refuse)
+    monkeypatch.setattr(event_loops, "start_raw_thread", refuse)
+    monkeypatch.setattr(event_loops, "_default_pool", loops.ThreadPool(1, "test"))
     assert loops.run(double(1)) == 2
     assert list(in_order_sync(double, range(4), 2)) == list(in_order_sync(double, numbers(), 2)) == [0, 2, 4, 6]
 
@@ -587,7 +608,7 @@ if when == "before the import":
 from minos_bridge import connect
 from minos_bridge._core import loops
 from minos_bridge.minos import DecisionRequest, Noul, read_in_thread
-loops._WARNING_SECONDS = 60  # on a loaded machine, one of 64 threads can wait a second for the GIL
+loops.event_loops._WARNING_SECONDS = 60  # on a loaded machine, one of 64 threads can wait a second for the GIL
 questions, client = {"q": Noul("?")}, connect("systemone", base_url=url)
 if when == "after a call":
     client.ask_sync("a", questions)
