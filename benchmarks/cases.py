@@ -69,6 +69,15 @@ def json_state(size: int) -> Callable[[int], dict]:
     return lambda number: {"id": number, "messages": messages}
 
 
+def model_state(size: int) -> Callable[[int], object]:
+    """The same conversation as a pydantic model."""
+    from pydantic import create_model
+
+    message = create_model("Message", role=str, text=str, score=float, tags=list[str | bool | None])
+    conversation = create_model("Conversation", id=int, messages=list[message])(**json_state(size)(0))
+    return lambda number: conversation.model_copy(update={"id": number})
+
+
 def _answer(asked: Noul | Choice | Score) -> dict:
     """Two decimals, with the score rounded apart from its probabilities, as TypeSafe answers."""
     if isinstance(asked, Noul):

@@ -51,6 +51,7 @@ def sizes(bench: Bench) -> Iterator[tuple[str, ...]]:
     inputs += [(f"{n} options", cases.many_options(n), cases.ticket) for n in (2, 25, 255)]
     inputs += [(f"{name} of text", QUESTIONS, cases.text_state(size)) for name, size in _STATES.items()]
     inputs += [(f"{name} of JSON", QUESTIONS, cases.json_state(size)) for name, size in _STATES.items()]
+    inputs.append(("A 400 kB pydantic model", QUESTIONS, cases.model_state(_STATES["400 kB"])))
     for name, questions, state in inputs:
         client = bench.client(questions, "typesafe")
         yield _size(bench, name, client, lambda each: asking(each, questions, state), bench.typesafe(questions, state))  # noqa: B023

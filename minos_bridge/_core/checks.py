@@ -31,7 +31,7 @@ def is_blank(value: str) -> bool:
 
 
 def type_name(value: object) -> str:
-    """The value's type as its user knows it: `None`, `list`, `numpy.bool` or `upstream.DecisionRequest`."""
+    """The name of the value's type, for a message: `None`, `list`, `numpy.bool` or `upstream.DecisionRequest`."""
     if value is None or isinstance(value, FrozenDict | FrozenList):
         return "None" if value is None else "dict" if isinstance(value, dict) else "list"
     kind = type(value)

@@ -142,7 +142,7 @@ def _is_pandas(kind: type) -> bool:
 
 
 def simplify(item: Any, name: str) -> Any:
-    """An object that is not a plain JSON value, one step nearer to being one. What it contains is left as it is."""
+    """Convert the outer layer of an object to a dict, a list or a scalar. What it contains is left as it is."""
     kind: type = type(item)
     return _simplifier(kind)(item, name)
 

@@ -24,13 +24,13 @@ _SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1, "ms": 0.001}
 
 def find(name: str, names: Iterable[str]) -> str | None:
     """The one of `names` that is `name`, in the same letter case or else in any."""
-    matches = [each for each in names if each.lower() == name.lower()]
+    matches = [known for known in names if known.lower() == name.lower()]
     return name if name in matches else next(iter(matches), None)
 
 
 def choices(name: str, names: Iterable[str]) -> str:
-    """A sentence that helps with an unknown name: the nearest known one, or else all of them."""
-    known = {each.lower(): each for each in names}
+    """A sentence for the error about an unknown name: the nearest known name, or else all of them."""
+    known = {spelling.lower(): spelling for spelling in names}
     if near := get_close_matches(name.lower()[:80], known, 1):
         return f"Did you mean {known[near[0]]}?"
     return f"The names are {', '.join(known.values())}." if known else "None is declared."
@@ -49,10 +49,10 @@ def _branches(tree: dict[str, Any] | list[Any]) -> dict[str, Any]:
     return tree if isinstance(tree, dict) else {str(position): item for position, item in enumerate(tree)}
 
 
-def _object(given: Any, place: str) -> dict[str, Any]:
-    if not isinstance(given, dict):
+def _object(raw: Any, place: str) -> dict[str, Any]:
+    if not isinstance(raw, dict):
         raise ValueError(f"{place} must be an object.")
-    return given
+    return raw
 
 
 def keyword(name: str) -> str:
@@ -63,11 +63,11 @@ def keyword(name: str) -> str:
 def section(*required: str, **readers: Reader) -> Reader:
     """An object of these settings and no others, read into a mapping by `keyword`."""
 
-    def read(given: Any, place: str) -> dict[str, Any]:
+    def read(raw: Any, place: str) -> dict[str, Any]:
         found: dict[str, Any] = {}
-        for spelt, item in _object(given, place).items():
-            if (name := find(spelt, readers)) is None:
-                raise ValueError(f"{place} has no setting {spelt[:80]!r}. {choices(spelt, readers)}")
+        for written, item in _object(raw, place).items():
+            if (name := find(written, readers)) is None:
+                raise ValueError(f"{place} has no setting {written[:80]!r}. {choices(written, readers)}")
             if name in found:
                 raise ValueError(f"{place}.{name} is given twice.")
             found[name] = None if item is None else readers[name](item, f"{place}.{name}")
@@ -81,12 +81,12 @@ def section(*required: str, **readers: Reader) -> Reader:
 def optional(read: Reader) -> Reader:
     """A section that may also be true, for its defaults, or false, to leave it out."""
 
-    def read_or_switch(given: Any, place: str) -> Any:
-        if isinstance(given, dict):
-            return read(given, place)
-        if str(given).strip().lower() not in ("true", "false"):
+    def read_or_switch(raw: Any, place: str) -> Any:
+        if isinstance(raw, dict):
+            return read(raw, place)
+        if str(raw).strip().lower() not in ("true", "false"):
             raise ValueError(f"{place} must be an object of settings, true or false.")
-        return read({}, place) if switch(given, place) else None
+        return read({}, place) if switch(raw, place) else None
 
     return read_or_switch
 
@@ -100,19 +100,19 @@ class Reference:
     client: Any = None
 
     @classmethod
-    def read(cls, given: Any, place: str) -> "Reference":
+    def read(cls, raw: Any, place: str) -> "Reference":
         """The reader of such a setting."""
-        return cls(text(given, place), place)
+        return cls(text(raw, place), place)
 
 
-def file_path(given: Any, place: str) -> Path | None:
-    """A file's path, which whoever knows the configuration's folder has yet to resolve."""
-    name = text(given, place)
+def file_path(raw: Any, place: str) -> Path | None:
+    """A file's path. A relative one is resolved later, against the configuration's folder."""
+    name = text(raw, place)
     return Path(os.path.expanduser(name)) if name else None
 
 
 def leaves(tree: Any) -> Iterator[Any]:
-    """Every single value of settings that have been read."""
+    """Each value in a tree of settings that is not an object or an array."""
     if isinstance(tree, dict | list):
         for branch in _branches(tree).values():
             yield from leaves(branch)
@@ -121,7 +121,7 @@ def leaves(tree: Any) -> Iterator[Any]:
 
 
 def replaced(tree: Any, kind: type[Any], change: Callable[[Any], Any]) -> Any:
-    """A copy of settings that have been read, with each value of this type changed."""
+    """A copy of a tree of settings, with `change` applied to each value of this type."""
     if isinstance(tree, dict):
         return {name: replaced(branch, kind, change) for name, branch in tree.items()}
     if isinstance(tree, list):
@@ -131,63 +131,63 @@ def replaced(tree: Any, kind: type[Any], change: Callable[[Any], Any]) -> Any:
 
 def named(reader: Reader) -> Reader:
     """An object whose names are the user's own."""
-    return lambda given, place: {
-        name: reader(item, f"{place}.{name}") for name, item in _object(given, place).items() if item is not None
+    return lambda raw, place: {
+        name: reader(item, f"{place}.{name}") for name, item in _object(raw, place).items() if item is not None
     }
 
 
 def listed(reader: Reader) -> Reader:
     """An array."""
 
-    def read(given: Any, place: str) -> list[Any]:
-        if not (isinstance(given, dict | list) and all(map(str.isdecimal, items := _branches(given)))):
+    def read(raw: Any, place: str) -> list[Any]:
+        if not (isinstance(raw, dict | list) and all(map(str.isdecimal, items := _branches(raw)))):
             raise ValueError(f"{place} must be an array.")
         return [reader(items[position], f"{place}.{position}") for position in sorted(items, key=int)]
 
     return read
 
 
-def text(given: Any, place: str) -> str:
+def text(raw: Any, place: str) -> str:
     """Text, without the white space around it."""
-    if type(given) not in (str, int):
+    if type(raw) not in (str, int):
         raise ValueError(f"{place} must be text.")
-    return str(given).strip()
+    return str(raw).strip()
 
 
-def text_unless_blank(given: Any, place: str) -> str | None:
+def text_unless_blank(raw: Any, place: str) -> str | None:
     """Text that counts as unset when it is blank."""
-    return text(given, place) or None
+    return text(raw, place) or None
 
 
-def switch(given: Any, place: str) -> bool:
+def switch(raw: Any, place: str) -> bool:
     """True or false."""
-    if (spelt := str(given).strip().lower()) not in ("true", "false"):
+    if (written := str(raw).strip().lower()) not in ("true", "false"):
         raise ValueError(f"{place} must be true or false.")
-    return spelt == "true"
+    return written == "true"
 
 
-def whole(given: Any, place: str) -> int:
+def whole(raw: Any, place: str) -> int:
     """A whole number."""
-    if not (found := re.fullmatch(r"([+-]?[0-9]{1,18})(\.0*)?", str(given).strip())):
+    if not (found := re.fullmatch(r"([+-]?[0-9]{1,18})(\.0*)?", str(raw).strip())):
         raise ValueError(f"{place} must be a whole number.")
     return int(found[1])
 
 
-def number(given: Any, place: str) -> float:
+def number(raw: Any, place: str) -> float:
     """Any number."""
     with suppress(ValueError):
-        return float(str(given))
+        return float(str(raw))
     raise ValueError(f"{place} must be a number, such as 0.8.")
 
 
-def duration(given: Any, place: str) -> float:
+def duration(raw: Any, place: str) -> float:
     """Seconds, from .NET's `[d.]hh:mm:ss[.fff]` or from a number with its unit."""
-    spelt = str(given).strip().lower()
-    if found := _TIME_SPAN.fullmatch(spelt):
+    written = str(raw).strip().lower()
+    if found := _TIME_SPAN.fullmatch(written):
         return sum(float(part or 0) * _SECONDS[unit] for part, unit in zip(found.groups(), "dhms", strict=True))
-    if found := _WITH_UNIT.fullmatch(spelt):
+    if found := _WITH_UNIT.fullmatch(written):
         return float(found[1]) * _SECONDS[found[2]]
-    if spelt == "infinite" or re.fullmatch(r"-00:00:00\.0010*", spelt):  # .NET's InfiniteTimeSpan
+    if written == "infinite" or re.fullmatch(r"-00:00:00\.0010*", written):  # .NET's InfiniteTimeSpan
         return inf
     # A bare 30 would be days to .NET and seconds to everyone else.
     raise ValueError(f'{place} must be a duration as hh:mm:ss or with a unit, such as "00:00:30" or "30s".')

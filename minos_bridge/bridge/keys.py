@@ -71,9 +71,9 @@ def take(members: dict[str, Any], key: str, read: Callable[[Any, str], T]) -> T 
 
 
 def into_extensions(properties: dict[str, Any], stash: Mapping[str, Any] | None) -> Mapping[str, Any] | None:
-    """Minos extensions: the stash, and the properties that are left once the caller has taken the keys that it knows.
+    """The Minos extensions for a stash and for the upstream properties that no field has taken.
 
-    Those are the user's own extensions, under `minos.extensions`, and a provider's own properties.
+    Those properties are the user's own extensions, under `minos.extensions`, and a provider's own properties.
     """
     if not properties:
         return stash
@@ -84,7 +84,7 @@ def into_extensions(properties: dict[str, Any], stash: Mapping[str, Any] | None)
 
 
 def into_properties(extensions: dict[str, Any], properties: dict[str, Any]) -> dict[str, Any]:
-    """The inverse: adds to `properties` the extensions that are left once the caller has taken its stashes."""
+    """The inverse of `into_extensions`: adds to `properties` the extensions that remain after the stashes."""
     foreign = extensions.pop(PROPERTIES, None)
     if extensions:
         properties[EXTENSIONS] = FrozenDict(extensions)

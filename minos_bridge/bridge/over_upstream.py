@@ -28,6 +28,9 @@ class OverUpstream(minos.DecisionClient):
         self.metadata, self.capabilities = metadata_to_minos(inner, reads_extras)
         self._requests = ToUpstream(self.metadata.provider_name, self.capabilities.question_kinds, reads_extras)
         self._upstream_metadata = metadata_to_upstream(self)
+        self._behind = behind = service(inner, minos.DecisionClient)  # type: ignore[type-abstract]
+        # A user's Minos client behind `OverMinos` relies on its caller to check the capabilities that it declares.
+        self._checks_itself = behind is None or behind._checks_itself or behind._declared_capabilities() is None
 
     async def evaluate(self, request: minos.DecisionRequest) -> minos.DecisionResponse | minos.DecisionError:
         """Ask the upstream client. Whatever it raises is returned as an error, but for the caller's cancellation."""
@@ -68,8 +71,7 @@ class OverUpstream(minos.DecisionClient):
     async def list_models(self) -> tuple[minos.ModelInfo, ...]:
         """Upstream lists no models, so these are the models of a Minos client behind it, if there is one."""
         self.check_open()
-        behind = service(self.inner, minos.DecisionClient)  # type: ignore[type-abstract]
-        return await (super().list_models() if behind is None else behind.list_models())
+        return await (super().list_models() if self._behind is None else self._behind.list_models())
 
     def get_service(self, service_type: type[S], key: object = None) -> S | None:
         """This adapter, its metadata or its capabilities; else whatever the upstream client offers."""

@@ -37,7 +37,7 @@ class _UpstreamQuestions(NamedTuple):
 
 @dataclass(slots=True)
 class _Plan:
-    """What is known of one question set for one client: why it cannot be sent, or its latest conversion."""
+    """For one question set and one client: the rules that the set breaks, and its latest conversion."""
 
     unsupported_kinds: tuple[minos.QuestionFailure, ...]
     refusals: tuple[minos.QuestionFailure, ...]

@@ -69,7 +69,7 @@ def response_to_minos(
     is_cached = keys.take(properties, keys.IS_CACHED, check_flag)
     upstream_provider = keys.take(properties, keys.UPSTREAM_PROVIDER, check_text)
     cost = keys.take(properties, keys.COST, _cost)
-    path = keys.take(properties, keys.PATH, _path)
+    path = keys.take(properties, keys.PATH, lambda members, _: path_from_json(members))
     if path is not None and [route.key for route in path.routes] != [*answers]:
         raise keys.MalformedKey(keys.PATH)
 
@@ -111,10 +111,6 @@ def _cost(value: Any, name: str) -> float:
     if not 0.0 <= check_number(value, name) < inf:
         raise ValueError(name)
     return float(value)
-
-
-def _path(value: Any, name: str) -> minos.DecisionPath:
-    return path_from_json(value)
 
 
 def _provenance_to_upstream(

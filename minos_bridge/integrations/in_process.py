@@ -65,8 +65,8 @@ class InProcess(LoopIndependent):
         return library.Response(reply.status, headers=reply.headers, content=reply.body)
 
 
-def own_models(pipeline: DecisionClient) -> list[str]:
-    """The default model of the pipeline's vendor. A call that names it means that model, not the pipeline's own."""
+def vendor_default_models(pipeline: DecisionClient) -> list[str]:
+    """The default model of the pipeline's vendor, if it has one. A call that names it is sent to that very model."""
     metadata = minos_client(pipeline, "pipeline").get_service(DecisionClientMetadata)
     presets = PRESETS if pipeline.get_service(ChatOptions) is None else CHAT_PRESETS
     preset = metadata and presets.get(metadata.provider_name)

@@ -12,7 +12,7 @@ from ..providers.httpx_transport import response_parts
 from ..wires import OpenAIWire
 from ..wires.openai import input_to_json, questions_to_json
 from .httpx2 import Httpx2Transport
-from .in_process import API_KEY, BASE_URL, own_models
+from .in_process import API_KEY, BASE_URL, vendor_default_models
 from .sdk import Outcome, Sdk
 
 
@@ -35,7 +35,7 @@ def async_openai_client(
 
 
 def _options(http: Any, pipeline: DecisionClient, timeout: float | None, pass_members: Iterable[str]) -> dict[str, Any]:
-    transport = Httpx2Transport(pipeline, models=own_models(pipeline), pass_members=pass_members)
+    transport = Httpx2Transport(pipeline, models=vendor_default_models(pipeline), pass_members=pass_members)
     return {
         "api_key": API_KEY,
         "base_url": f"{BASE_URL}/v1",

@@ -228,7 +228,7 @@ class ModelSdk(Sdk):
 
 
 def use_httpx_in_google(model: Any, http: Any) -> None:
-    """Make our copy of a Google model send through `http`. It would rather use aiohttp, and follow redirects."""
+    """Make our copy of a Google model send through `http`. By default it uses aiohttp, and follows redirects."""
     google = model.provider.client._api_client
     google._http_options = google._http_options.model_copy(update={"httpx_async_client": http})
 

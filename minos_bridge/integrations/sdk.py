@@ -90,7 +90,7 @@ class Sdk(ABC):
     works_on_any_loop = False
     """Whether the client, though async and with no httpx client, has nothing that belongs to one event loop."""
     features: Features | None = None
-    """For a language model, what it is first taken to accept."""
+    """For a language model, the request features that it is assumed to accept until it refuses one."""
     has_loop_state = False
     """Whether the client has connections or locks beside those of its httpx client."""
 
@@ -139,9 +139,11 @@ class SdkDecisionClient(HttpDecisionClient):
             raise ValueError(problem)
         if not isinstance(capabilities, DecisionCapabilities | None):
             raise wrong_type(capabilities, "capabilities", "a DecisionCapabilities")
-        # An SDK's own shorter timeout stands, unless the user gave one to replace it.
-        needs_none = sdk.is_async and sdk.timeout is None and timeout is None
-        transport = _SdkTransport(sdk, None if needs_none else _capped(None if timeout else sdk.timeout, seconds))
+        # An SDK's own shorter timeout stands, unless the user gave one to replace it. A sync SDK always needs one,
+        # since its thread cannot be cancelled.
+        needs_no_sdk_timeout = sdk.is_async and sdk.timeout is None and timeout is None
+        sdk_timeout = None if needs_no_sdk_timeout else _capped(None if timeout else sdk.timeout, seconds)
+        transport = _SdkTransport(sdk, sdk_timeout)
         sdk.wire.secrets, sdk.wire.allow_truncation = transport.secrets, allow_truncation
         endpoint = sdk.base_url and _without_credentials(sdk.base_url) + sdk.path
         capabilities, settings = capabilities or sdk.preset.capabilities, None
@@ -193,7 +195,7 @@ def _without_credentials(url: str) -> str:
 
 
 def _cache_scope(sdk: Sdk, transport: "_SdkTransport", name: str | None, chat: RequestSettings | None) -> str:
-    """Stands for whatever, beside the endpoint and the model, could change an answer. Stored cache keys hold it."""
+    """A hash of all that could change an answer, other than the endpoint and the model. Stored cache keys hold it."""
     if name is not None:
         name = check_text(name, "cache_scope")
     elif transport.custom_parts:  # the URL may then be a placeholder, the same for any number of backends
@@ -275,7 +277,7 @@ class _SdkTransport:
             raise AttributeError(f"This {self._name} has no httpx client where one is expected")
         http_headers = {} if self.http is None else self.http.headers
         self.secrets = _SentSecrets([*sdk.keys, *credentials(sdk.headers or {}), *credentials(http_headers)])
-        self._is_bound = sdk.has_loop_state or not all(
+        self._shares_connections = sdk.has_loop_state or not all(
             isinstance(part, LoopIndependent) or library_of(part, "MockTransport") for part in self.custom_parts
         )
 
@@ -284,7 +286,7 @@ class _SdkTransport:
 
     def open(self) -> "_SdkConnections":
         """The client's copy for the running loop."""
-        if self._is_bound:
+        if self._shares_connections:
             self._check_same_loop_and_process()
         client, pools = self._snapshot, None
         if self._path is not None:
@@ -336,9 +338,9 @@ def _copy_with(holder: Any, path: list[str], http: Any) -> Any:
 
 
 def _guard_send(http: Any, note_request: Callable[[Any], None]) -> None:
-    """Make our copy of an httpx client follow no redirect, whatever the SDK asks for, and show what it exchanges.
+    """Make our copy of an httpx client follow no redirect, whatever the SDK asks for, and note what it exchanges.
 
-    A redirect would take the state, and any key in a custom header, to another host. A request is shown once it has
+    A redirect would take the state, and any key in a custom header, to another host. A request is noted once it has
     been sent, because hooks and auth flows add credentials on the way.
     """
     patched = vars(http).get("send")

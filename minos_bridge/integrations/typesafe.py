@@ -15,7 +15,7 @@ from ..providers.httpx_transport import first_values, response_parts
 from ..wires import SystemOneWire
 from ..wires.systemone import inline_assets, with_image_marks
 from .httpx2 import Httpx2Transport
-from .in_process import API_KEY, BASE_URL, own_models
+from .in_process import API_KEY, BASE_URL, vendor_default_models
 from .sdk import Outcome, Sdk, body_of, http_responses
 
 _ONE_ATTEMPT = typesafe_sdk.RetryPolicy(max_retries=0)
@@ -51,7 +51,7 @@ def async_typesafe_client(
 def _options(
     http: Any, pipeline: DecisionClient, model: str | None, timeout: float | None, pass_members: Iterable[str]
 ) -> dict[str, Any]:
-    transport = Httpx2Transport(pipeline, models=own_models(pipeline), pass_members=pass_members)
+    transport = Httpx2Transport(pipeline, models=vendor_default_models(pipeline), pass_members=pass_members)
     return {
         "api_key": API_KEY,
         "base_url": BASE_URL,
@@ -63,8 +63,8 @@ def _options(
     }
 
 
-class _Unread(pydantic.BaseModel):
-    """A `response_model` that spares the SDK its own reading, which drops refusals and unknown members."""
+class _RawResponse(pydantic.BaseModel):
+    """A `response_model` that gives the HTTP response. The SDK's own parsing drops refusals and unknown members."""
 
     @classmethod
     def model_validate_json(cls, *args: Any, **kwargs: Any) -> Any:
@@ -100,7 +100,7 @@ class TypeSafeSdk(Sdk):
             with_image_marks(state, request),
             request.questions.derived(questions_to_json),
             model=model,
-            response_model=_Unread,
+            response_model=_RawResponse,
             timeout=timeout or _NO_LIMIT,
             extra_headers=self.wire.request_headers(request),
             extra_body={"assets": inline_assets(request)} if request.images else None,

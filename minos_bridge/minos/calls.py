@@ -1,4 +1,4 @@
-"""Calls any client under the rules that every client is held to: its capabilities, a sound result, and the deadline.
+"""Calls any client under the rules that every client is held to: its capabilities, a valid result, and the deadline.
 
 Deadlines nest, and the invariants are:
 
@@ -74,7 +74,7 @@ async def _checked(client: "DecisionClient", request: DecisionRequest) -> Result
 
 @lru_cache(maxsize=64)
 def _question_check(capabilities: Any, name: str) -> Any:
-    """The same function each time, so that a question set keeps its verdict."""
+    """One function object for each client, so that `QuestionSet.derived` caches its result."""
     return partial(capabilities.question_failures, name)
 
 

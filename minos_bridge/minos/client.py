@@ -3,13 +3,13 @@
 import time
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterable, Coroutine, Generator, Iterable, Mapping
-from typing import Any, ClassVar, TypeAlias, TypedDict, TypeVar, Unpack, overload
+from typing import Any, TypeAlias, TypedDict, TypeVar, Unpack, overload
 
 from .._core import loops
 from .._core.checks import check_number, wrong_type
 from .._core.closing import Closeable
 from .batches import DEFAULT_CONCURRENCY, checked_concurrency, in_order, in_order_sync
-from .calls import call, checked_call
+from .calls import call
 from .content import DecisionImage
 from .errors import DecisionError, DecisionErrorKind
 from .metadata import DecisionCapabilities, DecisionClientMetadata, ModelInfo
@@ -38,8 +38,8 @@ class DecisionClient(Closeable, ABC):
 
     A subclass writes `evaluate`, may set `metadata` and `capabilities`, and frees what it holds in an
     `aclose` that calls this one. `ask`, the batches and every stage hold it to the rules of a provider: it gets no
-    request that its capabilities rule out, a `DecisionError` that it raises counts as returned, and a result that
-    is not a sound response to the request becomes `InvalidResponse`.
+    request that its capabilities rule out, a `DecisionError` that it raises counts as returned, a result that is
+    not a valid response to the request becomes `InvalidResponse`, and it is cancelled at the request's deadline.
     """
 
     metadata: DecisionClientMetadata | None = None
@@ -47,8 +47,8 @@ class DecisionClient(Closeable, ABC):
     capabilities: DecisionCapabilities | None = None
     """What this client can be asked, if it says."""
 
-    _checks_itself: ClassVar[bool] = False
-    _keeps_deadlines: bool = False
+    _checks_itself: bool = False  # whether `call` may skip its checks of the request and the result
+    _keeps_deadlines: bool = False  # whether `call` may leave the deadline to this client
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -121,7 +121,7 @@ class DecisionClient(Closeable, ABC):
     def _evaluate_one(self, request: DecisionRequest) -> Coroutine[Any, Any, DecisionResponse | DecisionError]:
         if type(request) is not DecisionRequest:
             raise wrong_type(request, "A request", "a DecisionRequest")
-        return checked_call(self, request)
+        return call(self, request)
 
     async def list_models(self) -> tuple[ModelInfo, ...]:
         """The provider's models. A failure, or a provider that lists none, raises a `DecisionError`."""

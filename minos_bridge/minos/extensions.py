@@ -1,4 +1,4 @@
-"""The extensions of a response that is kept and handed out again."""
+"""Checks and freezes the extensions of a response that a cache or a replay stores."""
 
 from collections.abc import Mapping
 from typing import Any

@@ -1,4 +1,4 @@
-"""The fingerprints by which the cache and a replay know a request or a client again. They are stored formats."""
+"""The hashes that identify a request or a client to the cache and to a replay. They are stored formats."""
 
 from hashlib import sha256
 
@@ -8,7 +8,7 @@ from .questions import QuestionSet
 from .request import DecisionRequest
 
 INCOMPLETE = "incomplete:"
-"""The start of a `cache_scope` that does not stand for all that sets its client apart."""
+"""The prefix of a `cache_scope` that leaves out some setting which could change its client's answers."""
 
 
 def fingerprint(request: DecisionRequest, default_model: str | None = None) -> bytes | None:

@@ -12,7 +12,7 @@ from .questions import Choice, QuestionKind, QuestionSet, Score
 @final
 @value
 class DecisionClientMetadata(Value):
-    """The provider behind a client. `cache_scope` sets apart clients that answer differently for another reason."""
+    """The provider behind a client. `cache_scope` keeps apart the cached answers of otherwise equal clients."""
 
     provider_name: str
     endpoint: str | None
@@ -87,7 +87,7 @@ class DecisionCapabilities(Value):
         return tuple(self._question_failures(provider, questions))
 
     def _question_failures(self, provider: str, questions: QuestionSet) -> Iterator[QuestionFailure]:
-        if bound := _broken(len(questions), None, self.max_questions, "question"):
+        if bound := _violated_bound(len(questions), None, self.max_questions, "question"):
             yield QuestionFailure(
                 "MIN202", None, f"{provider} accepts {bound} per request; the set has {len(questions)}."
             )
@@ -97,10 +97,10 @@ class DecisionCapabilities(Value):
                 yield QuestionFailure("MIN201", key, f"{provider} does not support {kind} questions, such as {key!r}.")
             if type(question) is Choice:
                 rule, count = "MIN203", len(question.options)
-                bound = _broken(count, self.min_choice_options, self.max_choice_options, "option")
+                bound = _violated_bound(count, self.min_choice_options, self.max_choice_options, "option")
             elif type(question) is Score:
                 rule, count = "levelLimit", len(question.levels)
-                bound = _broken(count, self.min_score_levels, self.max_score_levels, "level")
+                bound = _violated_bound(count, self.min_score_levels, self.max_score_levels, "level")
             else:
                 continue
             if bound:
@@ -121,7 +121,7 @@ def _limit(limit: int | None, name: str, least: int) -> int | None:
     return None if limit is None else int(limit)
 
 
-def _broken(count: int, least: int | None, most: int | None, noun: str) -> str | None:
+def _violated_bound(count: int, least: int | None, most: int | None, noun: str) -> str | None:
     if least is not None and count < least:
         return f"at least {least} {noun}s"
     if most is not None and count > most:

@@ -122,15 +122,15 @@ class QuestionSet(Mapping[str, Question]):
                 raise wrong_type(question, f"Question {key!r}", "a Noul, a Choice or a Score")
             self._questions[_key(key, "A question key")] = question  # type: ignore[assignment]
 
-    def derived(self, work_out: Callable[["QuestionSet"], T]) -> T:
-        """`work_out(self)`, computed once for this set. Callers share the result, so they must not change it."""
+    def derived(self, compute: Callable[["QuestionSet"], T]) -> T:
+        """`compute(self)`, computed once for this set. Callers share the result, so they must not change it."""
         try:
-            return self._derived[work_out]  # type: ignore[no-any-return]
+            return self._derived[compute]  # type: ignore[no-any-return]
         except KeyError:
             pass
         if len(self._derived) >= _MAX_DERIVED:  # a long-lived set may meet any number of short-lived clients
             self._derived.clear()
-        result = self._derived[work_out] = work_out(self)
+        result = self._derived[compute] = compute(self)
         return result
 
     def __getitem__(self, key: str) -> Question:

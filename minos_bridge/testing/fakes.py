@@ -9,15 +9,14 @@ from .._core.checks import listed_keys
 from ..bridge import OverMinos
 
 
-def answer(question: minos.Question, given: object = None) -> minos.Answer:
-    """An answer to the question, from as little as a test cares to say.
+def answer(question: minos.Question, scripted: Any = None) -> minos.Answer:
+    """An answer to the question, from a test's shorthand.
 
-    `given` is an answer; or for a Noul a bool or a probability; for a Choice an option key or probabilities by
+    `scripted` is an answer; or for a Noul a bool or a probability; for a Choice an option key or probabilities by
     key; for a Score a level's position or a list of probabilities. None spreads the probability evenly.
     """
-    if isinstance(given, minos.Answer):
-        return given
-    scripted: Any = given
+    if isinstance(scripted, minos.Answer):
+        return scripted
     if isinstance(question, minos.Noul):
         return minos.answer_from_probabilities(question, 0.5 if scripted is None else float(scripted))
     names: list[Any] = list(question.options if isinstance(question, minos.Choice) else range(len(question.levels)))

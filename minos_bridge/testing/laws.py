@@ -63,7 +63,7 @@ async def check_minos_round_trip(
         _compare(kind.__name__, client.get_service(kind) or default, outer.get_service(kind))
     result = await outer.evaluate(request)
     if witness.raised is not None:
-        raise LawBroken("The client raised an exception; a Minos client returns its errors.") from witness.raised
+        raise LawBroken("The client raised an exception that is not a DecisionError.") from witness.raised
     if witness.request is not None:
         _compare("request", request, witness.request)
         if not isinstance(witness.result, minos.DecisionResponse | minos.DecisionError):
@@ -153,6 +153,8 @@ class _MinosWitness(minos.DecisionClient):
         self.request = request
         try:
             self.result = await self._client.evaluate(request)
+        except minos.DecisionError as error:  # raised counts as returned
+            self.result = error
         except Exception as exception:
             self.raised = exception
             raise

@@ -19,23 +19,8 @@ with needs_extra("testing", "minos_bridge.testing.strategies"):
 
 _AWKWARD = [
     *("0", "1", "2", "02", "10", "1.0", "-1", "true", "null", "None", "NaN", "{}", "[]", '{"a": 1}', '"quoted"'),
-    *(
-        "a",
-        "A",
-        " a ",
-        "é",
-        "e\u0301",
-        "ß",
-        "返品",
-        "🎁",
-        "\x00",
-        "\x1c",
-        "a\nb",
-        "a/b",
-        "a.b",
-        "$type",
-        "instructions",
-    ),
+    *("a", "A", " a ", "é", "e\u0301", "ß", "返品", "🎁"),
+    *("\x00", "\x1c", "a\nb", "a/b", "a.b", "$type", "instructions"),
     *bridge_keys.ALL,
 ]
 _texts = st.one_of(st.sampled_from(_AWKWARD), st.text(max_size=8))

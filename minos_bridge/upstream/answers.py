@@ -16,7 +16,7 @@ _HIGH = DecisionPrecision.HIGH_PRECISION
 @final
 @value
 class DecisionProbability(Value):
-    """The probability of one candidate or level. The answer that it is given to checks the value."""
+    """The probability of one candidate or level. An answer checks the value when it takes it."""
 
     id: str
     value: float

@@ -116,7 +116,7 @@ class _Declared(NamedTuple):
 
 @final
 class DecisionDefinitionBuilder:
-    """Declares one question for each field that it is told of. Every method returns the builder.
+    """Declares questions, one for a field. Every method returns the builder.
 
     A question's id is the field's alias or name. Its instructions are the argument, or else the field's
     description, the enum's docstring or the field's name.

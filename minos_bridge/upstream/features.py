@@ -1,4 +1,4 @@
-"""Answers as named numbers in a fixed order, for a model or a rule further down."""
+"""Answers as named numbers in a fixed order, as the input of another model or a rule."""
 
 from collections.abc import Callable, Iterable
 from enum import IntEnum
@@ -78,7 +78,7 @@ class DecisionFeatureSchema(Value):
             raise ValueError("A name is repeated in coordinates.")
 
     def project(self, response: DecisionResponse) -> "DecisionFeatureVector":
-        """The response's value for each feature. None is ever filled in.
+        """The response's value for each feature. A missing value is never filled in.
 
         An unknown question is a `KeyError`, an answer of another kind a `ValueError`, and an unknown member or
         a missing score a `DecisionProtocolException`.

@@ -124,9 +124,7 @@ class ChoiceDecisionQuestion(DecisionQuestion):
 
     def __init__(self, id: str, instructions: str | None, candidates: Iterable[DecisionCandidate]) -> None:
         self._set_common(id, instructions)
-        candidates, ids = _distinct(DecisionCandidate, candidates, "candidates", 1)
-        self._candidates = candidates
-        self._ids = ids
+        self._candidates, self._ids = _distinct(DecisionCandidate, candidates, "candidates", 1)
 
 
 @final
@@ -142,9 +140,7 @@ class ScoreDecisionQuestion(DecisionQuestion):
 
     def __init__(self, id: str, instructions: str | None, levels: Iterable[DecisionScoreLevel]) -> None:
         self._set_common(id, instructions)
-        levels, ids = _distinct(DecisionScoreLevel, levels, "levels", 2)
-        self._levels = levels
-        self._ids = ids
+        self._levels, self._ids = _distinct(DecisionScoreLevel, levels, "levels", 2)
 
 
 class CheckedQuestions(tuple[DecisionQuestion, ...]):
@@ -168,8 +164,7 @@ class DecisionRequest(Value):
 
     def __init__(self, state: object, questions: Iterable[DecisionQuestion]) -> None:
         self._encoded_state = state if type(state) is EncodedJson else EncodedJson(state, "The state")
-        checked = questions if type(questions) is CheckedQuestions else CheckedQuestions.of(questions)
-        self._questions = checked
+        self._questions = questions if type(questions) is CheckedQuestions else CheckedQuestions.of(questions)
 
     @property
     def state(self) -> Any:

@@ -167,3 +167,17 @@ async def test_an_option_that_is_our_key_in_another_case_never_takes_its_place()
     request = MINOS_REQUEST.replace(retry_attempt=1, extensions={"upstream.properties": {"Minos.RetryAttempt": 7}})
     await OverUpstream(OverMinos(inner)).evaluate(request)
     assert inner.requests[0].retry_attempt == 1
+
+
+@pytest.mark.parametrize("depth", [1, 2])
+async def test_the_capabilities_of_a_users_client_are_checked_through_both_adapters(depth):
+    crossed = client = ScriptedClient(capabilities=minos.DecisionCapabilities(max_questions=1))
+    for _ in range(depth):
+        crossed = OverUpstream(OverMinos(crossed))
+    errors = []
+    for asked in (client, crossed):
+        with pytest.raises(minos.DecisionError) as raised:
+            await asked.ask("state", {"a": minos.Noul("?"), "b": minos.Noul("?")})
+        errors.append((raised.value.kind, [failure.rule for failure in raised.value.failures]))
+    assert errors == [("unsupported", ["MIN202"])] * 2
+    assert client.requests == []

@@ -198,6 +198,7 @@ async def test_langchain_typesafe():
     assert pipeline.requests == [DecisionRequest("Late.", sdks.QUESTIONS)] * 3
 
 
+@pytest.mark.slow
 async def test_openrouter():
     pipeline = ScriptedClient(sdks.SCRIPT, sdks.SCRIPT, RATE_LIMITED)
     transport = HttpxTransport(pipeline)

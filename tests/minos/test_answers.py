@@ -69,6 +69,7 @@ def test_a_label_or_a_missing_or_impossible_value_is_refused(question, probabili
         answer_from_probabilities(question, probabilities)
 
 
+@pytest.mark.slow
 @given(st.lists(st.integers(0, 50), min_size=2, max_size=10).filter(any), st.sampled_from([2, 4, 7, 17]))
 def test_a_score_from_rounded_probabilities_crosses_the_bridge(weights, places):
     question = Score("?", map(str, range(len(weights))))

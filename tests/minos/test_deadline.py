@@ -1,5 +1,6 @@
 """What a request takes as its deadline."""
 
+import asyncio
 import math
 import subprocess
 import sys
@@ -34,9 +35,9 @@ def test_a_duration_or_a_wall_clock_time_is_refused_with_what_to_write(deadline,
 
 
 @pytest.mark.parametrize("offset", [30, 0, -1, -1e3, -1e8, 1e8, math.inf, -math.inf])
-def test_a_monotonic_deadline_is_taken_and_crosses_the_bridge(offset):
+async def test_a_monotonic_deadline_is_taken_and_crosses_the_bridge(offset):
     request, client = REQUEST.replace(deadline=time.monotonic() + offset), ScriptedClient()
-    OverUpstream(OverMinos(client)).evaluate_sync(request)
+    await OverUpstream(OverMinos(client)).evaluate(request)
     assert client.requests == [request]
 
 
@@ -66,3 +67,13 @@ def test_a_duration_in_upstream_options_is_refused_by_its_key():
     options = upstream.DecisionOptions(additional_properties={"minos.deadline": 2})
     with pytest.raises(upstream.DecisionClientException, match=r"minos\.deadline"):
         OverMinos(ScriptedClient()).ask_sync("s", [upstream.BinaryDecisionQuestion("q", "?")], options)
+
+
+def test_every_way_to_call_a_users_client_keeps_the_deadline():
+    client = ScriptedClient(lambda _: asyncio.sleep(30, {}))
+
+    def request():
+        return REQUEST.replace(deadline=time.monotonic() + 0.01)
+
+    results = [client.evaluate_sync(request()), *client.evaluate_many_sync([request()])]
+    assert [result.kind for result in results] == ["timeout", "timeout"]

@@ -81,3 +81,12 @@ async def test_a_check_does_not_pass_when_the_client_never_answered():
         assert await check(client, request, allow_failure=True) == failure
     with pytest.raises(LawBroken, match="neither a response"):
         await check_upstream_round_trip(ScriptedUpstreamClient(lambda *_: None), UPSTREAM_REQUEST.replace(state="s"))
+
+
+async def test_an_error_that_a_client_raises_counts_as_returned():
+    error = DecisionError("timeout", "Too slow.")
+
+    def raises(request):
+        raise error
+
+    assert await check_minos_round_trip(ScriptedClient(raises), REQUEST, allow_failure=True) == error

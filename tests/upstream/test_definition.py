@@ -232,6 +232,7 @@ def test_manual_binding(response):
             bound(map)
 
 
+@pytest.mark.slow
 def test_pydantic_is_not_imported():
     code = "import sys, minos_bridge.upstream; sys.exit('pydantic' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
