@@ -17,9 +17,9 @@ A = TypeVar("A", bound=Answer)
 class _Answers(FrozenDict[A]):
     """Answers by key. The error for an unknown key names the keys that exist."""
 
-    __slots__ = ("questions",)
-    questions: QuestionSet
-    """The set that a response's answers were checked against, so that a copy of the response need not check them."""
+    __slots__ = ("checked_against",)
+    checked_against: object
+    """The `_token` of the question set that these answers fit, so that a copy of the response need not check them."""
 
     def __missing__(self, key: object) -> NoReturn:
         raise unknown_key(key, self)
@@ -107,9 +107,15 @@ class DecisionResponse(Value):
         return max(sources, key=[*ProbabilitySource].index, default=ProbabilitySource.MODEL)
 
 
+def _token(questions: QuestionSet) -> object:
+    """An object that identifies one question set without keeping it alive, which a cached answer must not do."""
+    return object()
+
+
 def _in_question_order(questions: QuestionSet, answers: Mapping[str, Answer]) -> _Answers[Answer]:
     """The answers in question order, each checked against its question."""
-    if type(answers) is _Answers and getattr(answers, "questions", None) is questions:
+    token = questions.derived(_token)
+    if type(answers) is _Answers and getattr(answers, "checked_against", None) is token:
         return answers
     if not isinstance(answers, (dict, Mapping)):
         raise wrong_type(answers, "answers", "a mapping from key to answer")
@@ -134,5 +140,5 @@ def _in_question_order(questions: QuestionSet, answers: Mapping[str, Answer]) ->
     if len(ordered) != len(answers):
         raise ValueError("There is an answer to a question that is not in the set.")
     checked = _Answers(ordered)
-    checked.questions = questions
+    checked.checked_against = token
     return checked

@@ -152,6 +152,7 @@ print(client.evaluate_sync(request).kind)
     assert (done.stdout, done.stderr) == ("timeout\n", "")
 
 
+@pytest.mark.slow
 @every_sdk
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_one_client_serves_blocking_calls_threads_loops_and_children(name, stub):

@@ -139,6 +139,7 @@ async def test_each_sdk_raises_its_own_timeout_error(build):
             await call
 
 
+@pytest.mark.slow
 async def test_cancelling_the_caller_cancels_the_pipeline():
     pipeline = Stuck()
     with pytest.raises(TimeoutError):

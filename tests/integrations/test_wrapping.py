@@ -366,6 +366,7 @@ async def test_models_are_listed(name, stub):
             await client.list_models()
 
 
+@pytest.mark.slow
 async def test_the_sdk_client_is_borrowed_as_it_was(stub):
     sdk = openai.AsyncOpenAI(api_key=sdks.KEY, base_url=f"{stub.url}/v1")
 
