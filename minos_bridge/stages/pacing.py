@@ -257,7 +257,7 @@ class Pacer(WaitQueue):
                 self._rate = None
         return 0.0
 
-    def release(self, ticket: Attempt, *, answered: bool = False) -> None:  # type: ignore[override]
+    def release(self, ticket: Attempt, answered: bool = False) -> None:  # type: ignore[override]
         """End an attempt that was not refused."""
         with self.lock:
             self._flying.pop(ticket, None)
@@ -265,9 +265,11 @@ class Pacer(WaitQueue):
                 self._answered_at = time.monotonic()
                 self._noise.share *= 0.98
                 if ticket.number > self._cut_after:
-                    self._answers_since_cut += 1
-                    self._usual_level += (ticket.level - self._usual_level) / min(self._answers_since_cut, 20)
-            super().release()
+                    count = self._answers_since_cut = self._answers_since_cut + 1
+                    self._usual_level += (ticket.level - self._usual_level) / (count if count < 20 else 20)
+            self.in_flight -= 1  # not `super().release()`, which would take the lock again on every call
+            if self._heap:
+                self.notify()
 
     def refused(self, attempt: Attempt, retry_after: float | None) -> bool:
         """End an attempt that the provider refused, and learn from it. Says whether the queue now slows calls."""

@@ -18,7 +18,7 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 from .._core.checks import check_flag, check_integer, wrong_type
-from ..minos import DecisionClient, DecisionError, DecisionErrorKind, DecisionRequest, DecisionResponse, ModelInfo
+from ..minos import DecisionClient, DecisionError, DecisionErrorKind, DecisionRequest, ModelInfo
 from ..minos.calls import Result
 from . import events
 from .base import DelegatingDecisionClient, check_seconds
@@ -136,8 +136,10 @@ class RetryingDecisionClient(DelegatingDecisionClient):
                 try:
                     result = await self.call(self.inner, request)
                 finally:
-                    if is_paced:
-                        self._end_attempt(call, result)
+                    if is_paced and isinstance(result, DecisionError):
+                        self._end_failed_attempt(call, result)
+                    elif is_paced:
+                        pacer.release(call, result is not None)
                 if not isinstance(result, DecisionError):
                     return result
                 if (final := await self._wait_to_repeat(call, result)) is not None:
@@ -176,12 +178,12 @@ class RetryingDecisionClient(DelegatingDecisionClient):
         message = "The call was not sent: the provider's limit left no turn for it in the time that it may wait."
         return not_sent(message, pacer.seconds_to_next_send())
 
-    def _end_attempt(self, call: "_Call", result: Result | None) -> None:
-        if isinstance(result, DecisionError) and self._is_refusal(result, call.policy):
-            call.was_refused, call.is_slowed = True, self.pacer.refused(call, result.retry_after)
+    def _end_failed_attempt(self, call: "_Call", error: DecisionError) -> None:
+        call.was_refused = self._is_refusal(error, call.policy)
+        if call.was_refused:
+            call.is_slowed = self.pacer.refused(call, error.retry_after)
         else:
-            call.was_refused = False
-            self.pacer.release(call, answered=isinstance(result, DecisionResponse))
+            self.pacer.release(call)
 
     def _is_refusal(self, error: DecisionError, policy: DecisionRetryOptions) -> bool:
         """Whether this is the provider's 429, with a wait that is not too long."""

@@ -23,6 +23,7 @@ from .costs import paid_calls, total_usage
 from .logs import OPERATION, UNKNOWN, ObservingDecisionClient
 
 if TYPE_CHECKING:
+    from opentelemetry.context import Context
     from opentelemetry.metrics import Meter, MeterProvider
     from opentelemetry.trace import Span, TracerProvider
 
@@ -52,11 +53,19 @@ _KEPT_MODELS = 64
 
 
 class _Tags:
-    """The attributes that all calls to one model have, for the span and for each kind of metric."""
+    """The attributes for one requested model and one served model, for the span and for each kind of metric."""
 
-    def __init__(self, metadata: DecisionClientMetadata | None, model: str) -> None:
-        self.client = {**_client_tags(metadata), "gen_ai.request.model": model}
-        self.duration = {**self.client, **_server(None if metadata is None else metadata.endpoint)}
+    def __init__(self, metadata: DecisionClientMetadata | None, model: str | None, served: str | None = None) -> None:
+        provider = UNKNOWN if metadata is None else metadata.provider_name
+        self.client = {
+            "gen_ai.operation.name": "evaluate",
+            "gen_ai.provider.name": _PROVIDER_NAMES.get(provider, provider),
+            "gen_ai.request.model": model or (None if metadata is None else metadata.default_model) or UNKNOWN,
+        }
+        self.tokens = _present({**self.client, "gen_ai.response.model": served})
+        self.text_tokens = {**self.client, _MODALITY: "text"}
+        self.mixed_tokens = {**self.client, _MODALITY: "unknown"}  # an image's tokens are not reported separately
+        self.duration = {**self.tokens, **_server(None if metadata is None else metadata.endpoint)}
         self.confidence = {**self.client, "minos.operation": OPERATION}
         self.span = {**self.duration, **self.confidence}
 
@@ -75,11 +84,13 @@ class _Tokens:
             f"gen_ai.client.inference.usage.{side}_tokens", "{token}", f"All {side} tokens"
         )
 
-    def add(self, reported: int | None, histogram_tags: dict[str, str], counter_tags: dict[str, str]) -> None:
+    def add(
+        self, reported: int | None, histogram_tags: dict[str, str], counter_tags: dict[str, str], context: "Context"
+    ) -> None:
         if (count := _count(reported)) is not None:
-            self._histogram.record(count, histogram_tags)
+            self._histogram.record(count, histogram_tags, context)
         if count:
-            self._counter.add(count, counter_tags)
+            self._counter.add(count, counter_tags, context)
 
 
 class OpenTelemetryDecisionClient(ObservingDecisionClient):
@@ -118,7 +129,7 @@ class OpenTelemetryDecisionClient(ObservingDecisionClient):
         self._tags_for = lru_cache(_KEPT_MODELS)(partial(_Tags, self.metadata))
         # Tokens are booked to whoever was paid. A name that is not here is the inner client's.
         self._tags_by_client = {
-            name: _client_tags(client.get_service(DecisionClientMetadata))
+            name: lru_cache(_KEPT_MODELS)(partial(_Tags, client.get_service(DecisionClientMetadata), None))
             for stage in reachable_clients(inner)
             if isinstance(stage, DelegatingDecisionClient)
             for name, client in stage.clients().items()
@@ -147,7 +158,7 @@ class OpenTelemetryDecisionClient(ObservingDecisionClient):
             if isinstance(result, DecisionError):
                 self._failed(span, tags, started, result.kind.label, result.request_id)
             else:
-                self._answered(span, tags, started, request, result)
+                self._answered(span, model, started, bool(request.images), result)
             return result
         finally:
             self._context.detach(token)
@@ -158,24 +169,22 @@ class OpenTelemetryDecisionClient(ObservingDecisionClient):
         span.set_attributes(_present({"error.type": kind, "minos.request_id": request_id}))
         self._duration.record(time.monotonic() - started, {**tags.duration, "error.type": kind})
 
-    def _answered(
-        self, span: "Span", tags: _Tags, started: float, request: DecisionRequest, response: DecisionResponse
-    ) -> None:
-        self._duration.record(time.monotonic() - started, _with_model(tags.duration, response.model))
-        paid = paid_calls(response)
+    def _answered(self, span: "Span", model: str, started: float, has_images: bool, response: DecisionResponse) -> None:
+        tags, paid = self._tags_for(model, response.model), paid_calls(response)
+        context = self._context.get_current()  # or each measurement would look it up
+        self._duration.record(time.monotonic() - started, tags.duration, context)
         if span.is_recording():
             span.set_attributes(_answer_attributes(response, paid))
-        # A provider does not say how many of the input tokens were an image's.
-        modality = "unknown" if request.images else "text"
         for call in paid:
-            if call.usage is not None:
-                payee = self._tags_by_client.get(call.client_name, tags.client)
-                served = _with_model(payee, call.model)
-                self._input_tokens.add(call.usage.input_tokens, served, {**payee, _MODALITY: modality})
-                self._output_tokens.add(call.usage.output_tokens, served, {**payee, _MODALITY: "text"})
+            if (usage := call.usage) is not None:
+                other = self._tags_by_client.get(call.client_name)
+                payee = self._tags_for(model, call.model) if other is None else other(call.model)
+                input_tags = payee.mixed_tokens if has_images else payee.text_tokens
+                self._input_tokens.add(usage.input_tokens, payee.tokens, input_tags, context)
+                self._output_tokens.add(usage.output_tokens, payee.tokens, payee.text_tokens, context)
         for answer in response.answers.values():
             if not isinstance(answer, NoulAnswer):
-                self._confidence.record(answer.confidence, tags.confidence)
+                self._confidence.record(answer.confidence, tags.confidence, context)
 
     def _on_event(self, span: "Span", tags: dict[str, str], event: events.Event, fields: Any) -> None:
         if (reason := _ESCALATION_REASONS.get(event)) is not None:
@@ -197,19 +206,6 @@ class OpenTelemetryDecisionClient(ObservingDecisionClient):
             self._events.add(1, {**tags, "minos.event": event.name, **_present({"minos.client": fields.get("step")})})
 
 
-def _client_tags(metadata: DecisionClientMetadata | None) -> dict[str, str]:
-    provider = UNKNOWN if metadata is None else metadata.provider_name
-    return {
-        "gen_ai.operation.name": "evaluate",
-        "gen_ai.provider.name": _PROVIDER_NAMES.get(provider, provider),
-        "gen_ai.request.model": (None if metadata is None else metadata.default_model) or UNKNOWN,
-    }
-
-
-def _with_model(tags: dict[str, Any], served: str | None) -> dict[str, Any]:
-    return tags if served is None else {**tags, "gen_ai.response.model": served}
-
-
 def _answer_attributes(response: DecisionResponse, paid: Sequence[DecisionCall]) -> dict[str, Any]:
     attributes: dict[str, Any] = {
         "gen_ai.response.model": response.model,
@@ -224,7 +220,7 @@ def _answer_attributes(response: DecisionResponse, paid: Sequence[DecisionCall])
 
 
 def _count(reported: int | None) -> int | None:
-    """OpenTelemetry's integers have 64 bits, and its SDK raises on one that is past a float. A server may send any."""
+    """OpenTelemetry's integers have 64 bits, and its SDK raises on one that is too large for a float. A server may send any."""
     return reported if reported is not None and 0 <= reported < 2**63 else None
 
 
