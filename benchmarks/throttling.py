@@ -5,6 +5,7 @@ import json
 import math
 import random
 import re
+import statistics
 import threading
 import time
 from collections import deque
@@ -90,14 +91,15 @@ class ThrottlingClient(DecisionClient):
         self.limit, self.latency, self.spread, self.travel = limit, latency, spread, travel
         self.retry_after, self.random = retry_after, random.Random(seed)
         self.in_flight = self.refused = 0
-        self.sent, self.accepted = [], []
+        self.sent, self.accepted, self.durations = [], [], []
 
     @property
     def allowed_rate(self):
-        return getattr(self.limit, "rate", None) or self.limit.calls / (self.latency + 2 * self.travel)
+        """For a cap, from the time that calls really took here: a busy machine sleeps longer than it is asked to."""
+        return getattr(self.limit, "rate", None) or self.limit.calls / statistics.fmean(self.durations)
 
     async def evaluate(self, request):
-        self.sent.append((time.monotonic(), request))
+        self.sent.append((began := time.monotonic(), request))
         await asyncio.sleep(self.travel * self.random.uniform(0.8, 1.2))
         if wait := self.limit.wait(time.monotonic(), self.in_flight):
             self.refused += 1
@@ -111,6 +113,7 @@ class ThrottlingClient(DecisionClient):
         finally:
             self.in_flight -= 1
         await asyncio.sleep(self.travel)
+        self.durations.append(time.monotonic() - began)
         return ANSWER
 
     def rate_between(self, start, end):

@@ -9,7 +9,7 @@ from ..stages.registry import RATE_SETTINGS, SPEND_SETTINGS
 
 
 class _Keys(NamedTuple):
-    """Someone's key hashes. An unset variable is an error only for the gateway: other programs need no keys."""
+    """A caller's or the owner's key hashes. An unset variable is an error only for the gateway, which needs them."""
 
     hashes: list[str]
     is_variable_unset: bool

@@ -38,7 +38,7 @@ DEFAULT_FILE = "minos.json"
 MAX_PIPELINE_DEPTH = 16
 """How deep declared pipelines may be nested in one another."""
 
-# Errors of `connect` and of the stages name Python arguments; the reader has the file in front of them.
+# Errors of `connect` and of the stages name Python arguments, which are respelt as the file's settings.
 _ARGUMENT = re.compile(r"(?<![\w'/.-])[a-z]+(?:_[a-z]+)+(?![\w'/-])")
 
 _PIPELINE = section("Client", Client=Reference.read, **{name: stage.read for name, stage in STAGES.items()})
@@ -67,11 +67,8 @@ class Config:
         overrides = variables(environ)
         self._source = os.fspath(path or "The configuration") + (" with its Minos__ variables" if overrides else "")
         self._folder = Path(path).absolute().parent if path else Path.cwd()
-        roots = (
-            [each for name, each in document.items() if name.lower() == "minos"]
-            if isinstance(document, Mapping)
-            else []
-        )
+        members = document.items() if isinstance(document, Mapping) else ()
+        roots = [member for name, member in members if name.lower() == "minos"]
         with self._faults_in():
             if len(roots) != 1:
                 raise ValueError('The top level must be an object with one "Minos" member.')
@@ -134,7 +131,7 @@ class Config:
         """Build a provider or a pipeline. Closing the client closes everything that was built for it.
 
         `overrides` are arguments of `minos_bridge.connect`. In a pipeline they go to the provider that is asked
-        first, but for `http_client`, which every HTTP provider gets.
+        first, except `http_client`, which every HTTP provider gets.
         """
         return self.connect_all([name], **overrides)[self.name(name)]
 
@@ -215,7 +212,7 @@ class Config:
         depths: dict[str, int] = {}
         try:
             for name in TopologicalSorter(uses).static_order():
-                depths[name] = max((depths[each] + 1 for each in uses.get(name, ())), default=0)
+                depths[name] = max((depths[used] + 1 for used in uses.get(name, ())), default=0)
                 if depths[name] > MAX_PIPELINE_DEPTH:
                     raise ValueError(f"Minos.Pipelines.{name} is nested more than {MAX_PIPELINE_DEPTH} deep.")
         except CycleError as error:

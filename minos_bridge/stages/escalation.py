@@ -147,13 +147,13 @@ class EscalatingDecisionClient(RoutingDecisionClient):
         if deadline is not None and ((left := deadline - time.monotonic()) <= 0 or left < self.expected_latency):
             events.ESCALATION_SKIPPED_FOR_TIME.log(question_count=len(unsure), target=name)
             path.add_call(name, CallStatus.NOT_CALLED_NO_TIME_LEFT)
-            return _unchanged(first, path, unsure, RouteReason.NO_TIME_LEFT)
+            return _first_answers(first, path, unsure, RouteReason.NO_TIME_LEFT)
         questions = request.questions.derived(_subsets)(unsure)
         second = await self.side_call(self.target, for_another_provider(request, questions))
         if isinstance(second, DecisionError):
             events.ESCALATION_TARGET_FAILED.log(target=name, error_kind=logged_kind(second))
             path.add_error(name, second)
-            return _unchanged(first, path, unsure, RouteReason.TARGET_FAILED)
+            return _first_answers(first, path, unsure, RouteReason.TARGET_FAILED)
         events.ESCALATED.log(question_count=len(unsure), target=name)
         path.add_response(name, second, RouteReason.ESCALATED)
         for key, answer in second.answers.items():
@@ -170,7 +170,7 @@ class EscalatingDecisionClient(RoutingDecisionClient):
 
 
 def _near_misses(keys: tuple[str, ...], questions: QuestionSet) -> list[tuple[str, str]]:
-    """Each key that is not asked, with the question without a threshold whose key it nearly is."""
+    """Each threshold key that is not asked, paired with a similar question key that has no threshold."""
     candidates = {key.casefold(): key for key in questions if key not in keys}
     return [
         (key, candidates[near])
@@ -187,7 +187,7 @@ def _subsets(questions: QuestionSet) -> Callable[[tuple[str, ...]], QuestionSet]
     return lru_cache(_KEPT_SUBSETS)(lambda keys: QuestionSet({key: whole[key] for key in keys}))
 
 
-def _unchanged(
+def _first_answers(
     first: DecisionResponse, path: PathBuilder, unsure: tuple[str, ...], reason: RouteReason
 ) -> DecisionResponse:
     for key in unsure:

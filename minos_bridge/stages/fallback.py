@@ -3,8 +3,9 @@
 One request's walk along the chain is a `_Walk`. Its invariants:
 
 1. Each client is taken from the chain once, in order, by the walk's own task or by the task that overtakes it.
-2. The first answer wins, and every other call of the walk is then cancelled. The exception is an overtaken call whose
-   time is worth learning: it has a task of its own, and runs on until its attempt ends or the stage is closed.
+2. The first answer wins, and every other call of the walk is then cancelled. The exception is an overtaken call of a
+   client that has never answered or is being probed. It has a task of its own, and runs on until its attempt ends or
+   the stage is closed, so that the client's usual time is learned.
 3. After an error that `should_fall_back` rejects, no further client is asked, and the calls that overtook that one are
    cancelled. Unless a call that was asked earlier still answers, that error is the result.
 4. Clients that were passed over, as throttled or down, get a turn only after all the others have failed.
@@ -41,7 +42,7 @@ _FINAL = frozenset(DecisionErrorKind[name] for name in ("VALIDATION", "INVALID_Q
 
 
 def is_provider_failure(error: DecisionError) -> bool:
-    """The default `should_fall_back`: any failure but a bad request, a refusal or a closed client."""
+    """The default `should_fall_back`: any failure except a bad request, a refusal or a closed client."""
     return error.kind not in _FINAL
 
 
@@ -73,7 +74,7 @@ class _Link(NamedTuple):
 class FallbackDecisionClient(RoutingDecisionClient):
     """Asks each step in turn after the inner client fails, until one answers.
 
-    A client that keeps failing is skipped until a probe finds it well. One that is far slower than usual is
+    A client that keeps failing is skipped until it answers a probe. One that is far slower than usual is
     overtaken, unless `overtake` is False: the next is asked too, and the first answer wins.
 
     A step is a client or a `FallbackStep`. `budget` is the seconds allowed to a request that has no deadline.
@@ -114,7 +115,7 @@ class FallbackDecisionClient(RoutingDecisionClient):
 
     @property
     def healthy(self) -> Mapping[str, bool]:
-        """By name, whether each client is being asked. False means skipped, but for probes."""
+        """By name, whether each client is being asked. False means that it gets only probes."""
         return {link.name: link.health.error is None for link in self._chain}
 
     def cache_identity(self) -> Sequence[object]:
@@ -147,7 +148,7 @@ _THROTTLED = DecisionError(DecisionErrorKind.RATE_LIMITED, "The client is at its
 
 
 class _Turn:
-    """What became of one client in a walk. A call is `OVERTAKEN` until it has a `result`; a skip has its cause."""
+    """One client's part in a walk. Every call has the status `OVERTAKEN`, which stands only if it gets no `result`."""
 
     __slots__ = ("link", "result", "status")
 
@@ -166,7 +167,7 @@ class _Turn:
 
 
 class _Walk:
-    """One request's way along the chain."""
+    """One request's progress along the chain."""
 
     next = 0
     """The position of the first client that has not had its turn."""
@@ -174,7 +175,7 @@ class _Walk:
     """The turn whose error ended the walk."""
     unlogged: _Turn | None = None
     """The latest failure. It is logged when another client is asked, or else as the end of the chain."""
-    cut: float | None = None
+    cutoff: float | None = None
     """When the latest call is ended, to keep time for the steps after it."""
 
     def __init__(self, stage: FallbackDecisionClient, request: DecisionRequest) -> None:
@@ -237,8 +238,8 @@ class _Walk:
         if (deadline := self.request.deadline) is None:
             return True
         now = time.monotonic()
-        # A busy loop ends a call after its cut was due, which must not cost a step the time kept for it.
-        return now < deadline and min(now, self.cut or now) <= deadline - link.expected_latency
+        # A busy loop may end the previous call late. That must not take away the time that was kept for this step.
+        return now < deadline and min(now, self.cutoff or now) <= deadline - link.expected_latency
 
     async def _ask(self, link: _Link) -> DecisionResponse | None:
         """The answer of this client, or of one that overtook it."""
@@ -274,19 +275,19 @@ class _Walk:
                 own_task.cancel()
 
     async def _call(self, link: _Link, started: float, is_last: bool) -> Result:
-        """One client's result, which its health is told of."""
+        """One client's result, which is also noted in its health."""
         request = for_another_provider(self.request, self.request.questions) if link.position else self.request
-        self.cut = None
+        self.cutoff = None
         if link.reserve and not is_last and request.deadline is not None and request.deadline - link.reserve > started:
-            self.cut = request.deadline - link.reserve
+            self.cutoff = request.deadline - link.reserve
         if is_last:
             result = await self.stage.call(link.client, request)
         elif link.health.error is not None and self._has_healthy_step():
             with single_attempt(), unless_busy(self._has_alternative):  # a probe should not keep its caller waiting
-                result = await self.stage.call(link.client, request, self.cut)
+                result = await self.stage.call(link.client, request, self.cutoff)
         else:
             with unless_busy(self._has_alternative):
-                result = await self.stage.call(link.client, request, self.cut)
+                result = await self.stage.call(link.client, request, self.cutoff)
         if isinstance(result, DecisionError):
             link.health.failed(result, request, started, time.monotonic())
         elif not result.is_cached:

@@ -19,7 +19,7 @@ _LASTING = frozenset(DecisionErrorKind[name] for name in ("UNAUTHORIZED", "HTTP"
 
 
 class Health:
-    """A circuit breaker. After five failures in a row the client is skipped, but for a probe every 1 to 5 seconds."""
+    """A circuit breaker. After five failures in a row the client is skipped, except for a probe every 1 to 5 s."""
 
     usual: float | None = None
     """The seconds that an answer takes, once there has been one. It rises quickly and falls slowly."""
@@ -60,7 +60,7 @@ class Health:
 
     def failed(self, error: DecisionError, request: DecisionRequest, started: float, now: float) -> None:
         """Note a failure, unless it says more about the request than about the client."""
-        if started < self._last_good_start or not self._is_to_blame(error, request, now - started):
+        if started < self._last_good_start or not self._is_clients_fault(error, request, now - started):
             return
         self._failures += 1
         if self._failures >= _FAILURES_TO_SKIP:
@@ -70,13 +70,13 @@ class Health:
                 events.CLIENT_DOWN.log(step=self.name, error_kind=error.kind.label)
             self.error = error
 
-    def _is_to_blame(self, error: DecisionError, request: DecisionRequest, took: float) -> bool:
+    def _is_clients_fault(self, error: DecisionError, request: DecisionRequest, took: float) -> bool:
         if isinstance(error.exception, Busy):
             return not error.exception.is_answering
         if isinstance(error.exception, NotSent):
             return False
         if error.kind is DecisionErrorKind.NETWORK and error.retry_after == 0:  # an idle connection had been closed
             return False
-        if isinstance(error.exception, DeadlineExceeded):  # one caller's haste must not take the client from others
+        if isinstance(error.exception, DeadlineExceeded):  # one caller's short deadline must not affect the others
             return self.usual is None or took > 2 * self.usual
         return error.is_transient or (error.kind in _LASTING and request.model is None and error.status_code != 413)

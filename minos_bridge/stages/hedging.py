@@ -22,7 +22,7 @@ _SHORTEST_DELAY, _POLL_SECONDS = 0.005, 0.05
 class HedgingDecisionClient(RoutingDecisionClient):
     """Sends a call again, to `target` or else to the inner client, when it is slower than nearly all recent ones.
 
-    That is half as long again as the 90th percentile, or `delay` seconds if given. At most `max_extra` of the calls
+    That is after 1.5 times the 90th percentile, or `delay` seconds if given. At most `max_extra` of the calls
     are sent twice. The first answer wins, and the other call is cancelled but may have been paid for. Closing the
     stage closes the target only with `close_target`.
     """
@@ -87,7 +87,7 @@ class HedgingDecisionClient(RoutingDecisionClient):
         return path.attach(answer)
 
     async def _hedge(self, request: DecisionRequest, started: float, sent: list[bool]) -> Result:
-        # The first calls start before any time is known, and a slow one may yet earn its hedge.
+        # Poll, because the delay may not be learned yet, and the allowance of hedges grows with other calls.
         while (
             self.delay is None
             or time.monotonic() + _SHORTEST_DELAY < started + self.delay

@@ -1,21 +1,22 @@
 """Learns a provider's limit from its refusals (HTTP 429), and keeps to it.
 
 A provider does not say whether its limit is a token bucket, a window or a cap on calls in flight. So a cap and a rate
-are learned side by side. A refusal cuts one of them to a little below what was measured, and from there it rises,
-slowly and then ever faster, until it meets the next refusal or is dropped.
+are learned side by side, much as TCP learns a congestion window. A refusal lowers one of them to a little below what
+was measured, which is called a cut. From there the limit rises, slowly and then ever faster, until the next refusal.
+A limit that rises far enough without one is dropped.
 
-- The cap is cut if the call went out with more calls in flight than answered calls usually have.
-- Otherwise the rate is cut, to that at which calls were accepted between this refusal and earlier ones. Refusals in a
-  row mean a spent window, so sending also pauses, for `Retry-After` or else for a growing time.
+- The cap is cut if the refused call was sent with more calls in flight than answered calls usually have.
+- Otherwise the rate is cut, to the rate at which calls were accepted since earlier refusals. Several refusals in a row,
+  called a run, mean that a window is used up. Sending then also pauses, for `Retry-After` or else for a growing time.
 
 Invariants:
 
 1. Everything here changes under the queue's lock.
-2. A cut takes every call in flight for accepted. A refusal of one of those corrects that cut, and makes no other.
+2. A cut assumes that every call in flight will be accepted. The refusal of one only corrects that cut.
 3. No call is held back before the first refusal, or while the provider is not answering. Such calls were not paced, so
-   their refusals make one cut between them.
-4. Time in which nobody wanted to send is left out of a measured rate.
-5. Refusals that slowing down does not stop are noise, and make no cut.
+   all their refusals together make one cut.
+4. Time in which there was no call to send is left out of a measured rate.
+5. Refusals that go on however slowly calls are sent are noise, and make no cut.
 """
 
 import time
@@ -28,20 +29,23 @@ from . import events
 from .waiting import Ticket, WaitQueue
 
 _MEMORY_SECONDS = 75.0  # a provider that answered this recently may just be waiting out a window of a minute
-_START_SHARE = 0.92  # of what was measured; about 20 calls later a limit is back at it
+_START_SHARE = 0.92  # a cut allows this share of what was measured, and all of it about 20 calls later
 _DROP_AT = 500.0  # a limit that has grown this many times without a refusal is gone
 _FIRST_GUESS_SPEED = 8  # a first guess may be far too low, so it grows this much faster
-_LEAST_FIRST_GUESS = 10.0
+_LEAST_FIRST_GUESS = 10.0  # calls a second
 _CATCH_UP_SECONDS = 0.01 + CLOCK_TICK  # timers are late, which must not add up
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.03, 5.0
-_BACKLOG_SECONDS = 20.0
-_SPAN_SECONDS, _SPAN_CALLS = 1.0, 8  # the least over which a rate is measured
-_FALLS_THAT_ARE_NOISE = 4
-_NOISE_SECONDS = 300.0
+_BACKLOG_SECONDS = 20.0  # after a longer pause than this, the calls that waited are sent within this time
+_SPAN_SECONDS, _SPAN_CALLS = 1.0, 8  # a rate is measured over at least this much
+_FALLS_THAT_ARE_NOISE = 4  # successive falls of the accepted rate
+_NOISE_SECONDS = 300.0  # how long refusals are then ignored
 
 
 class Attempt(Ticket):
-    """One call's turn. `level` counts the calls in flight when it was sent that were not refused, itself included."""
+    """One request. `number` is its position among all that were sent.
+
+    `level` counts the calls that were in flight when it was sent, itself included, less those that were then refused.
+    """
 
     number = level = 0
     sent_at = 0.0
@@ -55,7 +59,7 @@ class _Limit:
         self._since, self._sent, self._speed = now, sent, speed
 
     def factor(self, now: float, sent: int) -> float:
-        """How many times the measured value it allows. A step is a call or a second, and at most 25 fit in a second."""
+        """The multiple of `measured` that is allowed. It grows a step for each call and second, 25 a second at most."""
         elapsed = max(now - self._since, 0.0)
         steps = min(self._speed * min(25 * elapsed, sent - self._sent + elapsed), 1000)
         return _START_SHARE * exp(0.003 * steps + 0.00005 * steps * steps)
@@ -81,7 +85,7 @@ class _Rate:
         self._resumed = start  # when it goes on after the latest run
         self._run_began = self._longest_run = self._rate_before_run = self._probe_gap = self._idle = 0.0
         self._speed = 1.0
-        self._hints: set[float | None] = set()  # the first two different values of `Retry-After`
+        self._retry_afters: set[float | None] = set()  # the first two different values of `Retry-After`
         self._send_times = deque[float](maxlen=_SPAN_CALLS + 1)
 
     def send(self, now: float, sent: int, backlog: int) -> None:
@@ -89,7 +93,7 @@ class _Rate:
         if now - self.next_send > _SPAN_SECONDS:
             self._idle += now - self.next_send
         if sent == self.cut_after and self._resumed.time - self._run_began > _BACKLOG_SECONDS:
-            # A long window opens whole, and the calls that waited for it have little time left.
+            # A long window has just reopened, and the calls that waited for it have little time left.
             self.limit.measured = max(self.limit.measured, backlog / _BACKLOG_SECONDS)
         self._send_times.append(now)
         gap, self._probe_gap = max(1 / self.allowed(now, sent), self._probe_gap), 0.0
@@ -120,28 +124,28 @@ class _Rate:
         self._probe_gap = min(1.5 * (now - attempt.sent_at), 1.0) if in_a_row else 0.0
         return not in_a_row
 
-    def _pause(self, retry_after: float | None, refusing: float, in_a_row: bool) -> float:
-        # "1" may be a millisecond rounded up, and a short time that never changes says as little. Those hold up the
-        # other calls only once refusals have gone on for a second.
-        is_vague = retry_after == 1 or (retry_after in (2, 3, 4, 5) and self._hints == {retry_after})
-        if len(self._hints) < 2:
-            self._hints.add(retry_after)
-        if retry_after and (not is_vague or refusing > 1):
+    def _pause(self, retry_after: float | None, run_seconds: float, in_a_row: bool) -> float:
+        # A `Retry-After` of 1 may be a millisecond rounded up, and a short one that never changes is a constant. Those
+        # hold up the other calls only once refusals have gone on for a second.
+        is_vague = retry_after == 1 or (retry_after in (2, 3, 4, 5) and self._retry_afters == {retry_after})
+        if len(self._retry_afters) < 2:
+            self._retry_afters.add(retry_after)
+        if retry_after and (not is_vague or run_seconds > 1):
             return retry_after
-        return min(0.25 * refusing + _SHORTEST_PAUSE, _LONGEST_PAUSE) if in_a_row else 0.0
+        return min(0.25 * run_seconds + _SHORTEST_PAUSE, _LONGEST_PAUSE) if in_a_row else 0.0
 
     def correct(self, accepted: int) -> None:
-        """Set the limit again, with so many more calls accepted before the latest cut."""
+        """Work out the limit again, after adding `accepted` to the calls accepted before the latest cut."""
         start, end = self.marks[0], self._resumed._replace(accepted=self._resumed.accepted + accepted)
         self._resumed = end
         if len(self.marks) == 1:  # nothing to measure between yet, so guess from the rate before the refusal
             before = (end.accepted - start.accepted) / max(self._run_began - start.time, _SPAN_SECONDS)
             rate, is_guess = max(before, _LEAST_FIRST_GUESS), True
         else:
-            # After long growth the average is too low: it includes the time spent speeding up. A pause says otherwise.
-            lately = 0.95 * self._rate_before_run / (1 + 2 * (end.time - self._run_began))
+            # After long growth the average is too low, so use the latest rate, discounted for the run's length.
+            latest = 0.95 * self._rate_before_run / (1 + 2 * (end.time - self._run_began))
             rate, start = self.measure()
-            rate, is_guess = max(rate, lately), end.accepted - start.accepted < _SPAN_CALLS
+            rate, is_guess = max(rate, latest), end.accepted - start.accepted < _SPAN_CALLS
         self.limit = _Limit(rate, end.time, self.cut_after, self._speed * (_FIRST_GUESS_SPEED if is_guess else 1))
 
     def measure(self) -> tuple[float, _Mark]:
@@ -192,18 +196,18 @@ class Pacer(WaitQueue):
     def _reset(self) -> None:
         super()._reset()
         self._sent = self._refused = 0
-        self._flying: dict[Attempt, None] = {}
+        self._attempts: dict[Attempt, None] = {}  # in flight, in the order sent
         self._answered_at = self._cut_at = -inf
         self._recent = deque([_Mark(-inf, 0)] * 2, maxlen=2)  # a second apart
         self._rate: _Rate | None = None
         self._cap: _Limit | None = None
         self._noise = _Noise()
-        self._cut_after = self._flying_at_cut = self._answers_since_cut = 0
+        self._cut_after = self._in_flight_at_cut = self._answers_since_cut = 0
         self._usual_level = 0.0
 
     @property
     def is_answering(self) -> bool:
-        """Whether the provider has answered lately, so that a refusal is its limit and not its last word."""
+        """Whether the provider has answered lately, so that a refusal means throttling and not an exhausted quota."""
         return time.monotonic() - self._answered_at < _MEMORY_SECONDS
 
     @property
@@ -220,7 +224,7 @@ class Pacer(WaitQueue):
     def may_be_throttling(self, attempt: Attempt) -> bool:
         """Whether the provider is answering, or may yet answer a call that was sent before this one."""
         with self.lock:
-            return self.is_answering or next(iter(self._flying), attempt).number < attempt.number
+            return self.is_answering or next(iter(self._attempts), attempt).number < attempt.number
 
     def admit(self, ticket: Attempt, now: float) -> float:  # type: ignore[override]
         """Send the call, unless a learned limit says to wait."""
@@ -232,11 +236,12 @@ class Pacer(WaitQueue):
         if now >= self._recent[1].time + _SPAN_SECONDS:
             self._recent.append(_Mark(now, self._sent - self._refused))
         self._sent += 1
-        self._flying[ticket] = None
-        ticket.number, ticket.level, ticket.sent_at = self._sent, len(self._flying), now
+        self._attempts[ticket] = None
+        ticket.number, ticket.level, ticket.sent_at = self._sent, len(self._attempts), now
         return 0.0
 
     def _send_unpaced(self) -> None:
+        """Let a call through to a provider that is not answering, and keep its refusal from making a new cut."""
         if self._cut_at - self._answered_at < _MEMORY_SECONDS:  # learned before the silence, and so out of date
             self._rate = self._cap = None
         else:
@@ -260,7 +265,7 @@ class Pacer(WaitQueue):
     def release(self, ticket: Attempt, answered: bool = False) -> None:  # type: ignore[override]
         """End an attempt that was not refused."""
         with self.lock:
-            self._flying.pop(ticket, None)
+            self._attempts.pop(ticket, None)
             if answered:
                 self._answered_at = time.monotonic()
                 self._noise.share *= 0.98
@@ -277,7 +282,7 @@ class Pacer(WaitQueue):
             now = time.monotonic()
             self._refused += 1
             self._noise.share += 0.02 * (1 - self._noise.share)
-            for other in reversed(self._flying):
+            for other in reversed(self._attempts):
                 if other is attempt:
                     break
                 other.level -= 1
@@ -292,14 +297,14 @@ class Pacer(WaitQueue):
     def _cut(self, attempt: Attempt, retry_after: float | None, now: float) -> None:
         cap, is_first = self._cap, self._rate is None and self._cap is None
         was_above_cap = cap is not None and attempt.level > cap.measured and self._answers_since_cut > 0
-        self._flying_at_cut = len(self._flying) - 1
+        self._in_flight_at_cut = len(self._attempts) - 1
         if was_above_cap or (self._answers_since_cut >= 3 and attempt.level > self._usual_level + 0.99):
             is_confirmed = cap is not None and attempt.level - 1 <= 1.1 * cap.measured
             self._cap = _Limit(attempt.level - 1, now, self._sent, 1 if is_confirmed else _FIRST_GUESS_SPEED)
         else:
             self._cap = None
-            if is_first and self._flying_at_cut:  # nothing yet says which kind of limit it is
-                self._cap = _Limit(self._flying_at_cut, now, self._sent, _FIRST_GUESS_SPEED)
+            if is_first and self._in_flight_at_cut:  # nothing yet says which kind of limit it is
+                self._cap = _Limit(self._in_flight_at_cut, now, self._sent, _FIRST_GUESS_SPEED)
             self._cut_rate(attempt, retry_after, now)
         self._cut_at, self._cut_after, self._answers_since_cut = now, self._sent, 0
         events.THROTTLED.log(
@@ -317,9 +322,9 @@ class Pacer(WaitQueue):
                 self._rate = self._cap = None
 
     def _correct_last_cut(self, accepted: int) -> None:
-        self._flying_at_cut += accepted
+        self._in_flight_at_cut += accepted
         if self._cap is not None:
-            self._cap.measured = max(1, min(self._cap.measured, self._flying_at_cut))
+            self._cap.measured = max(1, min(self._cap.measured, self._in_flight_at_cut))
         if self._rate is not None and self._rate.cut_after >= self._cut_after - max(accepted, 0):
             self._rate.cut_after = self._cut_after
             self._rate.correct(accepted)

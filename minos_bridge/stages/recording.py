@@ -77,8 +77,8 @@ class DecisionScope:
     def _should_record(self, request_key: object, began: float, failed: bool) -> bool:
         """Whether a call that has just ended may write its record, which replaces any earlier one of its request.
 
-        Fallback and hedging send one request to several clients, and the caller gets the first answer. So that answer
-        is not replaced by a failure, nor by a call that ran beside it, but only by a later call or one around it.
+        Fallback and hedging send one request to several clients, and the caller gets the first answer. So neither a
+        failure nor a concurrent call replaces that answer. A later call does, and so does a stage further out.
         """
         if request_key in self._answers:
             answered_at, outer_calls = self._answers[request_key]
@@ -153,7 +153,7 @@ class RecordingDecisionClient(DelegatingDecisionClient):
         key = fingerprint(shown)
         request_key = self.recorder.path, key or fingerprint(shown.replace(extensions=None))
         if not scope._should_record(request_key, began, isinstance(result, DecisionError)):
-            await self.recorder.append(None, request.deadline)  # or it would overtake the answer that was recorded
+            await self.recorder.append(None, request.deadline)  # wait for the recorded answer, which must return first
             return result
         ids = scope.decision_id, scope.erasure_key, scope.caller or context.current_caller()
         call = RecordedCall(*ids, started, latency, *self._provider, shown is not request, key, shown, result)

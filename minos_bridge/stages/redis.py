@@ -60,7 +60,7 @@ class RedisServer:
                 "decode_responses": False,  # the URL may be an application's, made for text
                 "socket_timeout": timeout,
                 "socket_connect_timeout": timeout,
-                # A connection that the server closed while it was idle fails at its next use, which says nothing.
+                # A connection that the server closed while it was idle fails at its next use, and is no outage.
                 "retry": Retry(NoBackoff(), 1, supported_errors=(exceptions.ConnectionError,)),
             }
             options.pop("timeout", None)  # a blocking pool's

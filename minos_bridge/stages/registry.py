@@ -136,6 +136,7 @@ RATE_SETTINGS = {
     "TokensPerMinute": number,
     "Concurrency": whole,
     "MaxWait": duration,
+    "AllowBursts": switch,
 }
 SPEND_SETTINGS = {
     "MaxCost": number,

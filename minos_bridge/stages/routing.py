@@ -155,7 +155,7 @@ def for_another_provider(request: DecisionRequest, questions: QuestionSet) -> De
 
 
 def logged_kind(error: DecisionError) -> str:
-    """The error's kind for a routing stage's log, which tells a stage's own verdicts from a provider's."""
+    """The error's kind for a routing stage's log, with names of their own for the errors that a stage makes."""
     match error.exception:
         case DeadlineExceeded():
             return "DeadlineExceeded"
@@ -165,9 +165,9 @@ def logged_kind(error: DecisionError) -> str:
 
 
 class _Timers:
-    """The races of one loop that have no timer yet. A timer for each would add 3% to a call's CPU.
+    """Lets the races of one event loop share a timer, since a timer for each would add 3% to a call's CPU.
 
-    One timer is due no later than any of them. When it goes off, those that are still running get their own.
+    The shared timer is due with the earliest race. When it fires, the races that are still running get their own.
     """
 
     def __init__(self) -> None:

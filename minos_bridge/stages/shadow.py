@@ -86,7 +86,7 @@ class Shadow:
         self._in_flight: set[object] = set()
 
     def offer(self, request: DecisionRequest, call: RecordedCall) -> None:
-        """Start a shadow call for a recorded call, if it is due one. `request` is the real, unredacted request."""
+        """Start a shadow call for a recorded call, if it qualifies. `request` is the real, unredacted request."""
         options = self.options
         if (
             time.time() < self._paused_until

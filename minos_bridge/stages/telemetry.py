@@ -220,7 +220,7 @@ def _answer_attributes(response: DecisionResponse, paid: Sequence[DecisionCall])
 
 
 def _count(reported: int | None) -> int | None:
-    """OpenTelemetry's integers have 64 bits, and its SDK raises on one that is too large for a float. A server may send any."""
+    """The count, if it fits OpenTelemetry's 64 bits. A server may send any number, and the SDK raises on a huge one."""
     return reported if reported is not None and 0 <= reported < 2**63 else None
 
 

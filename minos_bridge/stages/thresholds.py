@@ -43,8 +43,8 @@ class NoThreshold:
 class Thresholds:
     """Fitted thresholds, with the `accuracy` that they were fitted for and the `confidence` of that guarantee.
 
-    `fits` are a question key, the question as it was worded, and a threshold. Where several runs fitted the same
-    question and model, the strictest threshold applies.
+    Each of `fits` is a question key, the question as it was worded, and a threshold. Where several runs fitted the
+    same question and model, the strictest threshold applies.
     """
 
     def __init__(

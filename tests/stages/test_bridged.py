@@ -47,6 +47,7 @@ def stacked(stack, client):
     return client
 
 
+@pytest.mark.slow
 @given(st.data(), stacks, depths, strategies.requests(), strategies.metadata(), strategies.capabilities())
 def test_the_first_law_holds_through_transparent_stages(data, stack, depth, sent, metadata, capabilities):
     result = data.draw(strategies.responses(sent.questions) | strategies.errors())
@@ -59,6 +60,7 @@ def test_the_first_law_holds_through_transparent_stages(data, stack, depth, sent
     assert asyncio.run(check_minos_round_trip(client, sent, depth=depth, between=between, allow_failure=True)) == result
 
 
+@pytest.mark.slow
 @given(st.data(), stacks, depths, upstream_strategies.requests(), upstream_strategies.options())
 def test_the_second_law_holds_through_transparent_stages(data, stack, depth, sent, options):
     result = data.draw(upstream_strategies.responses(sent) | upstream_strategies.exceptions())

@@ -68,7 +68,9 @@ def echo(status):
 async def test_over_a_server_that_echoes(observed, script):
     with HttpStub(default=script[-1]) as stub:
         stub.script(*script)
-        async with observed(lambda: connect("typesafe", base_url=f"{stub.url}/MARKER", api_key="MARKER-key")) as client:
+        async with observed(
+            lambda: connect("typesafe", base_url=f"{stub.url}/MARKER", api_key="MARKER-key", initial_backoff=0.001)
+        ) as client:
             await client.evaluate(REQUEST)
     assert b"MARKER state" in stub.requests[0].body
 

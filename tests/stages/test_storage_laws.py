@@ -16,7 +16,7 @@ from minos_bridge.testing import upstream_strategies as us
 from tests.support.storage import ask
 from tests.support.valkey import valkey_url  # noqa: F401
 
-pytestmark = pytest.mark.timeout(0)
+pytestmark = [pytest.mark.timeout(0), pytest.mark.slow]
 
 _numbers = itertools.count()
 

@@ -61,7 +61,7 @@ async def test_an_entry_past_the_size_bound_pushes_no_other_out():
     [
         lambda n: (ask(f"{n}" + "x" * 1_000_000), None),
         lambda n: (ask(questions={"q": Choice(f"{n}" + "?" * 100_000, [f"option {i}" for i in range(255)])}), None),
-        lambda n: (ask(f"{n}"), {"parts": [{"a": [i]} for i in range(300)]}),
+        pytest.param(lambda n: (ask(f"{n}"), {"parts": [{"a": [i]} for i in range(300)]}), marks=pytest.mark.slow),
     ],
     ids=["states", "questions", "extensions"],
 )
