@@ -91,6 +91,7 @@ def test_a_method_shows_the_options_of_its_stage():
     assert "backoff" in method.__doc__
 
 
+@pytest.mark.slow
 def test_telemetry_without_its_extra_gives_the_install_command():
     script = """
 import sys
@@ -104,6 +105,7 @@ DecisionClientBuilder(ScriptedClient()).use_open_telemetry().build()
     )
 
 
+@pytest.mark.slow
 def test_every_public_name_is_there_but_a_provider_imports_only_retry():
     assert all(getattr(stages, name).__name__ == name for name in stages.__all__)
     assert not hasattr(stages, "asyncio")
