@@ -141,6 +141,14 @@ def _write_value(value: object, name: str) -> bytes | None:
     return bytes(memoryview(_orjson_dumps(value, default=lambda item: simplified[id(item)], option=_PASS_TO_DEFAULT)))
 
 
+def is_safe_for_orjson(value: object) -> bool:
+    """Whether orjson may be given this value of a user's: it has no cycle, deep nesting, NaN or infinity."""
+    try:
+        return _is_within_limits(value, "The value", {})
+    except (TypeError, ValueError, OverflowError):
+        return False
+
+
 def _is_within_limits(value: object, name: str, simplified: dict[int, object]) -> bool:
     """Whether the value surely has no cycle, no deep nesting, and no NaN or infinity, which orjson writes as null.
 

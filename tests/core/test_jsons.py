@@ -26,6 +26,7 @@ from minos_bridge._core.jsons import (
     dumps,
     freeze,
     is_json,
+    is_safe_for_orjson,
     loads,
     raw_items,
     raw_members,
@@ -210,6 +211,11 @@ def test_many_references_back_to_the_root_are_refused_without_multiplying(outer)
     thread["replies"] = [{"thread": thread} for _ in range(3000)]
     with pytest.raises(ValueError, match=f"more than {MAX_DEPTH} levels"):
         EncodedJson(outer(thread))
+
+
+def test_only_shallow_finite_json_is_safe_for_orjson():
+    assert is_safe_for_orjson({"a": [(1.5, None)]})
+    assert not any(map(is_safe_for_orjson, [nested(MAX_DEPTH, ()), [math.inf], [object()]]))
 
 
 def test_a_long_list_that_stands_in_two_places_is_written():
