@@ -184,10 +184,10 @@ def test_keys_that_json_spells_alike_are_refused(value):
 @pytest.mark.parametrize("wrap", [lambda v: (v,), lambda v: {"a": v}, lambda v: OrderedDict(a=v), Note])
 @pytest.mark.parametrize("innermost", [[], {}, (), [0]])
 def test_every_kind_of_container_counts_towards_the_limit(wrap, innermost):
-    value = innermost
+    value, compact = innermost, json.JSONEncoder(separators=(",", ":")).encode
     for _ in range(MAX_DEPTH - 1):
         value = wrap(value)
-    assert EncodedJson.parse(EncodedJson(value).data).data == dumps(freeze(value, "value"))
+    assert EncodedJson.parse(EncodedJson(value).data).data == compact(freeze(value, "value")).encode()
     with pytest.raises(ValueError, match=f"more than {MAX_DEPTH} levels"):
         EncodedJson(wrap(value))
 
