@@ -108,6 +108,8 @@ def main() -> None:
     parser.add_argument("cases", nargs="*", default=[*CASES], metavar="CASE")
     parser.add_argument("--answers", type=int, default=1_000_000, help="a multiple of 40,000")
     args = parser.parse_args()
+    if args.answers % 40_000:
+        parser.error("--answers must be a multiple of 40,000")
     sizes = args.answers // 10, args.answers
     print(f"| Report from | {sizes[0]:,} answers, CPU s | {sizes[1]:,}, CPU s | Ratio | Peak memory, MB |")
     print("|---|---:|---:|---:|---:|")
