@@ -2,7 +2,6 @@
 
 import argparse
 import asyncio
-import sys
 from collections.abc import Coroutine
 from contextlib import ExitStack
 from dataclasses import replace
@@ -10,6 +9,7 @@ from math import inf
 from pathlib import Path
 from typing import Any, TypeVar
 
+from .._core.open_files import raise_open_file_limit
 from ..minos import DecisionClient
 from ..minos.batches import DEFAULT_CONCURRENCY
 from ..stages import DecisionClientBuilder, Prices
@@ -130,15 +130,5 @@ def tell_summary(summary: Summary, output: OutputFile, source: Source) -> int:
 
 
 def _allow_sockets(concurrency: int) -> None:
-    """Raise the limit on open files, often 256 or 1,024: each provider of a pipeline keeps a socket for each call."""
-    if sys.platform == "win32":
-        return
-    import resource
-
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    ample = 8 * concurrency + _OTHER_FILES
-    allowed = ample if hard == resource.RLIM_INFINITY else min(ample, hard)
-    if allowed < concurrency + _OTHER_FILES:
-        raise ValueError(f"The system lets this program open {hard} files, too few for --concurrency {concurrency}.")
-    if 0 <= soft < allowed:
-        resource.setrlimit(resource.RLIMIT_NOFILE, (allowed, hard))
+    if (files := raise_open_file_limit()) < concurrency + _OTHER_FILES:
+        raise ValueError(f"The system lets this program open {files} files, too few for --concurrency {concurrency}.")

@@ -105,7 +105,7 @@ def run(args: argparse.Namespace) -> int:
         from ..server import running
     running.check_uvicorn()
     default = declared_name(args, config)
-    plan = _Plan(args, config, default, _pipelines(args, config, default), options, running.raise_open_file_limit())
+    plan = _Plan(args, config, default, _pipelines(args, config, default), options, running.files_for_connections())
 
     with ExitStack() as stack:
         # Built here first, so that a mistake is one line and a model downloads once.

@@ -122,14 +122,14 @@ class CallerEndpoint(BaseEndpoint):
     async def post(self, path: str, headers: Mapping[str, str], body: bytes, reserve: Callable[[int], None]) -> Reply:
         """Answer a POST on this caller's behalf."""
         # Without keys, a site that mounts the gateway may have named the caller itself.
-        with context.on_behalf_of(name := self.name or context.caller.get()):
+        with context.on_behalf_of(name := self.name or context.current_caller()):
             if path == OUTCOMES_PATH:
                 return await self._outcomes.post(name, headers, body)
             return await self.handle("POST", path, headers, body, reserve)
 
     async def _ask(self, selection: Selection, request: DecisionRequest) -> tuple[Result, str | None]:
         meter, began, result = self._meters[selection.pipeline], time.monotonic(), None
-        decision_id = self._outcomes.new_id(context.caller.get(), selection.pipeline, request.questions)
+        decision_id = self._outcomes.new_id(context.current_caller(), selection.pipeline, request.questions)
         scope = None if decision_id is None else DecisionScope(decision_id)
         try:
             with (

@@ -101,7 +101,7 @@ class BaseEndpoint:
                     return plain
                 reserve(len(plain) - len(body))
                 body = plain
-            large, sent = bodies.is_slow_to_read(body), (dialect, headers, body, context.caller.get())
+            large, sent = bodies.is_slow_to_read(body), (dialect, headers, body, context.current_caller())
             read = await self._on_thread(self._read, *sent) if large else self._read(*sent)
             if isinstance(read, Reply):
                 return read

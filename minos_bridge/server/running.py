@@ -7,7 +7,6 @@ import socket
 import sys
 import threading
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -17,6 +16,7 @@ from uvicorn import Config, Server
 from uvicorn.config import STARTUP_FAILURE
 from uvicorn.supervisors import Multiprocess
 
+from .._core.open_files import raise_open_file_limit
 from ..minos import DecisionClient
 from ..providers.chat import MAX_CALLS_AT_ONCE, ChatDecisionClient, ChatOptions
 from ..stages.base import reachable_clients, wrapped_client
@@ -33,7 +33,6 @@ _BACKLOG = 2048
 _TESTED_UVICORN = "0.58"
 _WORKER_SILENCE = 30
 _YOUNG_OBJECTS = 10_000
-_WANTED_FILES = (1 << 20, 65536, 10240)  # macOS reports no hard limit, and refuses one above its own
 _RESERVED_FILES = 96  # for the event loop, logs, Redis and name look-ups
 
 
@@ -46,19 +45,9 @@ def check_uvicorn() -> None:
         )
 
 
-def raise_open_file_limit() -> int:
-    """Raise this process's limit on open files as far as it may, and give the number that connections can use."""
-    if sys.platform == "win32":  # sockets do not count against a limit there
-        return sys.maxsize
-    import resource
-
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    for wanted in _WANTED_FILES:
-        if 0 <= soft < (allowed := wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)):
-            with suppress(ValueError, OSError):
-                resource.setrlimit(resource.RLIMIT_NOFILE, (allowed, hard))
-                soft = allowed
-    return sys.maxsize if soft < 0 else max(soft - _RESERVED_FILES, 8)
+def files_for_connections() -> int:
+    """Raise this process's limit on open files, and return the number that connections can use."""
+    return max(raise_open_file_limit() - _RESERVED_FILES, 8)
 
 
 def calls_that_fit(files: int, pipelines: Iterable[DecisionClient]) -> int:

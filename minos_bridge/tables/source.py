@@ -15,7 +15,7 @@ import orjson
 import pybase64
 
 from .._core.conversion import cell_to_json
-from .._core.jsons import dumps
+from .._core.jsons import dumps, is_safe_for_orjson
 
 T = TypeVar("T")
 
@@ -250,7 +250,7 @@ def cell_json(cell: object, *, for_output: bool = False, depth_left: int = _JSON
 
     An output also keeps how a number was spelled, and has text for the bytes and infinities that a state refuses.
     """
-    if type(cell) in (str, dict, list):
+    if type(cell) is str or (type(cell) in (dict, list) and is_safe_for_orjson(cell)):
         try:
             if b"null" not in (data := orjson.dumps(cell, option=_ONLY_PLAIN_TYPES)):  # as infinity would be written
                 return bytes(memoryview(data))  # without the depth_left that orjson reserves
@@ -260,7 +260,7 @@ def cell_json(cell: object, *, for_output: bool = False, depth_left: int = _JSON
         return cell.text.encode() if for_output or not cell.is_exact else dumps(float(cell))
     if isinstance(cell, Decimal) and cell.is_finite():
         return f"{cell:f}".encode()
-    if depth_left and type(cell) is list:
+    if depth_left and (type(cell) is list or type(cell) is tuple):  # an entry of an Arrow map is a tuple
         return b"[%b]" % b",".join([cell_json(item, for_output=for_output, depth_left=depth_left - 1) for item in cell])
     if depth_left and type(cell) is dict and all(type(name) is str for name in cell):
         members = [
@@ -272,8 +272,6 @@ def cell_json(cell: object, *, for_output: bool = False, depth_left: int = _JSON
         return dumps(pybase64.b64encode_as_string(cell))
     if for_output and isinstance(cell, float) and abs(cell) == float("inf"):
         return dumps(json.dumps(cell))
-    if depth_left and type(cell) is tuple:  # an entry of an Arrow map
-        return cell_json([*cell], for_output=for_output, depth_left=depth_left)
     return dumps(cell_to_json(cell, "The row"))
 
 

@@ -334,7 +334,7 @@ def write_run(*items, **header):
     lines = [{"id": name, "state": name.upper(), "questions": asked, "expected": expected} for name in "xy"]
     Path("dataset.jsonl").write_text("\n".join(map(json.dumps, lines)))
     lines = [{"kind": "minos-run", "version": 1, "itemCount": 2, **header}, *items]
-    Path("results.jsonl").write_text("\r\n".join(map(json.dumps, lines)))
+    Path("results.jsonl").write_text("\r\n".join(map(json.dumps, lines)), newline="")
 
 
 ITEM = {"id": "y", "latencyMs": 250, "cached": False, "model": "m", "inputTokens": 9, "outputTokens": 0, "cost": None}
