@@ -18,7 +18,6 @@ from ..minos import (
     DecisionRequest,
     DecisionResponse,
     Question,
-    Score,
 )
 from ..minos.answers import answer_from_probabilities
 from ..providers import RequestSettings
@@ -122,11 +121,6 @@ def _answer(question: Question, returned: Any) -> Answer:
     is_numpy_label = getattr(returned, "ndim", None) == 0 and getattr(returned.dtype, "kind", "f") in "biu"
     if isinstance(returned, str | bool) or is_numpy_label:
         raise ValueError("It is a label, which would pose as certainty and never escalate. Give probabilities.")
-    if isinstance(question, Score) and hasattr(returned, "items"):  # also a pandas Series, which may be in any order
-        by_level, levels = dict(returned.items()), range(len(question.levels))
-        if len(returned) != len(levels) or by_level.keys() != {*levels}:
-            raise ValueError(f"Its keys must be the numbers of the levels, 0 to {levels[-1]}. Or give a list.")
-        returned = [by_level[level] for level in levels]
     return answer_from_probabilities(question, returned)
 
 

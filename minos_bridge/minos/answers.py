@@ -240,15 +240,16 @@ def check_total(total: float, count: int) -> None:
 
 def answer_from_probabilities(
     question: Question,
-    probabilities: float | Mapping[str, float] | Iterable[float],
+    probabilities: float | Mapping[str, float] | Mapping[int, float] | Iterable[float],
     *,
     source: ProbabilitySource = _MODEL,
 ) -> Answer:
     """The answer that these probabilities give to the question. Its confidence is assumed.
 
-    They are one number for a Noul, a mapping by option in any order for a Choice, and a list by level for a Score.
-    The choice or level is the most probable, the first on a tie. Nothing is filled in or rescaled: a bare label, a
-    missing or unknown option, a value outside 0 to 1 or a sum that is not 1 is a `TypeError` or `ValueError`.
+    They are one number for a Noul, a mapping by option in any order for a Choice, and for a Score a list by level or a
+    mapping by each level's number. The choice or level is the most probable, the first on a tie. Nothing is filled in
+    or rescaled: a bare label, a missing or unknown option, a value outside 0 to 1 or a sum that is not 1 is a
+    `TypeError` or `ValueError`.
     """
     supplied: Any = probabilities
     if isinstance(question, Noul):
@@ -267,7 +268,12 @@ def answer_from_probabilities(
         answer = ChoiceAnswer(max(ordered, key=ordered.__getitem__), ordered, source=source)
         values = ordered.values()
     else:
-        if isinstance(supplied, str | Mapping) or not isinstance(supplied, Iterable):
+        if hasattr(supplied, "items"):
+            by_level, levels = dict(supplied.items()), range(len(question.levels))
+            if len(supplied) != len(levels) or by_level.keys() != {*levels}:
+                raise ValueError(f"Its keys must be the numbers of the levels, 0 to {levels[-1]}. Or give a list.")
+            supplied = [by_level[level] for level in levels]
+        if isinstance(supplied, str) or not isinstance(supplied, Iterable):
             raise wrong_type(supplied, "The answer to a Score", "a list with each level's probability")
         values = _check_levels(supplied)
         if len(values) != len(question.levels):

@@ -38,7 +38,7 @@ from ..wires import Wire, prompts
 from ..wires.answers import invalid, refused, state_cut
 from ..wires.chat import CHAT, NO_QUESTIONS, ChatCall, Features, StateText
 from ..wires.prompts import Prompt, Reading, Reply
-from .settings import ChatOptions as ChatOptions
+from .settings import ChatOptions
 
 S = TypeVar("S")
 

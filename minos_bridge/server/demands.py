@@ -12,7 +12,7 @@ from ..minos import DecisionClient
 from ..providers import PRESETS, DataPolicy
 from ..stages import CachingDecisionClient, RecordingDecisionClient, reachable_clients
 from ..stages.base import wrapped_client
-from ..wires.base import EXTRA_BODY, Wire
+from ..wires.base import EXTRA_BODY, REQUEST_MEMBERS, Wire
 from ..wires.errors import member
 from ..wires.served import raw
 from ..wires.served.call import shaped, unservable
@@ -20,9 +20,6 @@ from .models import provider_name
 
 MAX_OPTION_BYTES = 64 << 10
 """The largest JSON text of one such member."""
-
-REQUEST_MEMBERS = frozenset({"model", "state", "stateParts", "input", "questions", "assets", "images", "files"})
-"""The members that the wires read."""
 
 Path = tuple[str, ...]
 

@@ -18,12 +18,12 @@ from ..minos.calls import Result, checked_call
 from ..minos.json_form import error_to_json, response_to_json
 from ..stages import WaitQueue, context, is_over_spend_limit, reachable_clients, single_attempt
 from ..stages.waiting import NotSent
-from ..wires.base import IMAGE_MARKS
+from ..wires.base import IMAGE_MARKS, REQUEST_MEMBERS
 from ..wires.served import openai, raw, system_one, vercel
 from ..wires.served.call import Call, Parts
 from ..wires.served.errors import PAYMENT_REQUIRED, error_body, status_of
 from . import bodies
-from .demands import REQUEST_MEMBERS, Demands
+from .demands import Demands
 from .models import Models, Selection, default_model
 from .reply import Rejection, Reply, failure, header_safe, json_reply, new_id, shareable
 

@@ -18,7 +18,8 @@ from uvicorn.supervisors import Multiprocess
 
 from .._core.open_files import raise_open_file_limit
 from ..minos import DecisionClient
-from ..providers.chat import MAX_CALLS_AT_ONCE, ChatDecisionClient, ChatOptions
+from ..providers import ChatDecisionClient, ChatOptions
+from ..providers.chat import MAX_CALLS_AT_ONCE
 from ..stages.base import reachable_clients, wrapped_client
 from ..stages.shared_limit import expect_processes
 from .app import Gateway

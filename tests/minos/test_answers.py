@@ -35,6 +35,7 @@ NOUL, CHOICE, SCORE = Noul("?"), Choice("?", ["a", "b", "c"]), Score("?", ["low"
         (CHOICE, dict.fromkeys("abc", 0.33), ChoiceAnswer("a", dict.fromkeys("abc", 0.33))),
         (SCORE, numpy.array([0.25, 0.25, 0.5]), ScoreAnswer(1.25, [0.25, 0.25, 0.5])),
         (SCORE, (0, 0.01, 1), ScoreAnswer(2.01 / 1.01, [0, 0.01, 1])),
+        (SCORE, {2: 0.5, 0: 0.25, 1: 0.25}, ScoreAnswer(1.25, [0.25, 0.25, 0.5])),
     ],
 )
 def test_probabilities_become_an_answer_with_an_assumed_confidence(question, probabilities, expected):

@@ -127,7 +127,7 @@ async def test_a_long_state_goes_alone_first_so_that_the_server_can_cache_it():
             start = clock.elapsed
             await client.ask(state, QUESTIONS)
             times.append(clock.elapsed - start)
-    assert times == approx([1, 2])
+    assert times == approx([1, 2], abs=0.016)  # on Windows, asyncio runs a timer up to one tick early
 
 
 @pytest.mark.parametrize("provider", ["chat", "ollama"])
