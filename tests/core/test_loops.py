@@ -458,6 +458,24 @@ async def test_closing_closes_each_resource_on_its_own_loop():
     assert pools.closed == [True, True]
 
 
+def test_a_paused_loop_closes_its_resource_once_as_it_shuts_down(caplog):
+    closed = []
+
+    async def close(pool):
+        for _ in range(5):
+            await asyncio.sleep(0)
+        closed.append(pool)
+
+    async def use():
+        return pools.get()
+
+    pools = PerLoop(object, close)
+    with asyncio.Runner() as runner:
+        pool = runner.run(use())
+        loops.run(pools.aclose())
+    assert (closed, caplog.text) == ([pool], "")
+
+
 def test_a_stage_may_close_what_its_own_loop_holds():
     pools = Pools()
 

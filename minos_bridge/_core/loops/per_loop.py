@@ -10,7 +10,7 @@ import asyncio
 import contextlib
 import weakref
 from collections.abc import AsyncGenerator, Awaitable, Callable
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from .event_loops import CLEAN_UP_SECONDS, Loop
 from .threads import abandon, reset_now_and_after_fork
@@ -59,7 +59,7 @@ class PerLoop(Generic[T]):
         here, awaited = asyncio.get_running_loop(), []
         for loop in list(self._open):
             if loop is not here and (entry := self._open.pop(loop, None)):
-                closing = _finish(entry[1])
+                closing = _finish_unless_shutting_down(entry[1])
                 try:
                     closed = asyncio.run_coroutine_threadsafe(closing, loop)
                 except RuntimeError:  # that loop is closed
@@ -68,7 +68,7 @@ class PerLoop(Generic[T]):
                 if isinstance(loop, Loop) and not loop.is_stalled():
                     awaited.append(asyncio.wrap_future(closed))
         if entry := self._open.pop(here, None):
-            await _finish(entry[1])
+            await entry[1].aclose()
         if awaited:
             for finished in (await asyncio.wait(awaited, timeout=CLEAN_UP_SECONDS))[0]:
                 finished.result()
@@ -89,5 +89,8 @@ async def _keep(
         await close_one(resource)
 
 
-async def _finish(keeper: AsyncGenerator[None, None]) -> None:
-    await keeper.aclose()
+async def _finish_unless_shutting_down(keeper: Any) -> None:
+    """A paused loop may next run only to shut down. It then closes the generator itself, and must get there first."""
+    await asyncio.sleep(0)
+    if not keeper.ag_running:
+        await keeper.aclose()
