@@ -85,7 +85,7 @@ def check_text(value: object, name: str) -> str:
 
 def check_optional_text(value: object, name: str) -> str | None:
     """As `check_text`, or None."""
-    return None if value is None else check_text(value, name)
+    return value if value is None or (type(value) is str and value.isascii()) else check_text(value, name)
 
 
 def check_number(value: object, name: str) -> float:

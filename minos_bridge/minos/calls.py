@@ -50,7 +50,7 @@ class RejectedResponse(ValueError):
 def call(client: "DecisionClient", request: DecisionRequest, until: float | None = None) -> Coroutine[Any, Any, Result]:
     """The client's checked result, or `Timeout` at the request's deadline or at the earlier moment `until`."""
     if until is None and (request.deadline is None or client._keeps_deadlines):
-        return checked_call(client, request)
+        return client.evaluate(request) if client._checks_itself else _checked(client, request)
     return _until(request.deadline if until is None else until, client, request)  # type: ignore[arg-type]
 
 

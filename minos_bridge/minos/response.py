@@ -114,8 +114,7 @@ def _token(questions: QuestionSet) -> object:
 
 def _in_question_order(questions: QuestionSet, answers: Mapping[str, Answer]) -> _Answers[Answer]:
     """The answers in question order, each checked against its question."""
-    token = questions.derived(_token)
-    if type(answers) is _Answers and getattr(answers, "checked_against", None) is token:
+    if type(answers) is _Answers and getattr(answers, "checked_against", None) is questions.derived(_token):
         return answers
     if not isinstance(answers, (dict, Mapping)):
         raise wrong_type(answers, "answers", "a mapping from key to answer")
@@ -139,6 +138,11 @@ def _in_question_order(questions: QuestionSet, answers: Mapping[str, Answer]) ->
         ordered[key] = answer
     if len(ordered) != len(answers):
         raise ValueError("There is an answer to a question that is not in the set.")
-    checked = _Answers(ordered)
-    checked.checked_against = token
+    return as_checked(questions, ordered)
+
+
+def as_checked(questions: QuestionSet, answers: dict[str, Answer]) -> _Answers[Answer]:
+    """Answers that are known to fit these questions and their order, marked so that a response skips its check."""
+    checked = _Answers(answers)
+    checked.checked_against = questions.derived(_token)
     return checked

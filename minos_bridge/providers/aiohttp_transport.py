@@ -17,6 +17,10 @@ from .transport import HttpResponse, NoResponse, ResponseBuffer
 
 _WRITE_BYTES = 2**18  # the event loop copies whatever the socket does not take at once
 
+# asyncio reads a socket into a new 256 KiB buffer, which glibc maps and unmaps each time, for a sixth of a call's CPU.
+# It stops once the process has freed a larger block: see M_MMAP_THRESHOLD in mallopt(3).
+bytes(2**19)
+
 _reused: ContextVar[int | None] = ContextVar("minos_reused_connection", default=None)
 """The generation of the connection that this task's request took from the pool, or None if it opened one."""
 
@@ -60,18 +64,22 @@ class _Connector(aiohttp.TCPConnector):
         self.generation = 0
         self._generations: WeakKeyDictionary[Any, int] = WeakKeyDictionary()
 
-    async def connect(self, *args: Any, **kwargs: Any) -> Connection:
-        _reused.set(None)
-        while True:
-            connection = await super().connect(*args, **kwargs)
-            generation = self._generations.get(connection.protocol)
-            if generation is None:
-                self._generations[connection.protocol] = self.generation
-                return connection
-            if generation == self.generation:
-                _reused.set(generation)
-                return connection
-            connection.close()
+    async def connect(self, req: aiohttp.ClientRequest, traces: Any, timeout: aiohttp.ClientTimeout) -> Connection:
+        reused = None
+        try:
+            while True:
+                connection = await super().connect(req, traces, timeout)
+                generation = self._generations.get(connection.protocol)
+                if generation is None:
+                    self._generations[connection.protocol] = self.generation
+                    return connection
+                if generation == self.generation:
+                    reused = generation
+                    return connection
+                connection.close()
+        finally:
+            if _reused.get() != reused:
+                _reused.set(reused)
 
 
 class AiohttpConnections:

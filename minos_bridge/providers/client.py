@@ -63,7 +63,7 @@ class LoopState:
         due = self.loop.time() + seconds
         if self.timer is None and isfinite(due):
             self.timer = self.loop.call_at(due, self.schedule_timeouts, context=contextvars.Context())
-        async with asyncio.timeout(None) as timeout:
+        async with asyncio.Timeout(None) as timeout:
             self.in_flight[timeout] = due, asyncio.current_task(self.loop)
             try:
                 return await self.connections.send(target, body)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import Any
 
-from .._core.checks import check_distribution, check_probability
+from .._core.checks import check_distribution
 from ..minos import (
     Answer,
     Choice,
@@ -21,13 +21,14 @@ from ..minos import (
 )
 from ..minos.answers import check_total
 from ..minos.calls import check_answer
+from ..minos.response import as_checked
 
 _NAMED_REFUSALS = 5
 
 
 def read_answers(
     questions: QuestionSet, sent: object, noul_type: str = "noul", noul_member: str = "noul"
-) -> dict[str, Answer] | DecisionError:
+) -> Mapping[str, Answer] | DecisionError:
     """The answers in a parsed `answers` object of System One form, or a `Refused` or `InvalidResponse` error.
 
     Dialects differ in what they call a yes/no answer and its probability. The error quotes nothing that was sent.
@@ -43,7 +44,7 @@ def read_answers(
             if members.get("type") != (noul_type if type(question) is Noul else question.kind):
                 raise ValueError(f"its type does not fit a {type(question).__name__} question.")
             if isinstance(question, Noul):
-                answers[key] = NoulAnswer(check_probability(members.get(noul_member), noul_member))
+                answers[key] = NoulAnswer(members.get(noul_member))  # type: ignore[arg-type]
             elif isinstance(question, Choice):
                 answers[key] = _choice(question, members)
             else:
@@ -51,7 +52,7 @@ def read_answers(
     except (TypeError, ValueError) as error:
         declined = [name for name in questions if type(sent.get(name)) is dict and sent[name].get("type") == "refusal"]
         return refused(declined) if declined else _unusable(key, error)
-    return answers
+    return as_checked(questions, answers)
 
 
 def check_response(response: DecisionResponse) -> DecisionResponse | DecisionError:

@@ -51,6 +51,7 @@ class VercelWire(Wire):
         answers = read_answers(request.questions, sent, "boolean", "probability")
         if isinstance(answers, DecisionError):
             return answers
+        answers = dict(answers)
         for key, answer in answers.items():
             if not isinstance(answer, NoulAnswer) and answer.confidence_assumed:
                 values = answer.probabilities if isinstance(answer, ScoreAnswer) else answer.probabilities.values()

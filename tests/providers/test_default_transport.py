@@ -3,6 +3,7 @@
 
 import asyncio
 import contextlib
+import platform
 import select
 import socket
 import ssl
@@ -173,3 +174,20 @@ print(client.ask_sync("a", {{"q": Noul("?")}}).id, asyncio.run(client.ask("b", {
 """
     done = subprocess.run([sys.executable, "-W", "error", "-c", script], capture_output=True, text=True)
     assert (done.stdout, done.stderr) == ("a b\n", "")
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="This is about glibc's allocator.")
+def test_a_call_maps_no_new_memory(stub):
+    script = f"""
+import resource
+from minos_bridge import connect
+from minos_bridge.minos import Noul
+def page_faults_after(calls):
+    for _ in range(calls):
+        client.ask_sync("a", {{"q": Noul("?")}})
+    return resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+with connect("systemone", base_url={stub.url!r}) as client:
+    print(-page_faults_after(50) + page_faults_after(200))
+"""
+    assert int(subprocess.check_output([sys.executable, "-c", script])) < 100

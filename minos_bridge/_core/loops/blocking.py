@@ -30,6 +30,7 @@ from .threads import Inbox
 T = TypeVar("T")
 
 _SIGNALS = range(1, signal.NSIG)
+_UNLESS_SUBINTERPRETER = contextlib.suppress(ValueError)  # which can set no handler, and gets no signals
 
 
 def run(coroutine: Coroutine[Any, Any, T]) -> T:
@@ -82,7 +83,7 @@ class BlockingCall(Generic[T]):
             self._borrow()
         elif handlers == [_signal.getsignal(signal.SIGINT)] == [signal.default_int_handler] and os.name == "posix":
             try:
-                with contextlib.suppress(ValueError):  # a subinterpreter, which gets no signals
+                with _UNLESS_SUBINTERPRETER:
                     _signal.signal(signal.SIGINT, self._on_ctrl_c)
                 self._borrow()
             finally:

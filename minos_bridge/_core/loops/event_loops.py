@@ -67,9 +67,12 @@ class _Selector(_SystemSelector):
     is_lent = False
     polled_at = 0.0
 
+    def has_just_polled(self) -> bool:
+        return time.perf_counter() - self.polled_at < _POLL_SECONDS
+
     def select(self, timeout: Any = None) -> Any:  # seconds or None; the stubs for Windows say int
         # Each poll hands the GIL to another thread, and a call takes several turns that need none.
-        if timeout == 0 and time.perf_counter() - self.polled_at < _POLL_SECONDS:
+        if timeout == 0 and self.has_just_polled():
             self.busy_since = self.polled_at
             return []
         if self.is_lent and (timeout is None or timeout > STALLED_SECONDS):
@@ -93,6 +96,7 @@ class Loop(_SystemLoop):
         # Threads that a loop starts under gevent are greenlets, which run only if its selector is gevent's too.
         self.under_gevent = gevent_is_active()
         self._turn = unpatched(_thread, "allocate_lock")()
+        self._get_thread = unpatched(_thread, "get_ident")
         self.borrower: BlockingCall[Any] | None = None
         self._wake_ups = thread_queue()
         self._tasks: weakref.WeakSet[asyncio.Task[Any]] = weakref.WeakSet()
@@ -122,9 +126,12 @@ class Loop(_SystemLoop):
                 if not self._turn.acquire(timeout=STALLED_SECONDS):
                     return False
             self.selector.is_lent = True
-            self.call_soon(call.create_task, self)  # a turn later, so that closed connections are noticed first
+            if self.selector.has_just_polled():
+                call.create_task(self)
+            else:
+                self.call_soon(call.create_task, self)  # a turn later, so that closed connections are noticed first
             self._run_while(lambda: not call.done and call.ctrl_c_at is None)
-            has_tasks = not all(task.done() for task in self._tasks)
+            has_tasks = bool(self._tasks) and not all(task.done() for task in self._tasks)
             return True
         finally:
             self.borrower = None
@@ -135,7 +142,7 @@ class Loop(_SystemLoop):
     def _run_while(self, condition: Callable[[], bool]) -> None:
         """Run the loop, asking `condition` each time that it stops, and then give up the turn."""
         try:
-            self.thread = unpatched(_thread, "get_ident")()
+            self.thread = self._get_thread()
             while condition():
                 try:
                     self.run_forever()
