@@ -267,7 +267,7 @@ def _check_dump(items: Iterable[Any], name: str, room: int) -> bool:
         raise TooDeep(f"{name} is nested more than {MAX_DEPTH} levels deep.")
     has_tuple = False
     for item in items:
-        if type(item) is str:
+        if isinstance(item, str):
             if not item.isascii():
                 check_text(item, name)
         elif item is None or type(item) in (int, bool):
@@ -275,9 +275,13 @@ def _check_dump(items: Iterable[Any], name: str, room: int) -> bool:
         elif isinstance(item, dict):
             if None in item:
                 raise ValueError(f"{name} holds a model with None as a key, which pydantic writes as 'None'.")
+            if len({*map(type, item)}) > 1:
+                _distinct([_key_text(key, name) for key in item if not isinstance(key, _COLLECTIONS)], name)
             has_tuple |= _check_dump([*item, *item.values()], name, room - 1)
         elif isinstance(item, float):
             _finite(item, name)
+        elif isinstance(item, Decimal) and not item.is_finite():
+            _finite(simplify(item, name), name)
         elif isinstance(item, _COLLECTIONS):
             has_tuple |= _check_dump(item, name, room - 1) or isinstance(item, tuple)
         elif isinstance(item, datetime) and item != item:

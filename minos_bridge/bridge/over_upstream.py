@@ -30,7 +30,8 @@ class OverUpstream(minos.DecisionClient):
         self._upstream_metadata = metadata_to_upstream(self)
         self._behind = behind = service(inner, minos.DecisionClient)  # type: ignore[type-abstract]
         # A user's Minos client behind `OverMinos` relies on its caller to check the capabilities that it declares.
-        self._checks_itself = behind is None or behind._checks_itself or behind._declared_capabilities() is None
+        if behind is not None and not behind._checks_itself and behind._declared_capabilities() is not None:
+            self._checks_itself = False
 
     async def evaluate(self, request: minos.DecisionRequest) -> minos.DecisionResponse | minos.DecisionError:
         """Ask the upstream client. Whatever it raises is returned as an error, but for the caller's cancellation."""

@@ -79,6 +79,10 @@ class ParquetSource(Source):
 
 
 def _values(column: Any) -> list[Any]:
+    if pa.types.is_dictionary(column.type):  # rows share each value, where `to_pylist` would copy it for every row
+        used = column.indices.dictionary_encode()
+        values = _values(column.dictionary.take(used.dictionary))
+        return [None if at is None else values[at] for at in used.indices.to_pylist()]
     try:
         return column.to_pylist()  # type: ignore[no-any-return]
     except (ValueError, OverflowError):  # nanoseconds with no pandas to hold them, or a year past 9999

@@ -253,7 +253,7 @@ def cell_json(cell: object, *, for_output: bool = False, depth_left: int = _JSON
     if type(cell) is str or (type(cell) in (dict, list) and is_safe_for_orjson(cell)):
         try:
             if b"null" not in (data := orjson.dumps(cell, option=_ONLY_PLAIN_TYPES)):  # as infinity would be written
-                return bytes(memoryview(data))  # without the depth_left that orjson reserves
+                return bytes(memoryview(data))  # without the spare capacity that orjson reserves
         except orjson.JSONEncodeError:
             pass  # something in it needs the steps below
     if type(cell) is SpelledNumber:

@@ -214,7 +214,7 @@ def _read_letter(order: Order, reply: Reply) -> Reading:
         listed = [inf]
     if not (total := sum(listed)) <= _ROUNDED_MASS:
         raise ValueError("its log probabilities are not those of a distribution.")
-    if first["token"].strip() in positions and _START_OF_PROSE.match(reply.text.lstrip(_MARKUP)):
+    if (text := reply.text.lstrip(_MARKUP))[:1] in positions and _START_OF_PROSE.match(text):
         raise ValueError("it is a word or a sentence, not a letter.")
     if (mass := sum(found.values())) < MIN_LETTER_MASS:
         raise ValueError(f"it gives only {mass:.0%} to the options' letters.")

@@ -244,3 +244,12 @@ def test_edited_metadata_wins_over_what_is_behind_it():
     client = OverUpstream(Renamed(OverMinos(inner)))
     assert client.metadata == minos.DecisionClientMetadata("edited", cache_scope="scope")
     assert client.capabilities == minos.DecisionCapabilities(question_kinds=["score"], max_questions=3)
+
+
+async def test_a_subclass_of_the_adapter_is_checked_as_any_users_client():
+    class Rewording(OverUpstream):
+        async def evaluate(self, request):
+            return await super().evaluate(request.replace(questions={"q": minos.Noul("Another?")}))
+
+    with pytest.raises(minos.DecisionError, match="other questions"):
+        await Rewording(OverMinos(ScriptedClient())).ask("state", {"q": minos.Noul("This?")})

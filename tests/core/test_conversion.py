@@ -135,3 +135,23 @@ DecisionRequest([collections.namedtuple("Row", "on")(datetime.date.today())], {"
 print({"numpy", "pandas", "sqlite3"} & set(sys.modules))
 """
     assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout == "set()\n"
+
+
+class Text(str):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("inside", "cause"),
+    [
+        ({1: "a", "1": "b"}, "two keys"),
+        ([{"true": 0, True: 1}], "two keys"),
+        (decimal.Decimal("nan"), "holds NaN"),
+        (decimal.Decimal("-inf"), "holds infinity"),
+        (Text("\ud800"), "lone surrogate"),
+    ],
+)
+def test_what_is_refused_outside_a_model_is_refused_inside_one(inside, cause):
+    for state in (inside, Order(more=inside)):
+        with pytest.raises(ValueError, match=cause):
+            EncodedJson([state])

@@ -212,6 +212,7 @@ async def test_letters_are_read(reply, yes, mass, unlisted):
         (completion("The", {"The": 0.9, "A": 0.019, "B": 0.001}), "invalidResponse"),
         (completion("A refund is due", {"A": 0.99}), "invalidResponse"),
         (completion("Bad", {"B": 0.9, "A": 0.05}), "invalidResponse"),  # a word that is split after its capital
+        (completion("Alas", {"Alas": 0.44, "A": 0.3, "B": 0.22}), "invalidResponse"),
         (completion("**Absolutely", tokens=[token({"**": 1}), token({"A": 0.9})]), "invalidResponse"),
         (completion("A", {"A": 1, "B": 1}), "invalidResponse"),
         (completion("A", tokens=[{"token": "A", "top_logprobs": [{"token": "A", "logprob": "x"}]}]), "invalidResponse"),

@@ -252,3 +252,9 @@ def test_a_long_text_that_parquet_stores_once_is_read_in_small_batches(tmp_path,
     source = open_source(path, Selection())
     assert (source.count, path.stat().st_size < 2**16) == (1000, True)
     assert max(batch.nbytes for batch in source.batches()) <= 2**20
+
+
+def test_the_rows_of_a_categorical_column_share_their_text():
+    texts = ["long " * 100, None, "short", "long " * 100]
+    values = parquet._values(pa.array(["unused", *texts]).dictionary_encode()[1:])
+    assert values == texts and values[0] is values[3]
