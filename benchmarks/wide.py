@@ -25,7 +25,8 @@ from .timing import Blocking
 SIZES_HEADER = (
     "Input",
     "minos-bridge",
-    "Through both adapters and a cache miss",
+    "Through both adapters",
+    "And a cache miss",
     "typesafe-sdk",
     "SDK / ours",
     "Our peak memory",
@@ -69,10 +70,14 @@ def _image(bench: Bench, name: str, data: bytes) -> tuple[str, ...]:
 
 
 def _size(bench: Bench, name: str, client, call_of, theirs) -> tuple[str, ...]:
-    piped = OverUpstream(OverMinos(stages.CachingDecisionClient(client)))
-    times = bench.timer.compare({"ours": call_of(client), "piped": call_of(piped), "sdk": theirs})
-    ours, piped, sdk = (timing.cpu for timing in times.values())
-    return name, micro(ours), micro(piped), micro(sdk), f"{sdk / ours:.2f}x", _peak(bench, call_of(client))
+    clients = {
+        "ours": client,
+        "bridged": OverUpstream(OverMinos(client)),
+        "cached": OverUpstream(OverMinos(stages.CachingDecisionClient(client))),
+    }
+    times = bench.timer.compare({key: call_of(each) for key, each in clients.items()} | {"sdk": theirs})
+    ratio = times["sdk"].cpu / times["ours"].cpu
+    return name, *(micro(timing.cpu) for timing in times.values()), f"{ratio:.2f}x", _peak(bench, call_of(client))
 
 
 def parts(bench: Bench) -> Iterator[tuple[str, ...]]:
