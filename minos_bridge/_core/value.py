@@ -100,7 +100,9 @@ def value(cls: type[T]) -> type[T]:
     A frozen dataclass would fill its fields through `object.__setattr__`, which shows in a call of many questions.
     """
     fields = dataclasses.fields(dataclasses.dataclass(init=False, repr=False, eq=False)(cls))  # type: ignore[arg-type]
-    members = {name: member for name, member in vars(cls).items() if name not in ("__dict__", "__weakref__")}
+    # From Python 3.13 a dataclass gets a `__replace__` of its own, which would bypass `replace`.
+    left_out = ("__dict__", "__weakref__", "__replace__")
+    members = {name: member for name, member in vars(cls).items() if name not in left_out}
     members["_slots"] = tuple(f"_{field.name}" for field in fields)
     members["__slots__"] = tuple(slot for slot in members["_slots"] if not hasattr(cls, slot))
     members["_compared"] = attrgetter(*(f"_{field.name}" for field in fields if field.compare))

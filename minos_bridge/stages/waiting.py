@@ -114,7 +114,7 @@ class WaitQueue:
         self._heap: list[tuple[tuple[int, int], int, Ticket, asyncio.Future[None]]] = []
         self._waiters_on: Counter[asyncio.AbstractEventLoop] = Counter()
         self._timers: dict[asyncio.AbstractEventLoop, float] = {}
-        self._sleepers: set[asyncio.Future[None]] = set()
+        self._sleepers: dict[asyncio.Future[None], None] = {}  # in the order in which they wake
         self._serial = itertools.count()
         self._turn = 0
         self._last_turns: dict[str | None, int] = {}
@@ -175,12 +175,12 @@ class WaitQueue:
 
     async def sleep(self, until: float | None = None) -> None:
         """Wait outside the queue until that `time.monotonic()` value, or until `close`."""
-        self._sleepers.add(waiter := asyncio.get_running_loop().create_future())
+        self._sleepers[waiter := asyncio.get_running_loop().create_future()] = None
         try:
             if not self.closed:  # read after joining `_sleepers`, so that a close on another thread is never missed
                 await _wait(waiter, until)
         finally:
-            self._sleepers.discard(waiter)
+            self._sleepers.pop(waiter, None)
 
     def notify(self) -> None:
         """Admit the waiters that can go now. Call it after a change to what `admit` reads."""

@@ -43,7 +43,7 @@ def test_the_figures_agree_with_scikit_learn_and_scipy(key):
     assert figures.brier == approx(metrics.brier_score_loss(labels, answers.probabilities, labels=every))
     shares = np.tile(support / 403, (403, 1))
     assert figures.base_brier == approx(metrics.brier_score_loss(labels, shares, labels=every))
-    accuracy, certainty = calibration_curve(right, answers.certainty, n_bins=10)
+    accuracy, certainty = calibration_curve(right, answers.certainty, n_bins=10, strategy="uniform")
     assert [each.accuracy for each in figures.reliability] == approx(accuracy)
     assert [each.mean_certainty for each in figures.reliability] == approx(certainty)
     counts = [each.count for each in figures.reliability]

@@ -90,6 +90,14 @@ async def test_callers_who_cannot_use_each_others_results_do_not_queue_up(step):
     assert all(each is step or not each.is_cached for each in results)
 
 
+async def test_callers_who_must_ask_for_themselves_do_so_in_the_order_that_they_came():
+    with virtual_clock() as clock:
+        client = CachingDecisionClient(inner := ScriptedClient(slowly(DecisionError(DecisionErrorKind.SERVER, "down"))))
+        requests = [ask(deadline=clock.now + 9 + n) for n in range(20)]
+        await asyncio.gather(*await started(client, *requests))
+    assert inner.requests == requests
+
+
 async def test_an_exception_reaches_its_own_caller_alone():
     with virtual_clock():
         client = CachingDecisionClient(ScriptedClient(slowly(KeyError("bug")), {}))
