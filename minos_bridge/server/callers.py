@@ -78,15 +78,19 @@ def unnamed_callers(keys: Iterable[str]) -> list[Caller]:
 class _SelectedPipeline(DecisionClient):
     """Asks the pipeline that the current request selected, so that one chain of limits covers them all."""
 
+    def __init__(self, has_spend_limit: bool) -> None:
+        self._kept_gates = int(has_spend_limit)
+
     async def evaluate(self, request: DecisionRequest) -> Result:
-        # The owner's retries are not the caller's calls, so they do not count against its rate.
-        with context.setting(context.retry_gates, ()):
+        # The owner's retries and hedges cost money, but are not the caller's calls. So its spend limit, whose gate
+        # is the innermost, counts them, and its rate does not.
+        with context.setting(context.retry_gates, context.retry_gates.get()[: self._kept_gates]):
             return await checked_call(_selected.get(), request)
 
 
 def build_limits(caller: Caller, redis: RedisServer | None, prices: Prices) -> DecisionClient | None:
     """The caller's limits as a chain of stages, if it has any. The rate is outermost: a flood then books no spend."""
-    chain: DecisionClient = _SelectedPipeline()
+    chain: DecisionClient = _SelectedPipeline(caller.spend_limit is not None)
     common: dict[str, Any] = {"redis_url": redis, "name": f"caller {caller.name}"}
     if caller.spend_limit is not None:
         chain = SpendLimitingDecisionClient(chain, **{"prices": prices, **caller.spend_limit}, **common)

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-Gate: TypeAlias = Callable[[], Awaitable[DecisionError | None]]
+Gate: TypeAlias = Callable[[DecisionError | None], Awaitable[DecisionError | None]]
 
 
 class single_attempt:
@@ -75,14 +75,17 @@ def has_alternative() -> bool:
 
 
 def before_each_retry(gate: Gate) -> setting:
-    """In this block every repeated attempt first awaits `gate()`, and is not made if that returns an error."""
-    return setting(retry_gates, (*retry_gates.get(), gate))
+    """In this block a retry or a hedge first awaits `gate(failure)`, and is not sent if that returns an error.
+
+    `failure` is the error that is being retried, or None for a hedge. The innermost gate is asked first.
+    """
+    return setting(retry_gates, (gate, *retry_gates.get()))
 
 
-async def may_retry() -> bool:
+async def may_retry(failure: DecisionError | None) -> bool:
     """Await the gates that `before_each_retry` set for the current call. False if one of them forbids the retry."""
     for gate in retry_gates.get():
-        if await gate() is not None:
+        if await gate(failure) is not None:
             return False
     return True
 

@@ -317,7 +317,7 @@ class _Walk:
         events.FALLBACK_STEP_OVERTAKEN.log(step=link.name)
         return await self.ask_the_rest()
 
-    async def _unless_answered(self) -> DecisionError | None:
+    async def _unless_answered(self, failure: DecisionError | None) -> DecisionError | None:
         """Once the caller has its answer, a retry would only send the state again."""
         return _TOO_SLOW if any(isinstance(turn.result, DecisionResponse) for turn in self.turns) else None
 

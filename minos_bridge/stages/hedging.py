@@ -10,7 +10,7 @@ from ..minos import CallStatus, DecisionClient, DecisionError, DecisionRequest, 
 from ..minos.calls import Result
 from . import events
 from .base import check_seconds, minos_client
-from .context import single_attempt, unless_busy
+from .context import may_retry, single_attempt, unless_busy
 from .costs import PRIMARY
 from .routing import PathBuilder, Race, RoutingDecisionClient, for_another_provider
 
@@ -86,7 +86,7 @@ class HedgingDecisionClient(RoutingDecisionClient):
                 path.add_call(name, CallStatus.OVERTAKEN)
         return path.attach(answer)
 
-    async def _hedge(self, request: DecisionRequest, started: float, sent: list[bool]) -> Result:
+    async def _hedge(self, request: DecisionRequest, started: float, sent: list[bool]) -> Result | None:
         # Poll, because the delay may not be learned yet, and the allowance of hedges grows with other calls.
         while (
             self.delay is None
@@ -96,6 +96,8 @@ class HedgingDecisionClient(RoutingDecisionClient):
         ):
             await asyncio.sleep(_POLL_SECONDS)
         self._hedges_left -= 1
+        if not await may_retry(None):  # a limit further out counts this request too
+            return None
         sent.append(True)
         events.HEDGED.log(step=self.target_name)
         # A hedge is worth having only at once: it is not retried, and does not queue for a throttled provider.

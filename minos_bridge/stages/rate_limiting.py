@@ -296,7 +296,7 @@ class RateLimitingDecisionClient(DelegatingDecisionClient):
         if self._is_first_call:  # it imports the transport, so it leaves late and the next would follow too closely
             self._is_first_call = False
             asyncio.get_running_loop().call_soon(self._queue.restart_spacing)
-        with before_each_retry(lambda: self._wait_to_retry(turn)):
+        with before_each_retry(lambda _: self._wait_to_retry(turn)):
             result = await self.call(self.inner, request)
         if turn.size and isinstance(result, DecisionResponse):
             correction = self._queue.count_tokens(turn, result)
@@ -305,7 +305,7 @@ class RateLimitingDecisionClient(DelegatingDecisionClient):
         return result
 
     async def _wait_to_retry(self, first: _Turn) -> DecisionError | None:
-        """A retry is one more request to the provider. It keeps its call's slot, and goes before waiting calls."""
+        """A retry or a hedge is one more request. It uses its call's slot, and goes before waiting calls."""
         queue, turn = self._queue, _Turn(first.size, first.deadline, is_retry=True)
         until = end_of_wait(turn.deadline, max(self._max_wait, 2 * queue.gap))
         if not await queue.acquire(until, turn):

@@ -227,7 +227,7 @@ class RetryingDecisionClient(DelegatingDecisionClient):
         await pacer.sleep(failed_at + wait)
         if self.closed or self.inner.closed:
             return DecisionError.disposed()
-        return None if await may_retry() else error
+        return None if await may_retry(error) else error
 
     async def _release(self) -> None:
         self.pacer.close()

@@ -1,7 +1,8 @@
 """Stops calls once they have cost, in dollars, tokens or calls, as much as the user allows.
 
 A call books what it is expected to cost before it is sent, so calls in flight count, and books the difference when it
-ends. Until a first call has shown what one costs, calls go one at a time.
+ends. So does a hedge. An attempt that failed but may have been charged for keeps its booking, and its retry books
+again. Until a first call has shown what one costs, calls go one at a time.
 """
 
 import threading
@@ -25,6 +26,7 @@ from ..minos import (
 from ..minos.calls import RejectedResponse, Result
 from . import events
 from .base import DelegatingDecisionClient, check_seconds
+from .context import before_each_retry
 from .costs import BILLED_FAILURES, PriceList, Prices, paid_calls
 from .redis import PAUSE, RedisServer
 from .shared_limit import LOGGER, SharedLimit
@@ -263,16 +265,29 @@ class SpendLimitingDecisionClient(DelegatingDecisionClient):
             message = "The call was not sent: the spend limit is still waiting to learn what a first call costs."
             return DecisionError.disposed() if self.closed else not_sent(message)
         try:
-            booked, ledger = self._expected, self._ledger
+            booked = usual = self._expected
+            ledger = self._ledger
             if self._unmeasurable is not None:
                 return _refusal(self._unmeasurable)
             if not await ledger.book(booked, request.deadline):
                 return self._used_up(booked)
             period, is_too_late = ledger.period, request.deadline is not None and time.monotonic() >= request.deadline
-            result = await self.call(self.inner, request)  # if it is cancelled, the booking stands
+
+            async def book_again(failure: DecisionError | None) -> DecisionError | None:
+                nonlocal booked
+                if failure is not None and failure.kind not in BILLED_FAILURES:
+                    return None
+                if not await ledger.book(usual, request.deadline):
+                    return self._used_up(usual)
+                if failure is None:  # the result accounts for a hedge, but not for an earlier attempt
+                    booked = booked.plus(usual)
+                return None
+
+            with before_each_retry(book_again):
+                result = await self.call(self.inner, request)  # if it is cancelled, the booking stands
             cost = _NOTHING if is_too_late and isinstance(result, DecisionError) else self._price(result, booked)
-            if any(difference := cost.plus(booked, -1)):
-                await ledger.correct(difference, period, request.deadline)
+            if cost != booked:
+                await ledger.correct(cost.plus(booked, -1), period, request.deadline)
             return result
         finally:
             queue.release()
@@ -282,7 +297,9 @@ class SpendLimitingDecisionClient(DelegatingDecisionClient):
         if isinstance(result, DecisionError):
             if isinstance(result.exception, RejectedResponse):
                 return self._price(result.exception.response, expected)
-            if not self._is_measured:  # or a provider that is down would fail its calls one at a time
+            if (
+                not self._is_measured and result.is_transient
+            ):  # or a provider that is down would fail its calls one at a time
                 self._queue.slots *= 2
             return expected if result.kind in BILLED_FAILURES else _NOTHING
         total, unreported = _NOTHING, 0
@@ -295,8 +312,11 @@ class SpendLimitingDecisionClient(DelegatingDecisionClient):
             total = total.plus(total if total.calls else expected, unreported / (total.calls or expected.calls))
         if total.calls:
             with self._queue.lock:
-                usual = self._expected.plus(total.plus(self._expected, -1), 0.2) if self._is_measured else total
-                self._expected, self._is_measured, self._queue.slots = usual._replace(calls=1), True, inf
+                (cost, tokens, _), weight = self._expected, 0.2 if self._is_measured else 1
+                cost, tokens = cost + weight * (total.cost - cost), tokens + weight * (total.tokens - tokens)
+                # At most the whole limit, or after one huge call no other would fit any later period.
+                self._expected = Spend(min(cost, self.limits.cost), min(tokens, self.limits.tokens), 1)
+                self._is_measured, self._queue.slots = True, inf
         return total
 
     def _measure(self, call: DecisionCall) -> Spend | None:
@@ -307,7 +327,8 @@ class SpendLimitingDecisionClient(DelegatingDecisionClient):
         cost = cost if cost is not None and 0 <= cost < inf else None
         tokens = sum(counts) if counts and 0 <= min(counts) <= max(counts) < 2**63 else None
         if cost is None and self.limits.cost < inf:
-            missing = "cost, and prices has no price for it that its token counts fit"
+            reason = "prices has no price for it that its token counts fit"
+            missing = f"cost, and {'no model to look up in prices' if call.model is None else reason}"
         elif tokens is None and self.limits.tokens < inf:
             missing = "tokens"
         else:

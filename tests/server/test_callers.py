@@ -218,6 +218,13 @@ async def test_the_pipelines_retries_do_not_count_against_a_callers_rate():
     assert await asyncio.wait_for(statuses(app, "a"), 30) == [200]
 
 
+async def test_the_pipelines_timed_out_attempts_count_against_a_callers_budget():
+    late = DecisionError("timeout", "Late.", retry_after=0)
+    pipeline = RetryingDecisionClient(ScriptedClient(late, late, {}))
+    caller = Caller("ann", ["a"], rate_limiting={"per_minute": 60, "max_wait": 30}, spend_limit={"max_calls": 3})
+    assert await statuses(create_app(pipeline, callers=[caller]), "a", "a") == [200, 402]
+
+
 async def test_a_cost_limit_uses_the_gateways_prices_and_cache_hits_are_free():
     provider = ScriptedClient(lambda request: respond(request, model="jev-1", usage=DecisionUsage(1000, 0)))
     caller = Caller("ann", ["a"], spend_limit={"max_cost": 3})

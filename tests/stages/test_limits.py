@@ -187,6 +187,62 @@ async def test_a_limit_that_cannot_be_measured_is_an_error(options, usage, messa
     assert message in results[1].message
 
 
+@pytest.mark.parametrize(
+    ("failure", "limit", "sent", "spent", "is_answered"),
+    [("timeout", 9, 4, 4, True), ("timeout", 3, 3, 3, False), ("server", 2, 4, 2, True)],
+)
+async def test_each_retried_attempt_that_may_have_been_paid_for_counts(failure, limit, sent, spent, is_answered):
+    answer, error = respond(request(), SURE, usage=DecisionUsage(cost=1)), DecisionError(failure, "")
+    provider = ScriptedClient(answer, error, error, answer)
+    client = DecisionClientBuilder(provider).use_spend_limit(max_cost=limit).use_retries().build()
+    with virtual_clock():
+        results = await burst(client, 1) + await burst(client, 1)
+    assert (len(provider.requests), client.spent.cost, results[1] != error) == (sent, spent, is_answered)
+
+
+async def test_a_retry_that_a_stage_inside_forbids_is_not_counted():
+    provider = ScriptedClient(after(6, DecisionError("timeout", "")))
+    builder = DecisionClientBuilder(provider).use_spend_limit(max_calls=9).use_fallback(ScriptedClient()).use_retries()
+    client = builder.build()
+    with virtual_clock():
+        await client.evaluate(request())
+        await asyncio.sleep(10)
+    assert (len(provider.requests), client.spent.calls) == (1, 2)
+
+
+@pytest.mark.parametrize(("limit", "sent"), [(20, 20), (25, 25), (99, 40)])
+async def test_hedges_in_flight_count_against_a_spend_limit(limit, sent):
+    builder = DecisionClientBuilder(provider := Provider(latency=1)).use_spend_limit(max_calls=limit)
+    client = builder.use_hedging(delay=0.1, max_extra=1).build()
+    with virtual_clock():
+        assert answered(await burst(client, 20)) == 20
+    assert (len(provider.times), client.spent.calls) == (sent, sent)
+
+
+async def test_hedges_count_against_a_rate_limit_further_out():
+    builder = DecisionClientBuilder(provider := Provider(latency=1)).use_rate_limiting(per_second=10)
+    with virtual_clock():
+        await burst(builder.use_hedging(delay=0.1, max_extra=1).build(), 50)
+    assert (len(provider.times), most_in_a_window(provider.times, 1)) == (100, 10)
+
+
+async def test_bad_requests_before_the_first_answer_do_not_let_a_burst_overspend():
+    bad, answer = DecisionError("validation", ""), after(1, respond(request(), SURE, usage=DecisionUsage(cost=1)))
+    client = SpendLimitingDecisionClient(ScriptedClient(*[bad] * 6, answer), max_cost=10)
+    with virtual_clock():
+        assert (answered(await burst(client, 64)), client.spent.cost) == (10, 10)
+
+
+@pytest.mark.parametrize("limit", [{"max_cost": 10}, {"max_tokens": 10}])
+async def test_a_call_larger_than_the_whole_limit_does_not_shut_later_periods(limit):
+    huge, small = (respond(request(), SURE, usage=DecisionUsage(size, 0, size)) for size in (500, 1))
+    client = SpendLimitingDecisionClient(ScriptedClient(huge, small), per=60, **limit)
+    with virtual_clock():
+        _, refusal = await burst(client, 2)
+        await asyncio.sleep(refusal.retry_after)
+        assert await burst(client, 2) == [small, small]
+
+
 async def test_a_dead_provider_does_not_fail_its_calls_one_at_a_time():
     with virtual_clock() as clock:
         await burst(SpendLimitingDecisionClient(ScriptedClient(after(2, BUSY)), max_cost=9), 64)
