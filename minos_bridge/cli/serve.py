@@ -6,6 +6,8 @@ caller, only programs on this machine are served.
 """
 
 import argparse
+import json
+import logging
 import os
 import sys
 import tempfile
@@ -21,7 +23,13 @@ from ..minos import DecisionClient, DecisionError
 from ..providers.network import is_loopback
 from ..server.access import split_keys
 from ..server.app import MAX_IN_FLIGHT, READ_TIMEOUT, Gateway, create_app
-from ..stages import RateLimitingDecisionClient, SpendLimitingDecisionClient, reachable_clients
+from ..stages import (
+    LoggingDecisionClient,
+    RateLimitingDecisionClient,
+    SpendLimitingDecisionClient,
+    events,
+    reachable_clients,
+)
 from .failures import FAILED
 from .options import add_client_options, build_client, client_overrides, declared_name, load_config
 from .terminal import say
@@ -157,7 +165,8 @@ def _keys_in(variable: str) -> list[str] | None:
 
 
 def _keys_in_file(path: str) -> list[str]:
-    lines = Path(path).read_text("utf-8-sig").splitlines()
+    data = Path(path).read_bytes()
+    lines = data.decode(json.detect_encoding(data), "replace").splitlines()  # PowerShell's `>` writes UTF-16
     return _not_empty([key for line in lines if (key := line.strip()) and not key.startswith("#")], path)
 
 
@@ -177,7 +186,7 @@ def _pipelines(args: argparse.Namespace, config: Config, default: str | None) ->
             if name != default:
                 config.connect(name).close()
                 names.append(name)
-        except (ValueError, ImportError) as error:
+        except (ValueError, ImportError, OSError) as error:
             say(f"minos-bridge: the pipeline {name!r} is not served: {error}", sys.stderr)
     return names
 
@@ -204,7 +213,19 @@ def _app(plan: _Plan, *, warn: bool) -> Gateway:
         unfinished.enter_context(app)
         _load_local_models(client, pipelines.values(), warn)
         unfinished.pop_all()
+    _print_warnings([client, *pipelines.values()])
     return app
+
+
+def _print_warnings(pipelines: Iterable[DecisionClient]) -> None:
+    """The stages' logger is silent until a program sets logging up, and here this command is that program."""
+    if logging.root.handlers:  # the module of `--provider` has done so
+        return
+    handler = logging.StreamHandler()
+    reached = (client for pipeline in pipelines for client in reachable_clients(pipeline))
+    if not any(isinstance(client, LoggingDecisionClient) for client in reached):
+        handler.addFilter(lambda record: getattr(record, "event_id", None) == events.CLIENT_DOWN.id)
+    events.LOGGER.addHandler(handler)
 
 
 def _check_limits_are_shared(plan: _Plan, pipelines: Mapping[str, DecisionClient]) -> None:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from .._core.settings import Reader, listed, named, optional, section, text, text_unless_blank
 from ..stages.registry import RATE_SETTINGS, SPEND_SETTINGS
+from ..stages.shared_limit import limits_server
 
 
 class _Keys(NamedTuple):
@@ -88,6 +89,9 @@ def app_options(
     options = dict(settings)
     options["callers"] = [caller(name, **own) for name, own in settings.get("callers", {}).items()]
     options["aliases"] = {alias: spelling(target) for alias, target in settings.get("aliases", {}).items()}
+    if "redis_url" in options:
+        with faults_in("Minos.Gateway"):
+            limits_server(options["redis_url"])  # which checks the URL, and opens nothing
     if "owner" in options:
         with faults_in("Minos.Gateway.Owner"):
             options["owner_keys"] = hashes(options.pop("owner")["keys"])

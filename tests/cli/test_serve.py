@@ -17,7 +17,7 @@ import pytest
 import typesafe_sdk as ts
 
 from minos_bridge import connect
-from minos_bridge.cli import main
+from minos_bridge.cli import main, serve
 from minos_bridge.conformance import Outcome, Target, run_conformance_sync
 from minos_bridge.providers.local.names import SMALL_MODEL
 from minos_bridge.server import create_app, running
@@ -122,6 +122,36 @@ def test_the_files_aliases_and_members_are_added_to_the_command_lines(tmp_path):
             )
             assert [caller.get("/metrics", headers={"x-api-key": key}).status_code for key in ("no", KEY)] == [401, 200]
     assert [request.model for request in provider.requests] == [None, "dear"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_keys_file_is_read_as_any_shell_writes_it(encoding, tmp_path):
+    (path := tmp_path / "keys").write_text("# Zoë\r\nher-key\r\n", encoding)
+    assert serve._keys_in_file(path) == ["her-key"]
+
+
+def test_a_pipeline_that_lacks_a_file_is_left_out(never_binds, tmp_path, capsys):
+    pipelines = {"dear": {"Client": "far", "SpendLimit": {"MaxCost": 1, "Prices": "none.json"}}}
+    providers = {"far": {"Provider": "systemone", "BaseAddress": "http://127.0.0.1:1"}}
+    settings = {"Active": "far", "Providers": providers, "Pipelines": pipelines}
+    (tmp_path / "minos.json").write_text(json.dumps({"Minos": settings}))
+    main(["serve"])
+    assert never_binds == ["127.0.0.1"] and "'dear' is not served" in capsys.readouterr().err
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("logs", "failures"), [(False, 0), (True, 5)])
+def test_a_provider_that_fallback_covers_for_is_in_the_log(logs, failures, tmp_path):
+    with serving(create_app(ScriptedClient())) as url:
+        good = {"Provider": "systemone", "BaseAddress": url}
+        pipeline = {"Client": "bad", "Fallback": {"Steps": ["good"]}, "Logging": logs}
+        providers = {"good": good, "bad": {**good, "Model": "retired"}}
+        settings = {"Active": "main", "Providers": providers, "Pipelines": {"main": pipeline}}
+        (tmp_path / "minos.json").write_text(json.dumps({"Minos": settings}))
+        with serve_command("--config", tmp_path / "minos.json") as gateway:
+            assert all(httpx.post(gateway.url + "/v1/systemone", content=body()).is_success for _ in range(5))
+            assert "ClientDown step='bad' error_kind='Http'" in gateway.output()
+            assert gateway.output().count("FallbackStepFailed") == failures
 
 
 def test_it_listens_on_loopback_by_default(never_binds):

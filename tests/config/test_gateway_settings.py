@@ -68,6 +68,11 @@ def test_a_mistake_is_named_by_its_place_and_quotes_no_key(caller, message):
     assert "secret" not in str(caught.value)
 
 
+def test_a_wrong_redis_url_is_named_by_its_place():
+    with pytest.raises(ValueError, match=r"Minos\.Gateway: RedisUrl must be"):
+        config({"RedisUrl": "localhost:6379"}).gateway_options()
+
+
 def test_other_users_of_the_file_need_no_callers_key():
     with config({"Callers": {"ann": {"KeyVariable": "UNSET"}}}).connect("triage") as client:
         assert client.metadata.provider_name == "systemone"
