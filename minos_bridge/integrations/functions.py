@@ -119,8 +119,10 @@ def _name_of(function: Any) -> str:
 
 def _answer(question: Question, returned: Any) -> Answer:
     is_numpy_label = getattr(returned, "ndim", None) == 0 and getattr(returned.dtype, "kind", "f") in "biu"
-    if isinstance(returned, str | bool) or is_numpy_label:
-        raise ValueError("It is a label, which would pose as certainty and never escalate. Give probabilities.")
+    if isinstance(returned, str | int) or is_numpy_label:
+        raise ValueError(
+            "It is a label, which would pose as certainty and never escalate. Give probabilities, as floats."
+        )
     return answer_from_probabilities(question, returned)
 
 

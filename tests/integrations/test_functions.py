@@ -63,8 +63,8 @@ async def test_levels_with_keys_are_read_by_key(container):
 @pytest.mark.parametrize(
     ("key", "returned", "cause"),
     [
-        *((key, label, "a label") for key in QUESTIONS for label in ("billing", True, np.int64(1), np.True_)),
-        ("mood", 2, "a list"),
+        *((key, label, "a label") for key in QUESTIONS for label in ("billing", True, 0, 1, np.int64(1), np.True_)),
+        ("mood", 2.0, "a list"),
         ("mood", [0.5, 0.5], "2 probabilities for 3 levels"),
         ("mood", pd.Series({"furious": 0.6, "annoyed": 0.3, "calm": 0.1}), "0 to 2"),
         ("mood", {1: 0.1, 2: 0.3, 3: 0.6}, "0 to 2"),
