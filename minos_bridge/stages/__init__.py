@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from .caching import CachingDecisionClient
     from .context import (
         before_each_retry,
+        before_each_side_call,
         current_caller,
         has_alternative,
         may_retry,
@@ -84,6 +85,7 @@ __all__ = [
     "Ticket",
     "WaitQueue",
     "before_each_retry",
+    "before_each_side_call",
     "current_caller",
     "end_of_wait",
     "fingerprint",
@@ -122,6 +124,7 @@ _HOMES = {
     "caching": ["CachingDecisionClient"],
     "context": [
         "before_each_retry",
+        "before_each_side_call",
         "current_caller",
         "has_alternative",
         "may_retry",

@@ -39,6 +39,7 @@ class single_attempt:
 single_attempts: ContextVar[single_attempt | None] = ContextVar("minos_single_attempt", default=None)
 alternatives: ContextVar[tuple[Callable[[], bool], ...]] = ContextVar("minos_alternatives", default=())
 retry_gates: ContextVar[tuple[Gate, ...]] = ContextVar("minos_retry_gates", default=())
+side_call_gates: ContextVar[tuple[Gate, ...]] = ContextVar("minos_side_call_gates", default=())
 caller: ContextVar[str | None] = ContextVar("minos_caller", default=None)
 
 
@@ -88,6 +89,11 @@ async def may_retry(failure: DecisionError | None) -> bool:
         if await gate(failure) is not None:
             return False
     return True
+
+
+def before_each_side_call(gate: Gate) -> setting:
+    """In this block a side call, such as an escalation, first awaits `gate(None)`. An error from it is the result."""
+    return setting(side_call_gates, (gate, *side_call_gates.get()))
 
 
 def on_behalf_of(name: str | None) -> setting:

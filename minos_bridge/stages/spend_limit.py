@@ -1,8 +1,9 @@
 """Stops calls once they have cost, in dollars, tokens or calls, as much as the user allows.
 
 A call books what it is expected to cost before it is sent, so calls in flight count, and books the difference when it
-ends. So does a hedge. An attempt that failed but may have been charged for keeps its booking, and its retry books
-again. Until a first call has shown what one costs, calls go one at a time.
+ends. So does a hedge. An escalation books one call and no cost, which the expected cost already allows for. An attempt
+that failed but may have been charged for keeps its booking, and its retry books again. Until a first call has shown
+what one costs, calls go one at a time.
 """
 
 import threading
@@ -26,7 +27,7 @@ from ..minos import (
 from ..minos.calls import RejectedResponse, Result
 from . import events
 from .base import DelegatingDecisionClient, check_seconds
-from .context import before_each_retry
+from .context import before_each_retry, before_each_side_call
 from .costs import BILLED_FAILURES, PriceList, Prices, paid_calls
 from .redis import PAUSE, RedisServer
 from .shared_limit import LOGGER, SharedLimit
@@ -72,6 +73,7 @@ class Spend(NamedTuple):
 
 
 _NOTHING = Spend()
+_ONE_CALL = Spend(calls=1)
 
 
 def is_over_spend_limit(error: DecisionError) -> bool:
@@ -232,7 +234,7 @@ class SpendLimitingDecisionClient(DelegatingDecisionClient):
             raise ValueError("A spend limit needs max_cost, max_tokens or max_calls.")
         self.per = None if per is None else check_seconds(per, "per", longest=366 * 86400)
         self._prices = Prices(prices)
-        self._expected = Spend(calls=1)  # a moving average of what calls cost
+        self._expected = _ONE_CALL  # a moving average of what calls cost
         self._is_measured = self.limits.cost == self.limits.tokens == inf
         self._measured_models: set[str | None] = set()
         self._unmeasurable: str | None = None
@@ -273,17 +275,20 @@ class SpendLimitingDecisionClient(DelegatingDecisionClient):
                 return self._used_up(booked)
             period, is_too_late = ledger.period, request.deadline is not None and time.monotonic() >= request.deadline
 
-            async def book_again(failure: DecisionError | None) -> DecisionError | None:
+            async def book_again(failure: DecisionError | None, amount: Spend = usual) -> DecisionError | None:
                 nonlocal booked
                 if failure is not None and failure.kind not in BILLED_FAILURES:
                     return None
-                if not await ledger.book(usual, request.deadline):
-                    return self._used_up(usual)
-                if failure is None:  # the result accounts for a hedge, but not for an earlier attempt
-                    booked = booked.plus(usual)
+                if not await ledger.book(amount, request.deadline):
+                    return self._used_up(amount)
+                if failure is None:  # the result accounts for a hedge or an escalation, but not for an earlier attempt
+                    booked = booked.plus(amount)
                 return None
 
-            with before_each_retry(book_again):
+            async def book_side_call(_: object) -> DecisionError | None:
+                return await book_again(None, _ONE_CALL) if self.limits.calls < inf else None
+
+            with before_each_retry(book_again), before_each_side_call(book_side_call):
                 result = await self.call(self.inner, request)  # if it is cancelled, the booking stands
             cost = _NOTHING if is_too_late and isinstance(result, DecisionError) else self._price(result, booked)
             if cost != booked:
@@ -297,10 +302,8 @@ class SpendLimitingDecisionClient(DelegatingDecisionClient):
         if isinstance(result, DecisionError):
             if isinstance(result.exception, RejectedResponse):
                 return self._price(result.exception.response, expected)
-            if (
-                not self._is_measured and result.is_transient
-            ):  # or a provider that is down would fail its calls one at a time
-                self._queue.slots *= 2
+            if not self._is_measured and result.is_transient:
+                self._queue.slots *= 2  # or a provider that is down would fail its calls one at a time
             return expected if result.kind in BILLED_FAILURES else _NOTHING
         total, unreported = _NOTHING, 0
         for call in paid_calls(result):

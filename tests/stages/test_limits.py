@@ -28,7 +28,7 @@ from minos_bridge.stages import (
 )
 from minos_bridge.testing import ScriptedClient, respond
 from tests.support.clock import virtual_clock
-from tests.support.routing import BUSY, SURE, after, request
+from tests.support.routing import BUSY, SURE, UNSURE, after, request
 from tests.support.valkey import free_port, running_valkey
 
 
@@ -217,6 +217,16 @@ async def test_hedges_in_flight_count_against_a_spend_limit(limit, sent):
     with virtual_clock():
         assert answered(await burst(client, 20)) == 20
     assert (len(provider.times), client.spent.calls) == (sent, sent)
+
+
+@pytest.mark.parametrize(("limit", "escalated"), [(64, 0), (100, 36), (128, 64), (200, 64)])
+async def test_escalations_in_flight_count_against_a_limit_on_calls(limit, escalated):
+    builder = DecisionClientBuilder(cheap := ScriptedClient(after(1, UNSURE))).use_spend_limit(max_calls=limit)
+    client = builder.use_escalation(strong := ScriptedClient(after(1, {}))).build()
+    with virtual_clock():
+        results = await burst(client, 64)
+    assert (len(cheap.requests), len(strong.requests), client.spent.calls) == (64, escalated, 64 + escalated)
+    assert sum(result.path.calls[1].status == "skipped" for result in results) == 64 - escalated
 
 
 async def test_hedges_count_against_a_rate_limit_further_out():
