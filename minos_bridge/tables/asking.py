@@ -212,7 +212,10 @@ class Asker:
         async with self._trial:
             while True:
                 uncached_text = f"Hello, this is a test ({secrets.token_hex(4)})."
-                result = await calls.call(self._client, DecisionRequest(uncached_text, request.questions))
+                try:
+                    result = await calls.call(self._client, DecisionRequest(uncached_text, request.questions))
+                except Exception:  # a user's own code may take only states like those of its rows
+                    break
                 if isinstance(result, DecisionResponse):
                     self._meter.add_usage(result)
                     break

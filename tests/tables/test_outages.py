@@ -7,7 +7,7 @@ from itertools import pairwise
 import polars as pl
 import pytest
 
-from minos_bridge import tables
+from minos_bridge import tables, wrap
 from minos_bridge.minos import DecisionError, Noul
 from minos_bridge.testing import ScriptedClient
 from tests.support.clock import virtual_clock
@@ -127,3 +127,12 @@ async def test_many_such_rows_fail_without_stopping_the_run():
 async def test_a_row_that_is_always_throttled_fails_in_the_end():
     throttled = DecisionError("rateLimited", "Too large.", status_code=429)
     assert (await run(lambda _, state: throttled if state == "7" else None, max_wait=30))[0] == [str(throttled)]
+
+
+async def test_own_code_that_cannot_take_the_trials_text_still_gets_every_row():
+    async def decide(state, questions):
+        return {"q": 0.75} if state["n"] >= 20 else {}
+
+    frame = pl.DataFrame({"n": range(30), "text": ["a"] * 30})
+    labelled = await tables.label(wrap(decide), frame, {"q": Noul("So?")}, column=["n", "text"])
+    assert labelled["q.probability"].to_list() == [None] * 20 + [0.75] * 10
