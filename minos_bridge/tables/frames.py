@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, TypedDict, TypeVar, Unpack
@@ -116,7 +116,8 @@ async def _label(
 
 def _selection(own_questions: bool, options: LabelOptions) -> Selection:
     column = options.get("column")
-    names = [] if column is None else [*column] if isinstance(column, list | tuple) else [column]
+    is_several = isinstance(column, Iterable) and not isinstance(column, str)  # such as a frame's `columns`
+    names: list[Any] = [] if column is None else [*column] if is_several else [column]
     if column is not None and not names:
         raise ValueError("column names no column.")
     ids, keys = (None if name is None else str(name) for name in map(options.get, ("id_column", "erasure_key_column")))

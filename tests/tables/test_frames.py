@@ -295,3 +295,9 @@ async def test_an_answer_is_committed_before_its_worker_asks_again_though_the_cl
     table = pa.table({"text": [*map(str, range(20))]})
     await tables.label(ScriptedClient(answer), table, URGENT, concurrency=2, progress_file=path)
     assert len(sizes) == 20 and max(map(sizes.count, sizes)) <= 2
+
+
+def test_a_frames_own_columns_name_the_state():
+    client, frame = ScriptedClient(decide), pd.DataFrame({"id": [1], "subject": ["a"], "body": ["b"]})
+    tables.label_sync(client, frame, QUESTIONS, column=frame.columns[1:])
+    assert states(client) == [{"subject": "a", "body": "b"}]
