@@ -41,6 +41,7 @@ _SMALL_PART_BYTES = 16 * 2**20
 _EXCEL_DIGITS = 15
 _FIRST_DAY = date(1900, 3, 1)  # earlier days are negative, or off by one for Excel's leap day in 1900
 _FORMATS = {date: "yyyy-mm-dd", datetime: "yyyy-mm-dd hh:mm:ss", time: "hh:mm:ss", timedelta: "[h]:mm:ss", int: "0"}
+_PADDED = re.compile(r"0[0\\ -]*0")  # the format that gives a postal code or an id its leading zeros
 # How a workbook spells what XML cannot hold, such as the carriage return of a line break. openpyxl leaves it so.
 _ESCAPE = re.compile("_x(00[01][0-9A-F]|005F|FFF[EF])_|_x(D[89AB][0-9A-F]{2})__x(D[C-F][0-9A-F]{2})_")
 
@@ -126,6 +127,8 @@ def _value_of(cell: Any) -> Any:
         return _ESCAPE.sub(lambda found: bytes.fromhex(found[1] or found[2] + found[3]).decode("utf-16-be"), value)
     if type(value) is float and value.is_integer() and abs(value) < 1e30:
         return int(Decimal(repr(value)))  # a long integer is saved as 1.23456789012345E+18
+    if type(value) is int and value >= 0 and _PADDED.fullmatch(cell.number_format):
+        return str(value).zfill(cell.number_format.count("0"))
     if type(value) is datetime and value.time() == time() and is_datetime(cell.number_format.lower()) == "date":
         return value.date()
     return value

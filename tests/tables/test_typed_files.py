@@ -258,3 +258,14 @@ def test_the_rows_of_a_categorical_column_share_their_text():
     texts = ["long " * 100, None, "short", "long " * 100]
     values = parquet._values(pa.array(["unused", *texts]).dictionary_encode()[1:])
     assert values == texts and values[0] is values[3]
+
+
+def test_a_number_keeps_the_leading_zeros_that_its_cell_shows(job):
+    book = openpyxl.Workbook()
+    book.active.append(["text", "zip", "long zip", "count", "price"])
+    book.active.append([42, 501, 5011234, 7, 7])
+    for cell, shown in zip(book.active[2], ["0000", "00000", r"00000\-0000", "0", "0.00"], strict=True):
+        cell.number_format = shown
+    book.save("in.xlsx")
+    assert job.run_here(source="in.xlsx", out="out.xlsx")[0] == 0
+    assert (job.asked(), read_sheet()[1][:5]) == (["0042"], ["0042", "00501", "005011234", 7, 7])
