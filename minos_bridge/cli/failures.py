@@ -35,6 +35,8 @@ def reported(command: Callable[[], int]) -> int:
     except SystemExit as finished:  # --help and --version
         if isinstance(finished.code, str):
             raise
+        if _passed_through_own_code(finished):  # its status of 0 would pass for that of a finished run or a gate
+            return _line("The code that --provider names called exit before the command was done.", FAILED)
         return finished.code or 0
     except KeyboardInterrupt:
         return INTERRUPTED
@@ -43,7 +45,7 @@ def reported(command: Callable[[], int]) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return PIPE_CLOSED
     except (ValueError, ImportError, OSError) as error:
-        if any(frame.f_globals.get("__name__") in own_modules for frame, _ in walk_tb(error.__traceback__)):
+        if _passed_through_own_code(error):
             raise
         if isinstance(error, ValueError | ImportError):
             return _line(str(error), BAD_INPUT)
@@ -56,6 +58,10 @@ def reported(command: Callable[[], int]) -> int:
         if not isinstance(error, DecisionError):
             raise
         return _line(str(error) + (f" (request {error.request_id})" if error.request_id else ""), FAILED)
+
+
+def _passed_through_own_code(error: BaseException) -> bool:
+    return any(frame.f_globals.get("__name__") in own_modules for frame, _ in walk_tb(error.__traceback__))
 
 
 def _is_not_ctrl_c(record: logging.LogRecord) -> bool:

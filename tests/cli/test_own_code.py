@@ -195,3 +195,11 @@ def test_serve_serves_own_code_from_the_current_folder(run, workers):
         assert (
             httpx.post(f"{gateway.url}/v1/systemone", json=body, timeout=60).json()["answers"]["urgent"]["noul"] == 0.75
         )
+
+
+@pytest.mark.parametrize("define", ["def", "async def"])
+def test_own_code_that_exits_does_not_pass_a_gate(run, define):
+    Path("mine.py").write_text(f"{define} decide(state, questions):\n    raise SystemExit\n")
+    options = "--input", "in.csv", "--out", "out", "--min-accuracy", "0.9"
+    result = run("eval", "--provider", "mine:decide", *URGENT, *options)
+    assert (result.status, "called exit before" in result.err) == (1, True)
