@@ -6,8 +6,9 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from ..minos import Choice, Noul, Question, QuestionSet, Score, read_questions
+from ..minos import Choice, Noul, Question, QuestionSet, Score, question_warnings, read_questions
 from ..minos.question_files import distinct
+from .terminal import tell
 
 _KEYED = re.compile(r"([\w.-]+)=(.+)", re.DOTALL)
 
@@ -51,7 +52,10 @@ def build_questions(args: argparse.Namespace) -> QuestionSet:
             raise ValueError(f"{flag} {key}: {error}") from None
     if not pairs:
         raise ValueError("There is no question. Give --questions FILE, --noul, --choice or --score.")
-    return QuestionSet(distinct(pairs, "question key"))
+    questions = QuestionSet(distinct(pairs, "question key"))
+    for warning in question_warnings(questions):
+        tell(f"Warning: {warning.message}")
+    return questions
 
 
 def _quick_question(flag: str, text: str, listed: Sequence[str]) -> Question:

@@ -291,3 +291,12 @@ class TestInAProcess:
         modules = run(*stub.ask, "--noul", "Q?", "--json", "Late.", prelude=report).stderr.split()
         assert "minos_bridge.cli.ask" in modules
         assert not {"rich", "httpx", "pydantic", "starlette", "minos_bridge.conformance"} & {*modules}
+
+
+def test_a_question_that_is_likely_a_slip_is_asked_with_a_warning(command, stub):
+    Path("q.yaml").write_text("urgent: {type: noul}\nmood: {type: score, instructions: Mood, criteria: [1-5]}\n")
+    result = command(*stub.ask, "--questions", "q.yaml", "Late.")
+    assert result.err.splitlines()[:2] == [
+        "Warning: Question 'urgent': there is nothing in the instructions.",
+        "Warning: Question 'mood': a Score works best with 2 to 10 levels, and this has 1.",
+    ]
