@@ -9,7 +9,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from ..minos import Choice, Noul, Question, Score
-from ..minos.content import content_text
+from ..minos.content import Content, content_text
 from ..tables.source import listed
 from .runs import MISSING, Integers, outcome_names
 
@@ -124,10 +124,11 @@ def _reader(question: Question, levels: Levels, texts: list[str]) -> Reader:
     if isinstance(question, Choice):
         return _by_name(enumerate(question.options))
     names = [content_text(level.description) for level in question.levels]
-    by_name = _by_name(enumerate(names))
+    titles = [_title(level.description) for level in question.levels]
+    by_name = _by_name(dict.fromkeys([*enumerate(names), *enumerate(titles)]))
     by_position = _by_name((position, str(position)) for position in range(len(names)))
     # On a scale such as "1 star" to "5 stars", people type the number in the name.
-    numbers = [match[0] for name in names if (match := _LEADING_NUMBER.match(name.strip()))]
+    numbers = [match[0] for title in titles if (match := _LEADING_NUMBER.match(title.strip()))]
     by_own_number = _by_name(enumerate(numbers) if len(set(numbers)) == len(names) else ())
 
     def spelled_out(text: str) -> list[int]:
@@ -148,6 +149,13 @@ def _reader(question: Question, levels: Levels, texts: list[str]) -> Reader:
     unread = [sum(not read(text) for text in texts) for read in readers]
     best = [read for read, count in zip(readers, unread, strict=True) if count == min(unread)]
     return lambda text: list(dict.fromkeys(position for read in best for position in read(text)))
+
+
+def _title(description: Content) -> str:
+    """What people call a level. YAML's `- 1: poor` is an object of one member, and goes by that member's name."""
+    if isinstance(description, Mapping) and len(description) == 1:
+        return next(iter(description))
+    return content_text(description)
 
 
 def _problem(question: Question, text: str, found: list[int]) -> str:

@@ -82,3 +82,12 @@ def test_levels_named_by_their_own_positions_are_not_ambiguous():
 def test_an_unknown_or_ambiguous_label_names_its_first_row(question, label, words):
     with pytest.raises(ValueError, match=f"^Row 'b': the label .* of 'q' .*{words}"):
         read(question, ["", label, label], ids=["a", "b", "c"])
+
+
+def test_a_level_that_yaml_writes_as_a_name_and_its_meaning_goes_by_that_name():
+    named = Score("?", [{"low": "cosmetic"}, {"high": "an outage"}])
+    assert read(named, ["High", "low", 1, '{"high":"an outage"}']) == [1, 0, 1, 1]
+    numbered = Score("?", [{"1": "poor"}, {"2": "fair"}, {"3": "good"}])
+    assert read(numbered, [1, 3]) == [0, 2]
+    with pytest.raises(ValueError, match="could mean"):
+        read(numbered, [1, 2])
