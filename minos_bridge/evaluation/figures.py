@@ -96,8 +96,8 @@ class ModelFigures:
     """One served model's answers to a question, with one source of probabilities.
 
     The threshold is `fitted_on` the labelled answers, less those that escalation selected, and its coverage is of
-    all the traffic, labelled or not. With no threshold, `labels_needed` is about how many labels would give one, or
-    None if more are unlikely to help.
+    all the traffic, labelled or not. With no threshold, `labels_needed` is about how many labelled answers to the
+    question, from any model, would give one, or None if more are unlikely to help.
     """
 
     model: str | None
@@ -186,6 +186,12 @@ class RunFigures:
         """The questions that have labelled answers."""
         return [question for question in self.questions.values() if question.answered]
 
+    @property
+    def served_models(self) -> list[str]:
+        """The models of `calls`, and then those that only answered what was escalated."""
+        answering = (each.model for question in self.questions.values() for each in question.models)
+        return [model for model in dict.fromkeys([*self.calls.models, *answering]) if model is not None]
+
     def __repr__(self) -> str:
         return f"<RunFigures {self.name[:40]!r} of {len(self.questions):,} questions>"
 
@@ -267,7 +273,10 @@ def _model_figures(run: Run, answers: Answers, accuracy: float, confidence: floa
             accepted = (answers.certainty[own[kept[own]]] >= threshold.value).mean()
             threshold = replace(threshold, coverage=float(accepted * (1 - len(replaced) / len(answered))))
         share = float(right[labelled].mean()) if len(labelled) else None
-        fit = len(fitted), threshold, None if threshold else labels_needed(*sample)
+        needed = None if threshold else labels_needed(*sample)
+        if needed and len(fitted):  # only this share of further labels would go to this fit
+            needed = ceil(needed * np.count_nonzero(answers.labels[answered] != MISSING) / len(fitted))
+        fit = len(fitted), threshold, needed
         figures.append(ModelFigures(model, ProbabilitySource(source), count, len(labelled), share, *fit))
     return tuple(figures)
 

@@ -38,7 +38,7 @@ def _calls(run: RunFigures) -> Iterator[str]:
     if calls.cache_hits:
         yield count(calls.cache_hits, "cache hit")
     if len(calls.models) == 1:
-        yield f"served by {quoted(*calls.models)}"
+        yield f"served by {joined(map(quoted, run.served_models))}"
     if calls.latency_median is not None and calls.latency_p95 is not None:
         load = f" at concurrency {run.concurrency}" if run.concurrency else ""
         yield f"median {duration(calls.latency_median)}, p95 {duration(calls.latency_p95)}{load}"

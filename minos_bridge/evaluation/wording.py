@@ -269,7 +269,7 @@ def _compared(comparison: Comparison) -> Iterator[tuple[Tone, str]]:
     if unclear := [question.name for question in questions if question.change == "unclear"]:
         yield "note", f"Any difference between {candidate} and {baseline} on {_names(unclear)} could be chance."
     if failing := [question.name for question in questions if question.fails_more]:
-        yield "bad", f"{candidate} fails more often than {baseline} on {_names(failing)}."
+        yield "bad", f"{candidate} leaves more rows unanswered than {baseline} on {_names(failing)}."
     unlabelled = sorted(
         (each.agreement, each.name) for each in questions if each.agreement is not None and not each.labelled
     )

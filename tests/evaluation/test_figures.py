@@ -177,3 +177,11 @@ def test_answers_that_escalation_picked_get_a_note_and_no_warning_about_their_th
     answers = Answers("urgent", URGENT, probabilities=[0.9] * 60, labels=[1] * 60, escalated_from=0.6)
     text = said(build_report(Run("run", range(60), [answers], models="large")))
     assert "were escalated. No threshold is fitted on those." in text and "No threshold is safe" not in text
+
+
+def test_an_escalated_run_names_both_models_and_counts_all_the_labels_that_it_would_take():
+    routes = {"escalated_from": [NAN] * 30 + [0.6] * 30, "models": ["small"] * 30 + ["large"] * 30}
+    answers = Answers("urgent", URGENT, probabilities=[0.9] * 60, labels=[1] * 60, **routes)
+    report = build_report(Run("run", range(60), [answers], models="small"))
+    assert 'from "small": it would take about 90 labels in all' in said(report)  # 45 of its own, and half escalate
+    assert 'served by "small" and "large"' in str(report) and "2 models" in report.to_html()
