@@ -173,6 +173,8 @@ async def _label(
     with open_progress(folder / "outputs.progress", "--out") as written:
         outputs = [OutputFile(out / f"{each.stem}{suffix}", input_path, written.path) for each in providers]
         for output in outputs:
+            if folded(output.path.name) in report.FILES:
+                raise ValueError(f"The report would replace the answers in {output.path}. Rename that provider.")
             output.check_unchanged(written)
         paths = _progress_files(providers, folder)
         if args.saved_only and not any(map(Path.exists, paths)):

@@ -29,6 +29,9 @@ EXAMPLES = """\
   minos-bridge report results.jsonl dataset.jsonl --out results
 """
 
+FILES = "report.html", "report.json", "thresholds.json"
+_MARKED_BYTES = 200  # each of those files names this program at its start
+
 
 def _share(text: str) -> float:
     with suppress(ValueError):
@@ -91,6 +94,10 @@ def start_reading(args: argparse.Namespace, questions: QuestionSet | None, price
     check_target(args.target_accuracy, args.confidence)
     if Path(args.out).exists() and not Path(args.out).is_dir():
         raise ValueError(f"--out is a folder for the report's files, and {args.out} is a file.")
+    for path in filter(Path.exists, (Path(args.out, name) for name in FILES)):
+        with path.open("rb") as file:
+            if (start := file.read(_MARKED_BYTES)) and b'"minos-bridge' not in start:
+                raise ValueError(f"{path} is not of an earlier report, and is never overwritten. Choose another --out.")
     return Reading(
         questions=questions,
         id_column=args.id_column,

@@ -314,3 +314,19 @@ def test_a_report_is_not_taken_for_its_answers(evaluate, baseline, words):
     write("ab")
     evaluate()
     assert_one_line(evaluate("--baseline", baseline), 2, words)
+
+
+@pytest.mark.parametrize("name", ["report.html", "report.json", "thresholds.json"])
+def test_a_file_of_the_users_own_is_not_taken_for_an_earlier_report(evaluate, name):
+    write(["a"])
+    Path("out").mkdir()
+    Path("out", name).write_text('{"mine": 1}')
+    assert_one_line(evaluate(), 2, f"{name} is not of an earlier report")
+    assert (Path("out", name).read_text(), evaluate.asked()) == ('{"mine": 1}', [[], []])
+
+
+def test_a_providers_answers_are_not_replaced_by_the_report(evaluate):
+    Path("minos.json").write_text(Path("minos.json").read_text().replace('"good"', '"report"'))
+    Path("in.json").write_text('[{"text": "a", "urgent": true}]')
+    assert_one_line(evaluate(providers=["report"], source="in.json"), 2, "Rename that provider")
+    assert evaluate.asked() == [[], []]

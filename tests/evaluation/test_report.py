@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from minos_bridge.cli import main
 from minos_bridge.evaluation import Run, build_report, page, wording
 from minos_bridge.stages.thresholds import Thresholds
 from tests.support.evaluation import QUESTIONS, TEAM, URGENT, simulated_run, yes_no
@@ -143,3 +144,8 @@ def test_the_verdict_says_when_runs_of_one_served_model_share_a_threshold(model,
     report = build_report([simulated_run("a", skill=3), simulated_run("b", skill=0.5, calls={"models": model})])
     assert ('"a" and "b" were served by "model-1", so escalation takes the strictest' in str(report)) == warns
     assert isinstance(report.thresholds.lookup("team", TEAM, "model-1"), float) != warns
+
+
+def test_the_command_replaces_an_earlier_report(tmp_path):
+    (tmp_path / "in.csv").write_text("urgent.probability\n0.9\n")
+    assert [main(["report", str(tmp_path / "in.csv"), "--out", str(tmp_path)]) for _ in range(2)] == [0, 0]
