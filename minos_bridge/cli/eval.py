@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from ..minos import DecisionClient, QuestionSet
-from ..stages import SpendLimitingDecisionClient
+from ..stages import EscalatingDecisionClient, SpendLimitingDecisionClient, reachable_clients
 from ..tables.files import FORMATS, OutputFile, create_writer, label_into
 from ..tables.progress import job_digest, job_parts, open_progress
 from ..tables.run import RunOptions, Summary, TableRun
@@ -132,6 +132,10 @@ def _open_provider(
     args: argparse.Namespace, source: Source, questions: QuestionSet | None, clients: ExitStack
 ) -> _Provider:
     client, name = clients.enter_context(build_client(args)), provider_name(args)
+    replaced = Path(args.out, "thresholds.json").resolve()
+    for stage in reachable_clients(client):
+        if isinstance(stage, EscalatingDecisionClient) and stage.fitted is not None and stage.fitted.path == replaced:
+            raise ValueError(f"{name} escalates by {replaced}, which the report would replace. Choose another --out.")
     version = own_code_version(args)
     job = job_digest(job_parts(questions, client, source.selection.state, args.json_state, version))
     return _Provider(name, file_stem(name), job, client, version)

@@ -47,6 +47,9 @@ class Thresholds:
     same question and model, the strictest threshold applies.
     """
 
+    path: Path | None = None
+    """The file that they were read from, if any."""
+
     def __init__(
         self, fits: Iterable[tuple[str, Question, FittedThreshold]], *, accuracy: float, confidence: float
     ) -> None:
@@ -110,11 +113,13 @@ class Thresholds:
             raise ValueError(f"{path} is not of version {VERSION}, the only one that this release reads.")
         try:
             fits = [fit for entry in check_json_array(document["questions"], "questions") for fit in _read_entry(entry)]
-            return cls(fits, accuracy=document["accuracy"], confidence=document["confidence"])
+            thresholds = cls(fits, accuracy=document["accuracy"], confidence=document["confidence"])
         except KeyError as error:
             raise ValueError(f"{path}: The member {error} is missing.") from None
         except (TypeError, ValueError) as error:
             raise ValueError(f"{path}: {error}") from None
+        thresholds.path = Path(path).resolve()
+        return thresholds
 
     def __repr__(self) -> str:
         return f"<Thresholds of {len(self._fits)} questions for accuracy {self.accuracy:g}>"

@@ -330,3 +330,15 @@ def test_a_providers_answers_are_not_replaced_by_the_report(evaluate):
     Path("in.json").write_text('[{"text": "a", "urgent": true}]')
     assert_one_line(evaluate(providers=["report"], source="in.json"), 2, "Rename that provider")
     assert evaluate.asked() == [[], []]
+
+
+def test_the_thresholds_that_a_pipeline_uses_are_not_replaced_by_its_own_report(evaluate):
+    write([f"s{number}" for number in range(60)])
+    evaluate("--target-accuracy", "80%")
+    evaluate.asked()
+    fitted, settings = Path("out/thresholds.json").read_bytes(), json.loads(Path("minos.json").read_text())
+    escalation = {"Target": "bad", "Thresholds": "out/../out/thresholds.json"}
+    settings["Minos"]["Pipelines"] = {"both": {"Client": "good", "Escalation": escalation}}
+    Path("minos.json").write_text(json.dumps(settings))
+    assert_one_line(evaluate(providers=["both"]), 2, "which the report would replace")
+    assert (Path("out/thresholds.json").read_bytes(), evaluate.asked()) == (fitted, [[], []])
