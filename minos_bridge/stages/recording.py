@@ -5,6 +5,7 @@ import time
 from collections.abc import Mapping
 from contextlib import AsyncExitStack
 from contextvars import ContextVar
+from types import MappingProxyType
 from typing import Self, TypeVar
 
 from .._core.checks import wrong_type
@@ -25,8 +26,8 @@ S = TypeVar("S")
 _scope: ContextVar["DecisionScope | None"] = ContextVar("minos_decision_scope", default=None)
 default_scope: ContextVar["DecisionScope | None"] = ContextVar("minos_default_decision_scope", default=None)
 """The scope of calls that have none of the user's. The gateway sets this one, so that a stage may open its own."""
-# When each recorded call around this one began, by `time.perf_counter()`. The times also identify those calls.
-_outer_calls: ContextVar[tuple[float, ...]] = ContextVar("minos_recorded_calls", default=())
+# The log, scope and state of each recorded call around this one, by the `time.perf_counter()` at which it began.
+_outer_calls: ContextVar[Mapping[float, object]] = ContextVar("minos_recorded_calls", default=MappingProxyType({}))
 
 
 def _new_decision_id() -> str:
@@ -56,7 +57,7 @@ class DecisionScope:
         self.erasure_key = check_optional_name(erasure_key, "erasure_key")
         self.caller = check_optional_name(caller, "caller")
         # By log and request: when an answer was recorded, and the calls around the one that gave it.
-        self._answers: dict[object, tuple[float, tuple[float, ...]]] = {}
+        self._answers: dict[object, tuple[float, Mapping[float, object]]] = {}
 
     @property
     def has_answer(self) -> bool:
@@ -134,13 +135,17 @@ class RecordingDecisionClient(DelegatingDecisionClient):
         if len(request.encoded_state.data) > MAX_LINE_BYTES // 2:
             message = f"A state of more than {MAX_LINE_BYTES // 2} bytes cannot be recorded."
             return DecisionError(DecisionErrorKind.UNSUPPORTED, message)
-        scope, started = _scope.get() or default_scope.get() or DecisionScope(), time.time()
+        given_scope, outer_calls = _scope.get() or default_scope.get(), _outer_calls.get()
+        decision = self.recorder.path, given_scope, request.encoded_state
+        if known is None and decision in outer_calls.values():  # a part of a decision, such as its escalation
+            return await self.call(self.inner, request)
+        scope, started = given_scope or DecisionScope(), time.time()
         if (refusal := await self.recorder.admit(request.deadline)) is not None:
             return refusal
         if self.closed:
             return DecisionError.disposed()
         began = time.perf_counter()
-        with context.setting(_outer_calls, (*_outer_calls.get(), began)):
+        with context.setting(_outer_calls, {**outer_calls, began: decision}):
             result = await self.call(self.inner, request) if known is None else known
         latency = time.perf_counter() - began
         try:

@@ -17,6 +17,7 @@ from minos_bridge.minos import (
     DecisionErrorKind,
     DecisionImage,
     DecisionUsage,
+    Noul,
     NoulAnswer,
     QuestionFailure,
 )
@@ -159,6 +160,35 @@ async def test_a_stage_around_another_on_one_log_records_what_the_caller_got(log
         with DecisionScope("d"):
             await client.evaluate(ask())
     assert [record.result.id for record in read_decisions(log)] == ["outer"]
+
+
+@pytest.mark.parametrize("scope", [contextlib.nullcontext, DecisionScope])
+async def test_an_escalation_to_a_pipeline_of_the_same_log_is_one_decision(log, scope):
+    questions = {"sure": Noul("Sure?"), "unsure": Noul("Unsure?")}
+    first = ScriptedClient(lambda request: respond(request, {"sure": NoulAnswer(1), "unsure": NoulAnswer(0.5)}))
+    async with RecordingDecisionClient(numbered(), log) as target:
+        async with DecisionClientBuilder(first).use_recording(log).use_escalation(target).build() as client:
+            with scope():
+                response = await client.ask("state", questions)
+        assert [[*request.questions] for request in target.inner.requests] == [["unsure"]]
+        await target.recorder.confirm(lines(log)[-1]["decisionId"], {"unsure": True}, source="desk")
+        direct = await target.ask("state", questions)
+    records = read_decisions(log, on_problem=pytest.fail)
+    assert [(record.result, len(record.outcomes)) for record in records] == [(response, 1), (direct, 0)]
+
+
+async def test_a_call_inside_a_recorded_one_is_kept_if_it_has_its_own_log_state_or_scope(log):
+    async def step(request):
+        await same_log.evaluate(request.replace(state="other"))
+        with DecisionScope("own"):
+            await same_log.evaluate(request)
+        return await other_log.evaluate(request)
+
+    same_log, other_log = (RecordingDecisionClient(numbered(), path) for path in (log, log.with_name("other.jsonl")))
+    async with same_log, other_log, RecordingDecisionClient(ScriptedClient(step), log) as client:
+        await client.evaluate(ask("state"))
+    assert [record.state for record in read_decisions(log)] == ["other", "state", "state"]
+    assert [record.state for record in read_decisions(other_log.recorder.path)] == ["state"]
 
 
 async def test_two_requests_in_one_scope_are_both_read_and_replayed(log):
