@@ -56,7 +56,7 @@ Redact: TypeAlias = Callable[[Any], object]
 _KINDS = {kind.label: kind for kind in DecisionErrorKind}
 _REASONS = {reason[0].upper() + reason[1:]: reason for reason in RouteReason}
 _STATUSES = {None: CallStatus.ANSWERED, 1: CallStatus.FAILED, 2: CallStatus.NOT_CALLED_NO_TIME_LEFT}
-_NOT_IN_SHADOW = ("version", "path", "extensions", "omittedExtensions")
+_NOT_IN_SHADOW = ("version", "extensions", "omittedExtensions")
 _ID_AT_START = re.compile(rb'\{"kind":"\w+","version":\d,"decisionId":"([^"\\]*)"').match
 _QUESTIONS, _STATE, _AFTER_STATE = b',"questions":', b',"state":', b',"imageCount":'
 

@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from minos_bridge import evaluation
 from minos_bridge.minos import DecisionClientMetadata, DecisionError, DecisionErrorKind, DecisionUsage, NoulAnswer
 from minos_bridge.stages import (
     DecisionClientBuilder,
@@ -72,6 +73,19 @@ def test_both_answers_are_one_decision_in_minos_nets_form(log):
     assert (first["version"], second) == (1, {**first, "version": 2})
     assert ReplayDecisionClient(log).evaluate_sync(ask("state", model="asked")) == response
     assert not candidate.closed
+
+
+def test_a_routed_candidate_is_priced_and_scored_by_the_models_that_answered(log):
+    def model(name, probability):
+        usage = DecisionUsage(1_000_000, 0)
+        return ScriptedClient(respond(ask(), {"urgent": NoulAnswer(probability)}, model=name, usage=usage))
+
+    candidate = DecisionClientBuilder(model("small", 0.5)).use_escalation(model("big", 1)).build()
+    with shadowed(log, candidate, close_candidate=True) as client:
+        record(client, "state", "d")
+        client.recorder.confirm_sync("d", {"urgent": True}, source="desk")
+    run = evaluation.score(log, prices={"small": (1, 0), "big": (100, 0)}).runs[1]
+    assert (run.calls.cost, [each.model for each in run["urgent"].models]) == (101, ["big"])
 
 
 def test_the_candidate_is_not_asked_for_the_callers_model(log):
