@@ -142,6 +142,9 @@ def append(path: str, data: bytes) -> None:
             os.lseek(descriptor, size - 1, os.SEEK_SET)
             if os.read(descriptor, 1) != b"\n":  # a writer was killed in mid-line
                 data = b"\n" + data
+        else:  # rotation may have made the new file, with any mode
+            with contextlib.suppress(OSError):  # one that another user owns must still get its lines
+                os.chmod(path, _PRIVATE)
         try:
             _write_all(descriptor, data)
         except OSError:

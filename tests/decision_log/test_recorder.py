@@ -48,6 +48,11 @@ def test_the_log_is_private_when_new_when_reopened_and_after_erasure(log):
         assert modes() == {0o600}
         record(client, "a", key="k")
         assert client.recorder.erase_sync(erasure_key="k") == 1
+        assert modes() == {0o600}
+        log.rename(log.with_suffix(".1"))
+        log.touch()
+        log.chmod(0o644)
+        record(client, "after rotation")
     assert modes() == {0o600}
 
 
