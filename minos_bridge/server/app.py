@@ -163,14 +163,19 @@ class Gateway(Closeable):
             request.close()
 
     async def _lifespan(self, receive: Receive, send: Send) -> None:
+        end: dict[str, str] = {"type": "lifespan.shutdown.complete"}
         try:
             await receive()
             await send({"type": "lifespan.startup.complete"})
             await receive()
         finally:
-            if self._owns_clients:
-                await self.aclose()
-        await send({"type": "lifespan.shutdown.complete"})
+            try:
+                if self._owns_clients:
+                    await self.aclose()
+            except OSError as error:  # such as a decision log's full disk
+                message = f"The gateway's clients did not close cleanly: {error}"
+                end = {"type": "lifespan.shutdown.failed", "message": message}
+        await send(end)
 
     async def _release(self) -> None:
         self._metrics.stop()

@@ -84,6 +84,8 @@ class Outcomes:
                 raise Rejection(503, refusal.message)
         for recorder in self._logs[pipeline]:
             await recorder.confirm(decision_id, outcome.answers, source=outcome.source, caller=caller)
+            if not recorder.is_writable:
+                raise Rejection(503, "The decision log cannot be written. Post the outcome again later.")
         return json_reply(200, {"decisionId": decision_id, "checked": questions is not None}, new_id())
 
     def _take_turn(self, size: int) -> None:

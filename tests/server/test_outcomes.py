@@ -2,11 +2,13 @@
 
 import gzip
 import json
+from unittest.mock import AsyncMock
 
 import httpx
 import pytest
 
 from minos_bridge import OverMinos, OverUpstream, connect
+from minos_bridge.decision_log import log_file
 from minos_bridge.minos import DecisionError, Noul
 from minos_bridge.server import Caller, create_app, outcomes
 from minos_bridge.stages import (
@@ -38,6 +40,10 @@ async def pipeline(tmp_path):
 @pytest.fixture
 def app(pipeline):
     return create_app(pipeline, callers=CALLERS)
+
+
+def full_disk(*_):
+    raise OSError(28, "No space left on device")
 
 
 async def decide(app, key="a", **members):
@@ -164,3 +170,21 @@ async def test_our_client_gets_an_equal_response_unless_it_asks_for_the_id(app, 
             response = await crossed.ask("Late.", {"q": Noul("Urgent?")})
     [record] = read_decisions(pipeline.recorder.path)
     assert response == record.result.replace(extensions={"minos.decisionId": record.decision_id} if headers else None)
+
+
+async def test_the_outcome_that_meets_a_full_disk_first_is_not_said_to_be_in_the_log(app, pipeline, monkeypatch):
+    decision_id = await decide(app)
+    with monkeypatch.context() as patch:
+        patch.setattr(log_file, "append", full_disk)
+        assert (await post(app, "a", decision_id)).status_code == 503
+
+
+async def test_a_log_that_cannot_be_written_at_shutdown_is_one_line_and_no_traceback(pipeline, monkeypatch):
+    app, received, sent = create_app(pipeline, callers=CALLERS, close_clients=True), AsyncMock(), AsyncMock()
+    with monkeypatch.context() as patch:
+        patch.setattr(log_file, "append", full_disk)
+        await decide(app)
+        await app({"type": "lifespan"}, received, sent)
+    await pipeline.recorder.flush()
+    message = "The gateway's clients did not close cleanly: [Errno 28] No space left on device"
+    sent.assert_awaited_with({"type": "lifespan.shutdown.failed", "message": message})
