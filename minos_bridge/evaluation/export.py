@@ -60,6 +60,7 @@ class _ConfirmedDecisions(Source):
         reader = LogReader(log)
         for _, record, labels in self._decisions(reader):
             state = record.state
+            counts["nul"] += isinstance(state, str) and "\0" in state
             counts.update(items=1, redacted=record.redacted, json=not isinstance(state, str))
             counts["formulas"] += form in ("csv", "tsv") and isinstance(state, str) and escape_formula(state) != state
             for key in labels:
@@ -106,6 +107,8 @@ class _ConfirmedDecisions(Source):
         names = Counter(map(folded, [*self.columns, *self._label_types]))
         if clashing := [name for name, uses in names.items() if uses > 1]:
             raise ValueError(f"A question's key would give two columns the name {clashing[0]!r}. Export as .jsonl.")
+        if self._counts["nul"] and self._form in ("csv", "tsv") and self._state == DEFAULT_COLUMN:
+            raise ValueError("A state holds a NUL character, so `eval` could not read this format. Export as .jsonl.")
         level_labels = cache(_level_labels)
         with create_writer(self._form, self).open(path, self._label_types) as write:
             self.count = 0

@@ -24,6 +24,7 @@ from .wording import count
 _RUN_KIND = "minos-run"
 _LOG_KINDS = "record", "outcome", "erasure"
 _REPORT_START = re.compile(rb'\s*\{\s*"kind":\s*"minos(-bridge)?-(report|thresholds)"')
+_COMPRESSED_SUFFIXES = ".gz", ".bz2", ".xz", ".zst"
 _FIRST_LINES = 20
 _FIRST_BYTES = 2**16
 
@@ -34,6 +35,10 @@ def kind_of_file(path: Path) -> Literal["log", "run", "table"]:
         raise ValueError(f"{path} is a folder. Name the file in it that holds the answers.")
     if not stat.S_ISREG(path.stat().st_mode):
         raise ValueError(f"{path} must be a regular file, since it is read more than once.")
+    if not path.stat().st_size:
+        raise ValueError(f"{path} is empty.")
+    if path.suffix.lower() in _COMPRESSED_SUFFIXES:
+        raise ValueError(f"{path} is compressed. Decompress it first.")
     with path.open("rb") as file:
         if _REPORT_START.match(file.read(100)):
             raise ValueError(f"{path} holds a report's results, not answers. Name a labelled file or a decision log.")

@@ -1,5 +1,6 @@
 """Reading stored answers: labelled files and frames, data sets, decision logs and Minos.NET's runs."""
 
+import gzip
 import json
 from io import StringIO
 from pathlib import Path
@@ -392,3 +393,19 @@ def test_a_call_that_timed_out_leaves_the_cost_known_in_a_table_and_in_responses
     direct = build_report(run_from_results(URGENT, [client.ask_sync("a", URGENT)]))
     stored = score(tables.label_sync(client, pa.table({"text": ["a"]}), URGENT, details=True), URGENT)
     assert direct.runs[0].calls.cost == stored.runs[0].calls.cost == 0.25
+
+
+def test_an_empty_or_compressed_log_is_called_so(command):  # noqa: F811
+    Path("log.jsonl").touch()
+    Path("log.jsonl.2.gz").write_bytes(gzip.compress(b"{}"))
+    for name, out in (("report", "results"), ("export", "set.csv")):
+        assert_one_line(command(name, "log.jsonl", "--out", out), 2, "log.jsonl is empty")
+        assert_one_line(command(name, "log.jsonl.2.gz", "--out", out), 2, "is compressed. Decompress it")
+
+
+def test_export_writes_no_table_that_eval_would_refuse(command):  # noqa: F811
+    with DecisionClientBuilder(ScriptedClient()).use_recording("log.jsonl").build() as client, DecisionScope("d"):
+        client.ask_sync("a\0b", {"urgent": Noul("Urgent?")})
+        client.recorder.confirm_sync("d", {"urgent": True}, source="desk")
+    assert_one_line(command("export", "log.jsonl", "--out", "set.csv"), 2, "NUL character")
+    assert not [*Path().glob("set.*")]
