@@ -251,10 +251,11 @@ class TableRun:
                 outcome = await self._outcome_of_unasked(number, row, outcome)
             summary.rows += 1
             if isinstance(result := outcome.result, Failure):
-                summary.failed += 1
-                summary.first_failure = summary.first_failure or (
-                    f"{source.line_word} {row.line} of the input: {result.message}"
-                )
+                if number < self._to_ask:  # a row past the limit is written only to keep a later row's answer
+                    summary.failed += 1
+                    summary.first_failure = summary.first_failure or (
+                        f"{source.line_word} {row.line} of the input: {result.message}"
+                    )
             elif result.path:
                 summary.fell_back += _fell_back(result)
                 summary.escalation_failed += _escalation_failed(result)

@@ -147,6 +147,16 @@ def test_a_limit_takes_the_first_rows_and_a_later_run_goes_on(job):
     assert (job.run_here("--limit", "1")[0], len(read_table())) == (0, 11)
 
 
+def test_a_row_past_a_lower_limit_does_not_fail_the_run(job):
+    states = write_rows(4)
+    fail(job, {states[2]})
+    assert job.run_here()[0] == 1
+    assert job.run_here("--limit", "3")[0] == 1
+    status, said = job.run_here("--limit", "2")
+    assert (status, "failed" in said) == (0, False), said
+    assert read_table()[3:] == [[states[2], "", "", "", "Not asked yet."], labelled(states[3])]
+
+
 def test_a_run_stops_at_its_cost_and_goes_on_from_there(job):
     states = write_rows(50)
     status, said = job.run_here("--max-cost", "0.02")
@@ -156,11 +166,11 @@ def test_a_run_stops_at_its_cost_and_goes_on_from_there(job):
     assert sorted(first + job.asked()) == sorted(states)
 
 
-def test_a_cost_that_is_not_reported_needs_prices(job):
+def test_a_cost_that_is_not_reported_needs_prices(job, caplog):
     write_rows(10)
     job.stub.default = answer_system_one
     status, said = job.run_here("--max-cost", "5")
-    assert (status, "cannot be measured" in said, len(job.asked())) == (1, True, 1)
+    assert (status, (said + caplog.text).count("cannot be measured"), len(job.asked())) == (1, 1, 1)
     Path("prices.json").write_text('{"m": [100000, 0]}')
     status, said = job.run_here("--max-cost", "5", "--prices", "prices.json")
     assert (status, "$5.00" in said, len(job.asked())) == (1, True, 5)
