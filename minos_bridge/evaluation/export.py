@@ -1,6 +1,7 @@
 """Turns a decision log's confirmed decisions into a data set: Minos.NET's JSON Lines, or a table."""
 
 import os
+import tempfile
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
@@ -39,8 +40,9 @@ def export(log: Path, out: Path) -> tuple[int, list[str]]:
     source = _ConfirmedDecisions(log, form)
     if not source.count:
         raise ValueError(" ".join([f"{log} has no decision with a confirmed answer.", *source.notes]))
-    partial = out.with_name(f"{out.name}.partial")
-    os.close(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
+    descriptor, name = tempfile.mkstemp(".partial", f"{out.name}.", out.parent)  # which only its owner can read
+    os.close(descriptor)
+    partial = Path(name)
     try:
         (source.write_items if form == "jsonl" else source.write_table)(partial)
         partial.replace(out)

@@ -280,6 +280,7 @@ def test_a_shadow_is_compared_with_what_callers_got():
 
 def test_export_writes_a_data_set_of_minos_nets_form(command):  # noqa: F811
     write_log()
+    Path("set.jsonl.partial").touch()  # as a killed export leaves one
     result = command("export", "log.jsonl", "--out", "set.jsonl")
     assert result.status == 0 and "with 3 decisions" in result.err and "fits several" in result.err
     items = [*map(json.loads, Path("set.jsonl").read_text().splitlines())]
