@@ -12,13 +12,7 @@ from typing import Any, TypeVar
 from .._core.open_files import raise_open_file_limit
 from ..minos import DecisionClient
 from ..minos.batches import DEFAULT_CONCURRENCY
-from ..stages import (
-    DecisionClientBuilder,
-    DelegatingDecisionClient,
-    FallbackDecisionClient,
-    Prices,
-    SpendLimitingDecisionClient,
-)
+from ..stages import DecisionClientBuilder, Prices
 from ..tables.files import OutputFile, label_file, open_source
 from ..tables.run import DEFAULT_MAX_WAIT, RunOptions, Summary
 from ..tables.source import QUESTIONS_COLUMN, MissingColumn, Selection, Source
@@ -113,13 +107,7 @@ def limited(client: DecisionClient, max_cost: float | None, rate: float | None, 
         builder.use_spend_limit(max_cost=max_cost, prices=prices)
     if rate is not None:
         builder.use_rate_limiting(per_second=rate, max_wait=_DAY)  # a row has no deadline to keep
-    client = stage = builder.build()
-    # A spend limit's refusal is printed as the reason for the stop, unless a fallback hides it.
-    while isinstance(stage, DelegatingDecisionClient) and not isinstance(stage, FallbackDecisionClient):
-        if isinstance(stage, SpendLimitingDecisionClient):
-            stage._logs_unmeasurable = False
-        stage = stage.inner
-    return client
+    return builder.build()
 
 
 def tell_summary(summary: Summary, output: OutputFile, source: Source) -> int:

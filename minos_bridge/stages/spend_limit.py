@@ -238,7 +238,6 @@ class SpendLimitingDecisionClient(DelegatingDecisionClient):
         self._is_measured = self.limits.cost == self.limits.tokens == inf
         self._measured_models: set[str | None] = set()
         self._unmeasurable: str | None = None
-        self._logs_unmeasurable = True  # a command that prints the refusal itself turns this off
         self._queue = WaitQueue(inf if self._is_measured else 1)
         self._ledger = (
             _Ledger(self.limits, self.per)
@@ -344,8 +343,7 @@ class SpendLimitingDecisionClient(DelegatingDecisionClient):
             self._unmeasurable = (
                 f"The call was not sent: the spend limit cannot be measured. {source} reports no {missing}."
             )
-            if self._logs_unmeasurable:
-                LOGGER.error("%s", self._unmeasurable)
+            LOGGER.error("%s reports no %s, so the spend limit refuses every later call.", source, missing)
         return None
 
     def _used_up(self, amount: Spend) -> DecisionError:
