@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from contextlib import AsyncExitStack
 from contextvars import ContextVar
 from types import MappingProxyType
-from typing import Self, TypeVar
+from typing import Self, TypeAlias, TypeVar
 
 from .._core.checks import wrong_type
 from ..bridge.metadata import metadata_to_upstream
@@ -26,8 +26,16 @@ S = TypeVar("S")
 _scope: ContextVar["DecisionScope | None"] = ContextVar("minos_decision_scope", default=None)
 default_scope: ContextVar["DecisionScope | None"] = ContextVar("minos_default_decision_scope", default=None)
 """The scope of calls that have none of the user's. The gateway sets this one, so that a stage may open its own."""
-# The log, scope and state of each recorded call around this one, by the `time.perf_counter()` at which it began.
-_outer_calls: ContextVar[Mapping[float, object]] = ContextVar("minos_recorded_calls", default=MappingProxyType({}))
+# The log and scope, and the request, of each recorded call around this one, by its `time.perf_counter()` start.
+_Calls: TypeAlias = Mapping[float, tuple[object, DecisionRequest]]
+_outer_calls: ContextVar[_Calls] = ContextVar("minos_recorded_calls", default=MappingProxyType({}))
+
+
+def _is_part_of(whole: DecisionRequest, part: DecisionRequest) -> bool:
+    """Whether `part` asks some or all of the same questions about the same state, as an escalation does."""
+    return (part.encoded_state.data, part.images) == (whole.encoded_state.data, whole.images) and all(
+        whole.questions.get(key) == question for key, question in part.questions.items()
+    )
 
 
 def _new_decision_id() -> str:
@@ -57,7 +65,7 @@ class DecisionScope:
         self.erasure_key = check_optional_name(erasure_key, "erasure_key")
         self.caller = check_optional_name(caller, "caller")
         # By log and request: when an answer was recorded, and the calls around the one that gave it.
-        self._answers: dict[object, tuple[float, Mapping[float, object]]] = {}
+        self._answers: dict[object, tuple[float, _Calls]] = {}
 
     @property
     def has_answer(self) -> bool:
@@ -136,16 +144,17 @@ class RecordingDecisionClient(DelegatingDecisionClient):
             message = f"A state of more than {MAX_LINE_BYTES // 2} bytes cannot be recorded."
             return DecisionError(DecisionErrorKind.UNSUPPORTED, message)
         given_scope, outer_calls = _scope.get() or default_scope.get(), _outer_calls.get()
-        decision = self.recorder.path, given_scope, request.encoded_state
-        if known is None and decision in outer_calls.values():  # a part of a decision, such as its escalation
-            return await self.call(self.inner, request)
+        place = self.recorder.path, given_scope
+        for outer_place, outer_request in outer_calls.values():
+            if known is None and outer_place == place and _is_part_of(outer_request, request):
+                return await self.call(self.inner, request)  # the outer call's record covers this one
         scope, started = given_scope or DecisionScope(), time.time()
         if (refusal := await self.recorder.admit(request.deadline)) is not None:
             return refusal
         if self.closed:
             return DecisionError.disposed()
         began = time.perf_counter()
-        with context.setting(_outer_calls, {**outer_calls, began: decision}):
+        with context.setting(_outer_calls, {**outer_calls, began: (place, request)}):
             result = await self.call(self.inner, request) if known is None else known
         latency = time.perf_counter() - began
         try:

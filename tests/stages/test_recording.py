@@ -177,9 +177,10 @@ async def test_an_escalation_to_a_pipeline_of_the_same_log_is_one_decision(log, 
     assert [(record.result, len(record.outcomes)) for record in records] == [(response, 1), (direct, 0)]
 
 
-async def test_a_call_inside_a_recorded_one_is_kept_if_it_has_its_own_log_state_or_scope(log):
+async def test_a_call_inside_a_recorded_one_is_kept_if_it_has_its_own_log_state_questions_or_scope(log):
     async def step(request):
         await same_log.evaluate(request.replace(state="other"))
+        await same_log.evaluate(request.replace(questions={"safe": Noul("Is it safe?")}))
         with DecisionScope("own"):
             await same_log.evaluate(request)
         return await other_log.evaluate(request)
@@ -187,7 +188,7 @@ async def test_a_call_inside_a_recorded_one_is_kept_if_it_has_its_own_log_state_
     same_log, other_log = (RecordingDecisionClient(numbered(), path) for path in (log, log.with_name("other.jsonl")))
     async with same_log, other_log, RecordingDecisionClient(ScriptedClient(step), log) as client:
         await client.evaluate(ask("state"))
-    assert [record.state for record in read_decisions(log)] == ["other", "state", "state"]
+    assert [record.state for record in read_decisions(log)] == ["other", "state", "state", "state"]
     assert [record.state for record in read_decisions(other_log.recorder.path)] == ["state"]
 
 
