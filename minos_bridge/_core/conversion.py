@@ -216,13 +216,14 @@ def _from_numpy(numpy: Any, item: Any, name: str) -> Any:
         if kind not in "mMV":
             return item.tolist()
         # `tolist` would drop the units of times and the names of records.
-        return list(item) if item.ndim else item[()]
+        if item.ndim or item.dtype.names is None:  # a masked record's `[()]` is masked if any of its fields is
+            return list(item) if item.ndim else item[()]
     if kind in "biuf":
         return {"b": bool, "f": float}.get(kind, int)(item)
     if kind in "mM":
         return None if numpy.isnat(item) else _from_numpy_time(item, name, *numpy.datetime_data(item.dtype))
     if item.dtype.names is not None:
-        return _row(item.dtype.names, item, name)
+        return _row(item.dtype.names, [item[field] for field in item.dtype.names], name)
     return complex(item) if isinstance(item, complex) else _refuse(item, name)
 
 

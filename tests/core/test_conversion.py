@@ -66,6 +66,7 @@ def row(query):
         ([np.True_, np.uint8(3), np.float16(0.5), np.str_("a"), np.array(7)], '[true,3,0.5,"a",7]'),
         (np.arange(4).reshape(2, 2) > 1, "[[false,false],[true,true]]"),
         (np.ma.array([1.0, 2.0], mask=[False, True]), "[1.0,null]"),
+        (np.ma.array([(1, 2.0)], dtype=[("a", "i4"), ("b", "f8")], mask=[(False, True)]), '[{"a":1,"b":null}]'),
         (np.array([{"a": np.int8(1)}, None]), '[{"a":1},null]'),
         (np.array([(1, 0.5)], dtype=[("id", "i4"), ("p", "f8")]), '[{"id":1,"p":0.5}]'),
         (np.array(["2027-01-02T03:04", "NaT"], "M8[ns]"), '["2027-01-02T03:04:00",null]'),
