@@ -17,8 +17,9 @@ MAX_MESSAGE_CHARS = 500
 _DISTINCTIVE = 8
 # Any echo of the state that is `_WINDOW + _STRIDE` characters long holds a whole window.
 _WINDOW, _STRIDE = 24, 8
-# How pydantic, and so most Python servers, quote the input inside a message.
-_QUOTED_INPUT = re.compile(r"""(?:['"]input['"]: ?|input_value=).*""", re.DOTALL)
+# How pydantic, and so most Python servers, quote the input inside a message; and how a chat prompt starts, whose
+# state an echo may have escaped in any way.
+_QUOTED_INPUT = re.compile(r"""(?:['"]input['"]: ?|input_value=|<state>|\\+u003[cC]state).*""", re.DOTALL)
 _CREDENTIAL_NAME = re.compile("auth|key|token|secret|cookie|passw|credential|signature", re.IGNORECASE)
 
 
@@ -70,6 +71,8 @@ class Secrets:
         if request is not None:
             state = request.encoded_state
             spellings = {state.text, state.data[1:-1].decode()}
+            if '\\"' in text:  # some dialects send a JSON state inside a string
+                spellings.add(dumps(state.text)[1:-1].decode())
             if r"\u" in text:  # Python's servers escape whatever is not ASCII
                 spellings.add(json.dumps(state.value, separators=(",", ":"))[1:-1])
             for spelling in spellings:

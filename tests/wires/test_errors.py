@@ -122,6 +122,9 @@ def test_a_short_key_is_masked_only_as_a_whole_word():
         ),
         ('line one\nline "two"', 'Bad "line one\\nline \\"two\\""', 'Bad "[state]"'),
         ("мой пин 4921", f"Bad {json.dumps('мой пин 4921')}", 'Bad "[state]"'),
+        ({"pin": "4921"}, "Bad " + json.dumps('{"pin":"4921"}'), 'Bad "[state]"'),
+        ("<b>4921</b>", 'Bad <state>\n"\\u003cb>4921\\u003c/b>"\n</state>', "Bad ..."),
+        ("pin\n4921", r'Bad "\u003cstate\u003e\n\"pin\\n4921\""', 'Bad "...'),
         ("model", "The model is busy.", "The model is busy."),
     ],
 )
