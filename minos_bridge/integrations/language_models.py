@@ -8,13 +8,14 @@ from pydantic_ai.output import OutputObjectDefinition
 
 from ..minos import DecisionCapabilities, DecisionRequest
 from ..providers import Preset
+from ..providers.httpx_transport import response_parts
 from ..wires.answers import invalid
 from ..wires.base import read_text
 from ..wires.chat import CHAT, TOP_LOGPROBS, ChatCall, ChatWire, Features, reply_response
 from ..wires.errors import member, objects
 from ..wires.prompts import SYSTEM, Reply
 from .pydantic_ai import error_to_minos, usage_to_minos, use_httpx_in_google
-from .sdk import Outcome, Sdk
+from .sdk import Outcome, Sdk, http_responses
 
 # For each class that gives log probabilities, the start of the names of its settings for them.
 _LOGPROB_SETTINGS = {"OpenAIChatModel": "openai", "OpenAIResponsesModel": "openai", "GoogleModel": "google"}
@@ -92,7 +93,7 @@ class LanguageModelSdk(Sdk):
             is_cut=response.finish_reason == "length",
             is_refusal=response.finish_reason == "content_filter" or any(member(found, "refusal") for found in details),
             has_thought=bool(response.thinking),
-            is_from_ollama=self.provider == "ollama",
+            is_from_ollama=response.provider_name == "ollama" or (self._prefix == "openai" and _has_ollamas_mark()),
         )
         return reply_response(
             reply,
@@ -118,6 +119,11 @@ def holds_decision_model(model: Any) -> bool:
     """Whether a wrapper or a `FallbackModel` has a `DecisionModel` inside it, which cannot be asked for text."""
     model = _unwrapped(model)
     return isinstance(model, decision.DecisionModel) or any(map(holds_decision_model, vars(model).get("models", ())))
+
+
+def _has_ollamas_mark() -> bool:
+    """Whether the body has Ollama's `system_fingerprint`, which pydantic-ai drops. Any provider may point there."""
+    return any(b'"fp_ollama"' in response_parts(response)[2] for response in http_responses.get())
 
 
 def _unwrapped(model: Any) -> Any:

@@ -192,6 +192,21 @@ def test_a_refusal_or_a_cut_reply_is_an_error(body, kind):
         assert wrap(openai_chat(stub.url)).evaluate_sync(DecisionRequest("Hi", URGENT)).kind == kind
 
 
+def fallback_to_ollama(url):
+    from pydantic_ai.models.ollama import OllamaModel
+    from pydantic_ai.providers.ollama import OllamaProvider
+
+    return FallbackModel(OllamaModel("m", provider=OllamaProvider(base_url=url)))
+
+
+@pytest.mark.parametrize("build", [openai_chat, fallback_to_ollama])
+def test_a_state_that_ollama_cut_is_refused_whatever_provider_reaches_it(build):
+    usage = {"prompt_tokens": 4096, "completion_tokens": 1, "total_tokens": 4097}
+    cut = {"system_fingerprint": "fp_ollama", "usage": usage}
+    with HttpStub(lambda received: reply(chat.answer(received.json) | cut)) as stub:
+        assert wrap(build(stub.url)).evaluate_sync(REQUEST).failures[0].rule == "stateCut"
+
+
 def test_the_models_own_settings_win_and_are_part_of_its_identity():
     with HttpStub(lambda received: reply(chat.answer(received.json))) as stub:
         warm = wrap(openai_chat(stub.url, settings={"temperature": 0.5}))
