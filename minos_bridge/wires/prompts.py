@@ -19,14 +19,17 @@ from ..minos.answers import answer_from_probabilities
 from ..minos.content import content_text
 from .errors import member, parse_body
 
-VERSION = 1
+VERSION = 2
 """Part of cache keys and of a run's identity. Raise it with any change here that could change an answer."""
 
 MIN_LETTER_MASS = 0.5
 """The least probability that a reply's first token must give to the options' letters, all together."""
 
 MIN_STATED_TOTAL = 0.5
-"""The least that a question's stated numbers must add up to. Scaled to 1, "yes 0.2, no 0" would be a certain yes."""
+"""The least that a question's stated numbers must add up to. Scaled to 1, "yes 0.2, no 0" would be a certain yes.
+
+It is a share of the scale that the largest number shows: 1, 10 or 100.
+"""
 
 LETTERS = ascii_uppercase
 
@@ -102,9 +105,22 @@ def orders_of(question: Question, most: int) -> list[Order]:
     """Up to `most` different orders: evenly spaced rotations, or for a Score's levels, forwards and backwards."""
     own = tuple(range(option_count(question)))
     if isinstance(question, Score):
-        return [own, own[::-1]][: min(most, len(own))]
-    count = min(most, len(own))
-    return [own[shift:] + own[:shift] for shift in (turn * len(own) // count for turn in range(count))]
+        orders = [own, own[::-1]][:most]
+    else:
+        count = min(most, len(own))
+        orders = [own[shift:] + own[:shift] for shift in (turn * len(own) // count for turn in range(count))]
+    return [*dict.fromkeys(_with_own_letters(question, order) for order in orders)]
+
+
+def _with_own_letters(question: Question, order: Order) -> Order:
+    """The order, with an option that is named by a letter at that letter. Shown "A. B", a model's "B" is ambiguous."""
+    if isinstance(question, Noul):
+        return order
+    names = question.options if isinstance(question, Choice) else [level.description for level in question.levels]
+    named = {name.upper(): position for position, name in enumerate(names) if isinstance(name, str) and len(name) == 1}
+    fixed = {place: named[letter] for place, letter in enumerate(LETTERS[: len(order)]) if letter in named}
+    others = (position for position in order if position not in fixed.values())
+    return tuple(fixed[place] if place in fixed else next(others) for place in range(len(order)))
 
 
 def letter_prompts(questions: QuestionSet, most_orders: int) -> list[Prompt]:
@@ -218,6 +234,8 @@ def _read_letter(order: Order, reply: Reply) -> Reading:
         raise ValueError("it is a word or a sentence, not a letter.")
     if (mass := sum(found.values())) < MIN_LETTER_MASS:
         raise ValueError(f"it gives only {mass:.0%} to the options' letters.")
+    if not text or text[0] != first["token"].strip(_MARKUP)[:1]:  # they may be those of reasoning that is not shown
+        raise ValueError("its log probabilities are not those of its text.")
     # A letter that is not listed has no more than the least listed token, nor than its share of what is left.
     unlisted = len(order) - len(found)
     bound = min(*listed, max(1.0 - total, 0.0) / unlisted) if unlisted else 0.0
@@ -231,8 +249,9 @@ def _read_numbers(key: str, order: Order, stated: object) -> Reading:
     numbers = [stated[label] for _, label in sorted(zip(order, labels, strict=True))]
     if not all(type(number) in (int, float) and 0 <= number <= 1e9 for number in numbers):
         raise ValueError(f"one of its numbers for {key!r} cannot be a probability.")
-    if sum(numbers) < MIN_STATED_TOTAL:
-        raise ValueError(f"its numbers for {key!r} add up to only {sum(numbers):.2g}.")
+    whole = next((scale for scale in (1, 10) if max(numbers) <= scale), 100)
+    if sum(numbers) < MIN_STATED_TOTAL * whole:
+        raise ValueError(f"its numbers for {key!r} add up to only {sum(numbers):.2g} of {whole}.")
     return Reading(_scaled(numbers))
 
 

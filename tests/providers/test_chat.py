@@ -20,6 +20,7 @@ from minos_bridge.minos import (
     DecisionUsage,
     Noul,
     QuestionSet,
+    Score,
 )
 from minos_bridge.providers import CHAT_PRESETS, ChatOptions, DataPolicy, RequestSettings
 from minos_bridge.stages import DecisionClientBuilder
@@ -182,6 +183,26 @@ async def test_a_scores_levels_are_only_reversed(mode):
     assert [user_text(body).count("B. level 1") for body in server.bodies] == [1, 1]
 
 
+@pytest.mark.parametrize(
+    ("question", "shown"),
+    [
+        (Choice("Which is better?", ["A", "B"]), ["A. A|B. B"]),
+        (Choice("Which is better?", ["tie", "b", "a"]), ["A. a|B. b|C. tie"]),
+        (Choice("Which language?", ["C", "Go", "R"]), ["A. Go|B. R|C. C", "A. R|B. Go|C. C"]),
+        (Score("Which grade?", ["F", "B", "A"]), ["A. level 2: A|B. level 1: B|C. level 0: F"]),
+    ],
+)
+async def test_an_option_that_is_named_by_a_letter_keeps_that_letter(question, shown):
+    server = to_letters(completion("A", {"A": 0.9, "B": 0.1}))
+    found = (await ask(server.client(chat={"orders": 3}), {"q": question}))["q"]
+    assert ["|".join(user_text(body).split("\n")[5:-2]) for body in server.bodies] == shown
+    if len(shown) == 1:
+        assert [*(found.probabilities if isinstance(question, Score) else found.probabilities.values())] in (
+            approx([0.9, 0.1]),
+            approx([0, 0.1, 0.9]),
+        )
+
+
 # Reading letters
 
 
@@ -218,6 +239,8 @@ async def test_letters_are_read(reply, yes, mass, unlisted):
         (completion("A", tokens=[{"token": "A", "top_logprobs": [{"token": "A", "logprob": "x"}]}]), "invalidResponse"),
         (completion(""), "invalidResponse"),
         (completion("", {"A": 0.9}, finish="length", reasoning_content="A customer"), "invalidResponse"),
+        (completion(None, {"A": 0.9}, finish="length"), "invalidResponse"),  # reasoning that is not shown
+        (completion("B", tokens=[token({"A": 0.9}), token({" user": 1}), token({"B": 1})]), "invalidResponse"),
         (completion("A"), "unsupported"),
         (completion("A", tokens=[{"token": "A", "logprob": 0.0, "top_logprobs": []}]), "unsupported"),
     ],
@@ -275,6 +298,7 @@ async def test_stated_numbers_are_scaled_and_never_clamped(text):
     "stated",
     [
         *('{"A": 0, "B": 0}', '{"A": 0.4, "B": 0}', '{"A": 1}', '{"A": 1, "B": 0, "C": 0}', '"A"', "secret"),
+        *('{"A": 20, "B": 0}', '{"A": 2, "B": 0}'),  # as percentages, and out of ten
         *(f'{{"A": {number}, "B": 1}}' for number in ("-1", "NaN", "1e999", "true", '"1"', "null", "9" * 400)),
     ],
 )
