@@ -21,6 +21,7 @@ _COMMENTS = re.compile(rf"{_STRING}|//[^\r\n]*|/\*(?:.*?\*/|(?P<unclosed>.*))", 
 _LAST_COMMAS = re.compile(rf"{_STRING}|,(?=\s*+[}}\]])", re.DOTALL)
 _NULLS = ("", "~", "null", "Null", "NULL")
 _JSON_SCALAR = re.compile(r"true|True|TRUE|false|False|FALSE|-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?")
+_GREATER_THAN = re.compile(r">[-+]?\d")  # `>5` is an empty block with an indentation of 5
 _COLON = re.compile(r"\s*:")
 _HASH_IN_TEXT = re.compile(r" #\w")
 _PLAIN_TAGS = {None, "!", *(f"tag:yaml.org,2002:{name}" for name in ("str", "seq", "map"))}
@@ -163,6 +164,8 @@ class _YamlBuilder:
             elif _is_unquoted_text(event) and " " in value and self.is_followed_by(event, _HASH_IN_TEXT):
                 problem = "YAML ends the text at ' #'. Put the text in quotes, or a space after a comment's #"
                 raise ValueError(f"Line {line}: {problem}.")
+            elif event.style == ">" and not value and _GREATER_THAN.search(self.lines[line - 1]):
+                raise ValueError(f"Line {line}: YAML reads > as the start of a block. Put the text in quotes.")
         elif not room:
             raise ValueError(f"Line {line} is nested more than {MAX_DEPTH} levels deep.")
         elif isinstance(event, self.yaml.SequenceStartEvent):

@@ -173,6 +173,7 @@ def test_anchors_and_merges(read):
         ("q:\r\n  instructions: Should it\r\n    go to #general?", "Line 2: YAML ends the text at ' #'"),
         ("q: {type: choice, criteria: {a: cards, refunds, b: bugs}}", "Line 1: .* ends the text at a comma"),
         ("q: {type: noul, instructions: Late, or lost}", "Line 1: .* ends the text at a comma"),
+        ("q:\n  type: score\n  criteria:\n    - <5\n    - >5\n", "Line 5: YAML reads > as the start of a block"),
         ("q: Is it late?", "Question 'q' must be an object, not text"),
         ("type: noul\ninstructions: Late?", "one question with no key"),
         ("questions: {a: {type: noul}}\nb: {type: noul, instructions: B}", "'b' stands beside 'questions'"),
