@@ -31,7 +31,7 @@ _HTTP_OPTIONS = (
     *("allow_insecure_http", "allow_truncation"),
 )
 _ACCOUNT_ID = re.compile(r"[\w-]+", re.ASCII)
-_VERSION = re.compile(r"/v\d+[a-z]*\d*(/|$)")
+_VERSION_OR_ROUTE = re.compile(r"/v\d+[a-z]*\d*(/|$)|/chat/completions$")
 
 
 def connect(
@@ -204,8 +204,8 @@ def _addresses(name: str, preset: Preset, options: dict[str, Any]) -> tuple[str,
         base = preset.base_url
     if preset.base_url and preset.base_url.startswith(base + "/"):  # the vendor's host, without its `/api`
         base = preset.base_url
-    if preset.wire is ChatWire and "path" not in options and _VERSION.search(urlsplit(base).path):
-        # The URL is as an OpenAI SDK takes it, such as Gemini's `/v1beta/openai`.
+    if preset.wire is ChatWire and "path" not in options and _VERSION_OR_ROUTE.search(urlsplit(base).path):
+        # The URL is as an OpenAI SDK takes it, such as Gemini's `/v1beta/openai`, or is the whole endpoint.
         top = base.removesuffix("/completions").removesuffix("/chat")
         return f"{top}/chat/completions", f"{top}/models"
     top = root(base, preset.route)

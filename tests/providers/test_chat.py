@@ -75,6 +75,7 @@ async def test_every_preset_answers_from_either_source(provider, mode, usage):
         ("/v1/", "/v1"),
         ("/proxy", "/proxy/v1"),
         ("/v1/chat/completions", "/v1"),
+        ("/inference/chat/completions", "/inference"),
         ("/v1beta/openai/", "/v1beta/openai"),
         ("/api/paas/v4", "/api/paas/v4"),
     ],
