@@ -28,7 +28,7 @@ MIN_LETTER_MASS = 0.5
 MIN_STATED_TOTAL = 0.5
 """The least that a question's stated numbers must add up to. Scaled to 1, "yes 0.2, no 0" would be a certain yes.
 
-It is a share of the scale that the largest number shows: 1, 10 or 100.
+Percentages must add up to 100 times as much.
 """
 
 LETTERS = ascii_uppercase
@@ -249,9 +249,11 @@ def _read_numbers(key: str, order: Order, stated: object) -> Reading:
     numbers = [stated[label] for _, label in sorted(zip(order, labels, strict=True))]
     if not all(type(number) in (int, float) and 0 <= number <= 1e9 for number in numbers):
         raise ValueError(f"one of its numbers for {key!r} cannot be a probability.")
-    whole = next((scale for scale in (1, 10) if max(numbers) <= scale), 100)
-    if sum(numbers) < MIN_STATED_TOTAL * whole:
-        raise ValueError(f"its numbers for {key!r} add up to only {sum(numbers):.2g} of {whole}.")
+    total, most = sum(numbers), max(numbers)
+    # Small numbers such as 7 and 3 are weights, but a 7 alone says nothing unless it is a percentage.
+    whole = 100 if most > 10 or 1 < most == total else 1
+    if total < MIN_STATED_TOTAL * whole:
+        raise ValueError(f"its numbers for {key!r} add up to only {total:.2g} of {whole}.")
     return Reading(_scaled(numbers))
 
 

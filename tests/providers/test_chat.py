@@ -299,7 +299,7 @@ async def test_stated_numbers_are_scaled_and_never_clamped(text):
     "stated",
     [
         *('{"A": 0, "B": 0}', '{"A": 0.4, "B": 0}', '{"A": 1}', '{"A": 1, "B": 0, "C": 0}', '"A"', "secret"),
-        *('{"A": 20, "B": 0}', '{"A": 2, "B": 0}'),  # as percentages, and out of ten
+        *('{"A": 20, "B": 1}', '{"A": 7, "B": 0}'),  # percentages
         *(f'{{"A": {number}, "B": 1}}' for number in ("-1", "NaN", "1e999", "true", '"1"', "null", "9" * 400)),
     ],
 )
