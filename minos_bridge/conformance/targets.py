@@ -85,7 +85,9 @@ class _LeftOpen(DelegatingDecisionClient):
         """The inner client's result, with faulty answers as they are, so that the checks can name the fault."""
         result = await self.call(self.inner, request)
         cause = result.exception if isinstance(result, DecisionError) else None
-        return cause.response if isinstance(cause, RejectedResponse) and not cause.other_questions else result
+        if isinstance(cause, RejectedResponse) and cause.response.questions == request.questions:
+            return cause.response
+        return result
 
     async def _release(self) -> None:
         """Leave the inner client open for its owner."""

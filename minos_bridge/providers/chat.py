@@ -9,6 +9,7 @@ The retry stage is inside this client, so it retries and paces each call, which 
 3. A rejection is remembered only after a call without the rejected part has succeeded. So one bad request does not
    change how others are asked.
 4. When a request ends in a transient error, its readings are saved for the next attempt at the same request.
+   Any other error carries the usage of the calls that were paid for, which a spend limit and a path then count.
 """
 
 import asyncio
@@ -28,7 +29,7 @@ from ..minos import (
     DecisionResponse,
     QuestionFailure,
 )
-from ..minos.calls import Result
+from ..minos.calls import RejectedResponse, Result
 from ..minos.fingerprint import fingerprint
 from ..stages import context
 from ..stages.base import DelegatingDecisionClient
@@ -137,11 +138,17 @@ class ChatDecisionClient(DelegatingDecisionClient):
         if progress is None or time.monotonic() > progress.saved_at + _KEPT_SECONDS:
             progress = _Progress()
         result = await _Attempt(self, request, model, progress).run()
-        if isinstance(result, DecisionError) and result.is_transient and progress.calls:
+        if not isinstance(result, DecisionError) or progress.first_response is None:
+            return result
+        if result.is_transient:
             if len(self._saved_progress) >= _KEPT_ATTEMPTS:
                 self._saved_progress.pop(next(iter(self._saved_progress.copy()), None), None)
             if (key := _request_key(request)) is not None:
                 progress.saved_at, self._saved_progress[key] = time.monotonic(), progress
+        elif result.exception is None:
+            model_name = progress.first_response.model or request.model or self._default_model
+            paid = progress.first_response.replace(model=model_name, usage=total_usage(progress.calls))
+            return result.replace(exception=RejectedResponse(result.message, paid))
         return result
 
     async def _send(self, request: DecisionRequest) -> Result:

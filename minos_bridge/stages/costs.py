@@ -43,7 +43,7 @@ def paid_calls(response: DecisionResponse) -> tuple[DecisionCall, ...]:
 
 def _may_be_billed(call: DecisionCall) -> bool:
     return call.status in (CallStatus.ANSWERED, CallStatus.OVERTAKEN) or (
-        call.status is CallStatus.FAILED and call.error_kind in BILLED_FAILURES
+        call.status is CallStatus.FAILED and (call.usage is not None or call.error_kind in BILLED_FAILURES)
     )
 
 

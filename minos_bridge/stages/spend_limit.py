@@ -304,7 +304,8 @@ class SpendLimitingDecisionClient(DelegatingDecisionClient):
                 return self._price(result.exception.response, expected)
             if not self._is_measured and result.is_transient:
                 self._queue.slots *= 2  # or a provider that is down would fail its calls one at a time
-            return expected if result.kind in BILLED_FAILURES else _NOTHING
+            was_run = result.status_code == 200  # as for an answer about a state that the server cut
+            return expected if was_run or result.kind in BILLED_FAILURES else _NOTHING
         total, unreported = _NOTHING, 0
         for call in paid_calls(result):
             if (amount := self._measure(call)) is None:

@@ -13,8 +13,8 @@ from pytest import approx
 from benchmarks.throttling import Bucket, Cap, Noise, Window
 from minos_bridge.minos import DecisionError, DecisionRequest, DecisionUsage, Noul, QuestionSet
 from minos_bridge.providers.chat import MAX_CALLS_AT_ONCE
-from minos_bridge.stages import DecisionClientBuilder, single_attempt
-from tests.support.chat import EXPECTED, QUESTIONS, URGENT, Server, numbers, rejection, user_text
+from minos_bridge.stages import DecisionClientBuilder, SpendLimitingDecisionClient, is_over_spend_limit, single_attempt
+from tests.support.chat import EXPECTED, QUESTIONS, URGENT, Server, completion, numbers, rejection, user_text
 from tests.support.clock import virtual_clock
 
 MANY = QuestionSet({f"q{number}": Noul(f"Is it number {number}?") for number in range(20)})
@@ -150,3 +150,19 @@ async def test_a_deadline_a_cancellation_and_a_close_end_every_call(provider, af
         await client.aclose()
         assert {error.kind for error in await pending} == {"disposed"}
     assert (server.in_flight, len(asyncio.all_tasks())) == (0, tasks)
+
+
+@pytest.mark.parametrize(
+    ("behave", "mode", "kind", "tokens"),
+    [
+        (lambda body: completion("A"), "logprobs", "unsupported", 102),
+        (lambda body: completion("Well", {"Well": 1}), "auto", "invalidResponse", 408),
+        (lambda body: rejection("Too long.") if "upset" in user_text(body) else None, "auto", "validation", 204),
+    ],
+)
+async def test_a_spend_limit_counts_the_paid_calls_of_a_failed_request(behave, mode, kind, tokens):
+    chat = Server(behave).client(chat={"probabilities": mode})
+    client = DecisionClientBuilder(chat).use_spend_limit(max_tokens=tokens).build()
+    first, second = [await client.evaluate(DecisionRequest("A ticket.", QUESTIONS)) for _ in range(2)]
+    assert (first.kind, client.get_service(SpendLimitingDecisionClient).spent.tokens) == (kind, tokens)
+    assert is_over_spend_limit(second)

@@ -27,6 +27,7 @@ from minos_bridge.stages import (
     redis,
 )
 from minos_bridge.testing import ScriptedClient, respond
+from minos_bridge.wires.answers import state_cut
 from tests.support.clock import virtual_clock
 from tests.support.routing import BUSY, SURE, UNSURE, after, request
 from tests.support.valkey import free_port, running_valkey
@@ -198,6 +199,13 @@ async def test_each_retried_attempt_that_may_have_been_paid_for_counts(failure, 
     with virtual_clock():
         results = await burst(client, 1) + await burst(client, 1)
     assert (len(provider.requests), client.spent.cost, results[1] != error) == (sent, spent, is_answered)
+
+
+async def test_an_answer_about_a_cut_state_was_paid_for():
+    provider = ScriptedClient(respond(request(), SURE, usage=DecisionUsage(cost=1)), state_cut("Shorten it."))
+    client = SpendLimitingDecisionClient(provider, max_cost=3)
+    results = [await client.evaluate(request()) for _ in range(4)]
+    assert (len(provider.requests), client.spent.cost, is_over_spend_limit(results[3])) == (3, 3, True)
 
 
 async def test_a_retry_that_a_stage_inside_forbids_is_not_counted():
