@@ -116,7 +116,9 @@ def ssl_context() -> ssl.SSLContext:
     """
     for name in ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_DIR"):
         if path := os.environ.get(name):
-            file, folder = (None, path) if os.path.isdir(path) else (path, os.environ.get("SSL_CERT_DIR") or None)
+            entries = path.split(os.pathsep) if name == "SSL_CERT_DIR" else [path]  # OpenSSL takes a list of folders
+            names_folders = any(map(os.path.isdir, entries))
+            file, folder = (None, path) if names_folders else (path, os.environ.get("SSL_CERT_DIR") or None)
             try:
                 if name.startswith("SSL_"):
                     return ssl.create_default_context(cafile=file, capath=folder)

@@ -3,6 +3,8 @@
 
 import asyncio
 import contextlib
+import hashlib
+import os
 import platform
 import select
 import socket
@@ -16,6 +18,7 @@ import httpx2
 import pytest
 import trustme
 import truststore
+from cryptography import x509
 
 from minos_bridge import connect
 from minos_bridge.providers.network import is_loopback, proxy_for, ssl_context
@@ -40,6 +43,16 @@ def bundle(tmp_path):
     return path
 
 
+@pytest.fixture
+def hashed_folder(tmp_path):
+    """The authority's certificate under the name that `openssl rehash` gives it."""
+    subject = x509.load_pem_x509_certificate(AUTHORITY.cert_pem.bytes()).subject
+    canonical = x509.Name(x509.NameAttribute(part.oid, part.value.lower()) for part in subject).public_bytes()[2:]
+    (folder := tmp_path / "hashed").mkdir()
+    AUTHORITY.cert_pem.write_to_path(folder / f"{hashlib.sha1(canonical).digest()[3::-1].hex()}.0")
+    return str(folder)
+
+
 async def call(url, **options):
     async with connect("systemone", base_url=url, max_retries=0, **options) as client:
         return await client.evaluate(REQUEST)
@@ -58,6 +71,18 @@ async def test_a_ca_bundle_comes_from_the_environment(tls_stub, bundle, monkeypa
     assert (await call(tls_stub.url)).id == REQUEST.state
     monkeypatch.setenv(variable, bundle + ".missing")
     with pytest.raises(ValueError, match=f"CA bundle in {variable} cannot be read: No such file"):
+        await call(tls_stub.url)
+
+
+async def test_ssl_cert_dir_names_a_folder_or_a_list_of_them(tls_stub, hashed_folder, tmp_path, monkeypatch):
+    empty, missing = str(tmp_path), str(tmp_path / "missing")
+    for folders in [hashed_folder], [empty, hashed_folder], [missing, hashed_folder, ""]:
+        monkeypatch.setenv("SSL_CERT_DIR", os.pathsep.join(folders))
+        assert (await call(tls_stub.url)).id == REQUEST.state
+    monkeypatch.setenv("SSL_CERT_DIR", os.pathsep.join([empty, missing]))
+    assert "CERTIFICATE_VERIFY_FAILED" in (await call(tls_stub.url)).message
+    monkeypatch.setenv("SSL_CERT_DIR", missing)
+    with pytest.raises(ValueError, match="CA bundle in SSL_CERT_DIR cannot be read: No such file"):
         await call(tls_stub.url)
 
 
