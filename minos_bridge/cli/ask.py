@@ -1,8 +1,8 @@
 """Ask a decision model questions about one state, and print the answers with their probabilities."""
 
 import argparse
-import mimetypes
 import sys
+from pathlib import Path
 from typing import BinaryIO
 
 from .._core.jsons import EncodedJson
@@ -13,6 +13,14 @@ from .questions import add_question_options, build_questions
 
 MAX_INPUT_BYTES = 64 * 2**20
 """The most that `ask` reads from standard input or from an image file."""
+
+# Not `mimetypes`: on Windows it follows the registry, where a program may have made .jpg `image/pjpeg`.
+_IMAGE_TYPES = {
+    ".png": "image/png",
+    ".webp": "image/webp",
+    ".gif": "image/gif",
+    **dict.fromkeys((".jpg", ".jpeg", ".jpe", ".jfif"), "image/jpeg"),
+}
 
 EXAMPLES = """\
   minos-bridge ask --provider local --as upstream --questions examples/questions.json < examples/ticket.txt
@@ -91,11 +99,10 @@ def _standard_input(asked_for: bool) -> str:
 
 
 def _image(path: str) -> DecisionImage:
-    mimetypes.add_type("image/webp", ".webp")  # in Python's own table from 3.13
     with open(path, "rb") as file:
         data = _bounded(file, path)
     try:
-        return DecisionImage(mimetypes.guess_type(path)[0] or "", data)
+        return DecisionImage(_IMAGE_TYPES.get(Path(path).suffix.lower(), ""), data)
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
 

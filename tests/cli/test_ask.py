@@ -1,6 +1,7 @@
 """`minos-bridge ask`, and what every command shares."""
 
 import json
+import mimetypes
 import os
 import re
 import signal
@@ -91,6 +92,15 @@ def test_a_json_state_and_an_image(command, stub, tmp_path):
         '{"n": 1}',
         ["data:image/webp;base64,AQ=="],
     )
+
+
+@pytest.mark.parametrize(("suffix", "kind"), [(".jpg", "jpeg"), (".jpeg", "jpeg"), (".png", "png")])
+def test_an_images_type_does_not_depend_on_the_windows_registry(command, stub, tmp_path, monkeypatch, suffix, kind):
+    mimetypes.init()
+    monkeypatch.setitem(mimetypes.types_map, suffix, f"image/x-{kind}")
+    (image := tmp_path / f"a{suffix}").write_bytes(b"\x01")
+    command("ask", "--provider", "llama.cpp", "--base-url", stub.url, "--noul", "Q?", "--image", image, "Look.")
+    assert [request.json["images"] for request in stub.requests] == [[f"data:image/{kind};base64,AQ=="]]
 
 
 def test_as_upstream_sends_the_same_request_and_shows_the_minos_keys(command, stub):
