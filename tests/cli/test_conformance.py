@@ -68,7 +68,9 @@ def test_failures_are_one_line(command, tmp_path):
     assert not [*tmp_path.iterdir()]
     (tmp_path / "file").touch()
     unwritable = command("conformance", "--replay", FIXTURES / "conformance" / "gateway.json", "--out", "file")
-    assert unwritable.status == 1 and "File exists" in unwritable.err
+    with pytest.raises(FileExistsError) as refusal:  # each system has its own words for it
+        (tmp_path / "file").mkdir()
+    assert (unwritable.status, unwritable.err) == (1, f"minos-bridge: file: {refusal.value.strerror}.\n")
 
 
 def test_wires(command, tmp_path):

@@ -241,7 +241,7 @@ def test_a_title_that_is_left_out_is_named(job):
 @pytest.mark.slow
 def test_a_huge_cell_is_sent_whole_and_one_past_the_limit_is_refused(job):
     cell = "word, word\n" * 400_000
-    Path("in.csv").write_text(f'text\n"{cell}"\n')
+    Path("in.csv").write_text(f'text\n"{cell}"\n', newline="")
     assert job.run(out="out.jsonl")[0] == 0
     assert job.asked() == [cell] == [json.loads(Path("out.jsonl").read_text())["text"]]
     Path("in.csv").write_text("text\n" + "x" * (MAX_ROW_CHARACTERS + 1))
