@@ -287,6 +287,8 @@ def _check_dump(items: Iterable[Any], name: str, room: int) -> bool:
             has_tuple |= _check_dump(item, name, room - 1) or isinstance(item, tuple)
         elif isinstance(item, datetime) and item != item:
             raise ValueError(f"{name} holds a model with a missing date (NaT) in it. Use None there.")
+        elif dataclasses.is_dataclass(type(item)):  # left as it was at pydantic's own limit, which is lower on Windows
+            has_tuple |= _check_dump(simplify(item, name).values(), name, room - 1)
     return has_tuple
 
 

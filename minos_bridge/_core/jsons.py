@@ -4,6 +4,7 @@ import gc
 import io
 import json
 import re
+import sys
 from collections.abc import Callable, Iterator
 from decimal import Decimal, InvalidOperation
 from math import isfinite
@@ -11,7 +12,7 @@ from operator import itemgetter
 from typing import Any, Self
 
 import orjson
-from pydantic_core import from_json, to_json
+from pydantic_core import PydanticSerializationError, from_json, to_json
 
 from .conversion import MAX_DEPTH, freeze, is_readable_integer, simplify
 from .frozen import FrozenDict, FrozenList
@@ -46,7 +47,20 @@ def _with_signed_exponents(write: Callable[..., bytes]) -> Callable[..., bytes]:
     return corrected
 
 
-dumps = _with_signed_exponents(to_json)
+def _to_json_at_any_depth(value: object, **options: Any) -> bytes:
+    """On Windows pydantic writes only 99 levels, so the outer levels of a deeper value are written here."""
+    try:
+        return to_json(value, **options)
+    except PydanticSerializationError:
+        if not isinstance(value, dict | list | tuple):
+            raise
+    if isinstance(value, dict):
+        members = [to_json(key) + b":" + _to_json_at_any_depth(item, **options) for key, item in value.items()]
+        return b"{" + b",".join(members) + b"}"
+    return b"[" + b",".join([_to_json_at_any_depth(item, **options) for item in value]) + b"]"
+
+
+dumps = _with_signed_exponents(_to_json_at_any_depth if sys.platform == "win32" else to_json)
 """Compact UTF-8 JSON for a value that is already known to be JSON."""
 
 _orjson_dumps = _with_signed_exponents(orjson.dumps)
