@@ -30,6 +30,7 @@ VERSION = 2
 
 # The model gives about -9 to an unrelated statement, and stays below 0 for one that is implied but not said outright.
 _NO = -2.5  # the strength that a yes must exceed
+_UNSURE = 1.0  # within this of it, a third option such as "maybe" wins
 _DEFAULT = -4.0  # that an option must exceed to beat a catch-all, or "neutral", which the model finds in most texts
 _FIRST_LEVEL = -6.0  # and that a level must exceed to beat the first
 _LOWEST, _HIGHEST, _SPREAD = -9.0, 2.0, 2.5  # of "The writer is angry." at each end of a scale, and its deviation
@@ -140,16 +141,27 @@ def _word(question: DecisionQuestion) -> Wording:
     if isinstance(question, BinaryDecisionQuestion):
         return _yes_or_no(question.id, instructions, question.true_description, question.false_description)
     if isinstance(question, ScoreDecisionQuestion):
-        return _score(instructions, [_plain(level.description) for level in question.levels])
+        levels = [_plain(level.description) for level in question.levels]
+        return _yes_no_options(question.id, instructions, levels, [None] * len(levels)) or _score(instructions, levels)
     assert isinstance(question, ChoiceDecisionQuestion)
     keys = [english.in_words(option.id) for option in question.candidates]
     # An option with no description arrives described by its key.
     texts = [None if option.description == option.id else option.description for option in question.candidates]
-    if [_TRUTH.get(key.lower()) for key in keys] in ([True, False], [False, True]):
-        order = 1 if _TRUTH[keys[0].lower()] else -1
-        wording = _yes_or_no(question.id, instructions, *texts[::order])
-        return wording._replace(outcomes=wording.outcomes[::order])
-    return _choice(instructions, keys, [text and _plain(text) for text in texts])
+    return _yes_no_options(question.id, instructions, keys, texts) or _choice(
+        instructions, keys, [text and _plain(text) for text in texts]
+    )
+
+
+def _yes_no_options(key: str, instructions: _Instructions, names: list[str], texts: list[str | None]) -> Wording | None:
+    """A yes/no question, if the options are yes, no and at most one more. Undescribed, that one lies between."""
+    truths = [_TRUTH.get(name.lower()) for name in names]
+    if len(names) > 3 or not truths.count(True) == truths.count(False) == 1:
+        return None
+    wording = _yes_or_no(key, instructions, texts[truths.index(True)], texts[truths.index(False)])
+    yes, no = wording.outcomes
+    described = [_describing(_plain(text)) for text, truth in zip(texts, truths, strict=True) if text and truth is None]
+    third = Outcome(tuple(described)) if described else Outcome(yes.statements + no.statements, (_NO + _UNSURE,))
+    return wording._replace(outcomes=[{True: yes, False: no, None: third}[truth] for truth in truths])
 
 
 def _yes_or_no(
