@@ -13,6 +13,7 @@ from math import exp, inf, log
 from string import ascii_uppercase
 from typing import Any, NamedTuple, TypeAlias
 
+from .._core.frozen import EMPTY
 from .._core.jsons import dumps
 from ..minos import Answer, Choice, Criterion, DecisionRequest, Noul, ProbabilitySource, Question, QuestionSet, Score
 from ..minos.answers import answer_from_probabilities
@@ -24,6 +25,9 @@ VERSION = 2
 
 MIN_LETTER_MASS = 0.5
 """The least probability that a reply's first token must give to the options' letters, all together."""
+
+MAX_NAMED_MASS = 0.25
+"""The most that it may give to the names of options other than the likeliest letter's, such as "No" beside "A"."""
 
 MIN_STATED_TOTAL = 0.5
 """The least that a question's stated numbers must add up to. Scaled to 1, "yes 0.2, no 0" would be a certain yes.
@@ -61,6 +65,8 @@ class Prompt(NamedTuple):
     orders: Mapping[str, Order]
     """By question key."""
     schema: dict[str, Any] | None = None
+    names: Mapping[str, int] = EMPTY
+    """For a letter call, each option's own position by its name in lower case."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -126,11 +132,18 @@ def _with_own_letters(question: Question, order: Order) -> Order:
 def letter_prompts(questions: QuestionSet, most_orders: int) -> list[Prompt]:
     """A call for each order of each question that the alphabet has enough letters for."""
     return [
-        Prompt(f"{_question_text('Question', question, order)}\n\n{_ASK_FOR_LETTER}", {key: order})
+        Prompt(
+            f"{_question_text('Question', question, order)}\n\n{_ASK_FOR_LETTER}", {key: order}, None, _names(question)
+        )
         for key, question in questions.items()
         if option_count(question) <= len(LETTERS)
         for order in orders_of(question, most_orders)
     ]
+
+
+def _names(question: Question) -> dict[str, int]:
+    names = ("yes", "no") if isinstance(question, Noul) else question.options if isinstance(question, Choice) else ()
+    return {name.lower(): position for position, name in enumerate(names)}
 
 
 def stated_prompts(questions: Mapping[str, Question], most_orders: int) -> list[Prompt]:
@@ -196,7 +209,7 @@ def _described(name: str, criterion: Criterion | None) -> str:
 def read(prompt: Prompt, reply: Reply) -> dict[str, Reading]:
     """The reading of each of the prompt's questions."""
     if prompt.schema is None:
-        return {key: _read_letter(order, reply) for key, order in prompt.orders.items()}
+        return {key: _read_letter(order, prompt.names, reply) for key, order in prompt.orders.items()}
     if reply.is_cut:
         raise ValueError("it was cut off.")
     text = reply.text.rpartition("</think>")[2]
@@ -214,18 +227,21 @@ def has_logprobs(reply: Reply) -> bool:
     return bool(reply.tokens and member(reply.tokens[0], "top_logprobs")) and not reply.has_thought
 
 
-def _read_letter(order: Order, reply: Reply) -> Reading:
+def _read_letter(order: Order, names: Mapping[str, int], reply: Reply) -> Reading:
     if not has_logprobs(reply):
         raise ValueError("it has no log probabilities for the answer.")
     positions = dict(zip(LETTERS, order, strict=False))
     found: dict[int, float] = {}
+    named: list[tuple[int, float]] = []
     try:
         first = next((token for token in reply.tokens if token["token"].strip(_MARKUP)), reply.tokens[0])
         listed = [exp(entry["logprob"]) for entry in first["top_logprobs"]]
         for entry, probability in zip(first["top_logprobs"], listed, strict=True):
-            if (position := positions.get(entry["token"].strip())) is not None:
+            if (position := positions.get(word := entry["token"].strip())) is not None:
                 # A log probability can be slightly above 0. Far above, it fails the check of the total.
                 found[position] = found.get(position, 0.0) + min(probability, 1.0)
+            elif (position := names.get(word.lower())) is not None:
+                named.append((position, probability))
     except (AttributeError, KeyError, OverflowError, TypeError):
         listed = [inf]
     if not (total := sum(listed)) <= _ROUNDED_MASS:
@@ -236,6 +252,9 @@ def _read_letter(order: Order, reply: Reply) -> Reading:
         raise ValueError(f"it gives only {mass:.0%} to the options' letters.")
     if not text or text[0] != first["token"].strip(_MARKUP)[:1]:  # they may be those of reasoning that is not shown
         raise ValueError("its log probabilities are not those of its text.")
+    likeliest = max(found, key=found.__getitem__)
+    if (contrary := sum(probability for position, probability in named if position != likeliest)) > MAX_NAMED_MASS:
+        raise ValueError(f"it gives {contrary:.0%} to other options by name, which their letters do not show.")
     # A letter that is not listed has no more than the least listed token, nor than its share of what is left.
     unlisted = len(order) - len(found)
     bound = min(*listed, max(1.0 - total, 0.0) / unlisted) if unlisted else 0.0

@@ -212,6 +212,7 @@ async def test_an_option_that_is_named_by_a_letter_keeps_that_letter(question, s
     [
         (completion("A", {"A": 0.5, " A": 0.1, "B": 0.2, "a": 0.1}), 0.75, 0.8, 0),
         (completion("\n**B**", tokens=[token({"\n": 1}), token({"**": 1}), token({"B": 0.9, "A": 0.1})]), 0.1, 1, 0),
+        (completion("A", {"A": 0.54, "Yes": 0.4, "B": 0.06}), 0.9, 0.6, 0),
         (completion("A. yes, it", {"A": 0.6, "B": 0.4}, finish="length"), 0.6, 1, 0),
         (completion("The answer", {"The": 0.35, "A": 0.3, "B": 0.3}), 0.5, 0.6, 0),
         (completion("_B_", tokens=[token({"_": 1}), token({"B": 0.9, "A": 0.1})]), 0.1, 1, 0),
@@ -237,6 +238,7 @@ async def test_letters_are_read(reply, yes, mass, unlisted):
         (completion("Alas", {"Alas": 0.44, "A": 0.3, "B": 0.22}), "invalidResponse"),
         (completion("**Absolutely", tokens=[token({"**": 1}), token({"A": 0.9})]), "invalidResponse"),
         (completion("A", {"A": 1, "B": 1}), "invalidResponse"),
+        (completion("A", {"A": 0.55, "No": 0.24, " no": 0.2, "B": 0.01}), "invalidResponse"),  # letters alone say 98%
         (completion("A", tokens=[{"token": "A", "top_logprobs": [{"token": "A", "logprob": "x"}]}]), "invalidResponse"),
         (completion(""), "invalidResponse"),
         (completion("", {"A": 0.9}, finish="length", reasoning_content="A customer"), "invalidResponse"),
