@@ -71,6 +71,7 @@ LIMITS = {
     "server.outcomes.MAX_OUTCOMES_PER_SECOND": "Outcomes from one caller to one worker, each second, with a ",
     "providers.chat.MAX_CALLS_AT_ONCE": "Calls in flight for one request to a chat model",
     "wires.prompts.MIN_LETTER_MASS": "The least probability on a chat model's option letters",
+    "wires.prompts.MAX_NAMED_MASS": "The most probability on other options' names",
     "wires.prompts.MIN_STATED_TOTAL": "The least sum of a question's stated numbers",
 }
 
