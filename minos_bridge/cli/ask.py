@@ -7,6 +7,7 @@ from typing import BinaryIO
 
 from .._core.jsons import EncodedJson
 from ..minos import DecisionError, DecisionImage, DecisionRequest
+from ..minos.content import IMAGE_FORMATS
 from .display import show
 from .options import add_client_options, add_table_options, build_client, has_table_options
 from .questions import add_question_options, build_questions
@@ -15,12 +16,7 @@ MAX_INPUT_BYTES = 64 * 2**20
 """The most that `ask` reads from standard input or from an image file."""
 
 # Not `mimetypes`: on Windows it follows the registry, where a program may have made .jpg `image/pjpeg`.
-_IMAGE_TYPES = {
-    ".png": "image/png",
-    ".webp": "image/webp",
-    ".gif": "image/gif",
-    **dict.fromkeys((".jpg", ".jpeg", ".jpe", ".jfif"), "image/jpeg"),
-}
+_IMAGE_TYPES = IMAGE_FORMATS | dict.fromkeys(("jpe", "jfif"), "image/jpeg")
 
 EXAMPLES = """\
   minos-bridge ask --provider local --as upstream --questions examples/questions.json < examples/ticket.txt
@@ -102,7 +98,7 @@ def _image(path: str) -> DecisionImage:
     with open(path, "rb") as file:
         data = _bounded(file, path)
     try:
-        return DecisionImage(_IMAGE_TYPES.get(Path(path).suffix.lower(), ""), data)
+        return DecisionImage(_IMAGE_TYPES.get(Path(path).suffix[1:].lower(), ""), data)
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
 

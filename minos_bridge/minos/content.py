@@ -17,6 +17,15 @@ MAX_CONTENT_DEPTH = 60
 
 IMAGE_TYPES = ("image/png", "image/jpeg", "image/webp", "image/gif")
 
+IMAGE_FORMATS = {
+    "png": "image/png",
+    "jpg": "image/jpeg",
+    "jpeg": "image/jpeg",
+    "webp": "image/webp",
+    "gif": "image/gif",
+}
+"""Each media type by the name of its format, which is also a file's suffix."""
+
 
 def content(source: object, name: str) -> Content:
     """Check content, and freeze it if it is JSON."""

@@ -9,6 +9,7 @@ from typing import Any
 
 from ..._core.jsons import dumps, raw_items
 from ...minos import DecisionImage
+from ...minos.content import IMAGE_FORMATS
 from . import raw
 from .call import Images, Parts, shaped, unservable
 
@@ -24,7 +25,6 @@ MAX_SEARCHED = 256 << 20
 _BETWEEN = "\udfff"
 _MEMBERS = frozenset({"assets", "images", "files"})
 _MEDIA_WORDS = (b'"image_url"', b'"audio_url"', b'"video_url"', b'"input_audio"', b'"input_video"', b'"file_data"')
-_FORMATS = {"png": "image/png", "jpg": "image/jpeg", "jpeg": "image/jpeg", "webp": "image/webp", "gif": "image/gif"}
 _BASE64_SIGNATURES = {"iVBOR": "png", "/9j/": "jpeg", "UklGR": "webp", "R0lGO": "gif"}
 _STRING = re.compile(rb'("(?:[^"\\]++|\\.)*+")([ \t\r\n]*:)?')
 
@@ -67,13 +67,13 @@ def take_images(
 def _asset(asset: dict[str, Any], unclaimed: dict[str, tuple[str, bytes]]) -> DecisionImage:
     if asset.get("type") != "image":
         raise ValueError("An asset's type must be 'image'.")
-    media_type = _FORMATS.get(str(asset.get("format")))
+    media_type = IMAGE_FORMATS.get(str(asset.get("format")))
     if asset.get("part") is not None:
         if (part := unclaimed.pop(shaped(asset["part"], str, "An asset's part"), None)) is None:
             raise ValueError("An asset names a part that is missing, or that another asset has claimed.")
         return DecisionImage(media_type or part[0], part[1])
     if media_type is None:
-        raise ValueError(f"An asset's format must be one of {', '.join(_FORMATS)}.")
+        raise ValueError(f"An asset's format must be one of {', '.join(IMAGE_FORMATS)}.")
     return DecisionImage.from_base64(media_type, shaped(asset.get("data_base64"), str, "An asset's data_base64"))
 
 
@@ -81,7 +81,7 @@ def _add_listed(image: str, images: Images) -> str:
     """Add a data URL, or the bare base64 that Ollama's clients send."""
     for signature, name in _BASE64_SIGNATURES.items():
         if image.startswith(signature):
-            return images.add(DecisionImage.from_base64(_FORMATS[name], image))
+            return images.add(DecisionImage.from_base64(IMAGE_FORMATS[name], image))
     return images.add_url(image)
 
 
