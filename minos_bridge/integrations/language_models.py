@@ -11,7 +11,7 @@ from ..providers import Preset
 from ..providers.httpx_transport import response_parts
 from ..wires.answers import invalid
 from ..wires.base import read_text
-from ..wires.chat import CHAT, TOP_LOGPROBS, ChatCall, ChatWire, Features, reply_response
+from ..wires.chat import CHAT, OLLAMA_FINGERPRINT, TOP_LOGPROBS, ChatCall, ChatWire, Features, reply_response
 from ..wires.errors import member, objects
 from ..wires.prompts import SYSTEM, Reply
 from .pydantic_ai import error_to_minos, usage_to_minos, use_httpx_in_google
@@ -123,7 +123,8 @@ def holds_decision_model(model: Any) -> bool:
 
 def _has_ollamas_mark() -> bool:
     """Whether the body has Ollama's `system_fingerprint`, which pydantic-ai drops. Any provider may point there."""
-    return any(b'"fp_ollama"' in response_parts(response)[2] for response in http_responses.get())
+    mark = f'"{OLLAMA_FINGERPRINT}"'.encode()
+    return any(mark in response_parts(response)[2] for response in http_responses.get())
 
 
 def _unwrapped(model: Any) -> Any:

@@ -146,10 +146,14 @@ class ChatDecisionClient(DelegatingDecisionClient):
             if (key := _request_key(request)) is not None:
                 progress.saved_at, self._saved_progress[key] = time.monotonic(), progress
         elif result.exception is None:
-            model_name = progress.first_response.model or request.model or self._default_model
-            paid = progress.first_response.replace(model=model_name, usage=total_usage(progress.calls))
+            first = progress.first_response
+            paid = first.replace(model=self._served_model(first, request), usage=total_usage(progress.calls))
             return result.replace(exception=RejectedResponse(result.message, paid))
         return result
+
+    def _served_model(self, response: DecisionResponse, request: DecisionRequest) -> str | None:
+        """The model that the server names, or else the one that was asked."""
+        return response.model or request.model or self._default_model
 
     async def _send(self, request: DecisionRequest) -> Result:
         """Make one call. If the deadline or a close ends the wait for a slot, the call returns that error."""
@@ -216,7 +220,7 @@ class _Attempt:
         return DecisionResponse(
             questions,
             {key: prompts.joined(question, readings[key]) for key, question in questions.items()},
-            model=first.model or self._request.model or self._client._default_model,
+            model=self._client._served_model(first, self._request),
             id=first.id,
             usage=total_usage(calls) if len(calls) > 1 else first.usage,
             upstream_provider=first.upstream_provider,

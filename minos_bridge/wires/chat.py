@@ -29,6 +29,9 @@ from .systemone import read_cost
 CHAT = "minos.chat"
 NO_QUESTIONS = QuestionSet({})
 
+OLLAMA_FINGERPRINT = "fp_ollama"
+"""The `system_fingerprint` of Ollama's replies."""
+
 TOP_LOGPROBS = 20
 """The alternatives that a letter call asks for, which is the most that the usual servers list."""
 
@@ -194,7 +197,7 @@ class ChatWire(Wire):
             is_cut=finish == "length",
             is_refusal=finish == "content_filter" or bool(message.get("refusal")),
             has_thought=bool(message.get("reasoning") or message.get("reasoning_content")) or "<think>" in text,
-            is_from_ollama=members.get("system_fingerprint") == "fp_ollama",
+            is_from_ollama=members.get("system_fingerprint") == OLLAMA_FINGERPRINT,
         )
         usage = members.get("usage")
         return reply_response(
