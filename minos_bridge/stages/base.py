@@ -89,9 +89,8 @@ class DelegatingDecisionClient(DecisionClient):
 
         No stage further out would repeat that call or fall back from it, so it keeps its own retries and waits.
         """
-        for gate in context.side_call_gates.get():
-            if (refusal := await gate(None)) is not None:
-                return refusal
+        if (refusal := await context.first_refusal(context.side_call_gates.get(), None)) is not None:
+            return refusal
         with context.setting(context.single_attempts, None), context.setting(context.alternatives, ()):
             return await self.call(client, request)
 

@@ -85,10 +85,15 @@ def before_each_retry(gate: Gate) -> setting:
 
 async def may_retry(failure: DecisionError | None) -> bool:
     """Await the gates that `before_each_retry` set for the current call. False if one of them forbids the retry."""
-    for gate in retry_gates.get():
-        if await gate(failure) is not None:
-            return False
-    return True
+    return await first_refusal(retry_gates.get(), failure) is None
+
+
+async def first_refusal(gates: tuple[Gate, ...], failure: DecisionError | None) -> DecisionError | None:
+    """Await each gate in turn, until one returns an error."""
+    for gate in gates:
+        if (refusal := await gate(failure)) is not None:
+            return refusal
+    return None
 
 
 def before_each_side_call(gate: Gate) -> setting:
