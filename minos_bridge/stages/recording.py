@@ -64,8 +64,8 @@ class DecisionScope:
         self.decision_id = _new_decision_id() if decision_id is None else check_name(decision_id, "decision_id")
         self.erasure_key = check_optional_name(erasure_key, "erasure_key")
         self.caller = check_optional_name(caller, "caller")
-        # By log and request: when an answer was recorded, and the calls around the one that gave it.
-        self._answers: dict[object, tuple[float, _Calls]] = {}
+        # By log and request: when an answer was recorded, and when each call around the one that gave it began.
+        self._answers: dict[object, tuple[float, tuple[float, ...]]] = {}
 
     @property
     def has_answer(self) -> bool:
@@ -94,7 +94,7 @@ class DecisionScope:
             if began not in outer_calls and (failed or began < answered_at):
                 return False
         if not failed:
-            self._answers[request_key] = time.perf_counter(), _outer_calls.get()
+            self._answers[request_key] = time.perf_counter(), tuple(_outer_calls.get())
         return True
 
 
